@@ -1,0 +1,53 @@
+"""Build LLM pipelines in a notebook, one step a cell, and ship them as a plain Python module."""
+
+from typing import TYPE_CHECKING
+
+from flownb.core.calls import Reply, Request, ToolCall, Usage
+from flownb.core.context import FlowContext
+from flownb.core.errors import AccessError, BudgetExceeded, EffectError, FlownbError, NotRecorded, StepError
+from flownb.core.step import Done, Goto
+from flownb.flow import Flow
+from flownb.providers.adapter import ProviderAdapter
+from flownb.providers.none import NoneProvider
+from flownb.providers.openai import OpenAIProvider
+from flownb.providers.provider import EmbeddingProvider, Provider
+from flownb.providers.yaml_tools import ToolsProvider
+from flownb.recording.recording import Recording
+from flownb.tools.marks import prompt, resource, tool
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+__all__ = [
+    "AccessError",
+    "BudgetExceeded",
+    "Done",
+    "EffectError",
+    "EmbeddingProvider",
+    "Flow",
+    "FlowContext",
+    "FlownbError",
+    "Goto",
+    "NoneProvider",
+    "NotRecorded",
+    "OpenAIProvider",
+    "Provider",
+    "ProviderAdapter",
+    "Recording",
+    "Reply",
+    "Request",
+    "StepError",
+    "ToolCall",
+    "ToolsProvider",
+    "Usage",
+    "prompt",
+    "resource",
+    "tool",
+]
+
+
+def load_ipython_extension(shell: "InteractiveShell") -> None:
+    """Called by `%load_ext flownb`."""
+    from flownb.notebook.magics import install
+
+    install(shell)

@@ -1,0 +1,1 @@
+"""The runner and what it passes around. Standard library only."""

@@ -1,0 +1,114 @@
+"""flownb's errors, sorted by who must act, and the wording that they share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from flownb.core.secrets import redact
+
+if TYPE_CHECKING:
+    from flownb.core.calls import Reply
+    from flownb.core.context import FlowContext
+
+
+class FlownbError(Exception):
+    """The base of every error that flownb raises."""
+
+
+class UsageError(FlownbError, ValueError):
+    """The caller asked for something that cannot be done."""
+
+
+class WrongType(FlownbError, TypeError):
+    """A value is not of the type that the caller named."""
+
+
+class UnknownName(FlownbError, KeyError):
+    """No earlier step stored a result under that name."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would put the sentence in quotes
+
+
+class TemplateError(UsageError):
+    """A template or a YAML request cannot be read or filled in."""
+
+
+class ToolError(UsageError):
+    """A request names a tool, or gives it arguments, that do not fit. No tool ran."""
+
+
+class ProviderError(FlownbError):
+    """A model call gave no usable answer. `reply` holds what did arrive, so that its tokens are counted."""
+
+    def __init__(self, message: str, reply: Reply | None = None) -> None:
+        super().__init__(message)
+        self.reply = reply
+
+
+class RateLimited(ProviderError):
+    """The service still asks for fewer requests, after the provider's own retries."""
+
+
+class StepError(FlownbError):
+    """A step failed. `context` holds all results so far, and `__cause__` is what the step raised."""
+
+    def __init__(self, message: str, step: str, context: FlowContext) -> None:
+        super().__init__(message)
+        self.step = step
+        self.context = context
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.step, self.context)
+
+
+class StopSignal(FlownbError):
+    """Ends the run as itself: no fallback or tool error handling catches it."""
+
+
+class NotRecorded(StopSignal):
+    """The mode is `replay`, and the recording has no answer to this request."""
+
+
+class BudgetExceeded(StopSignal):
+    """The budget allows no new call."""
+
+
+class EffectError(StopSignal):
+    """An effect was not performed, because doing so might repeat it or is not allowed here."""
+
+
+class AccessError(StopSignal):
+    """The key is missing or refused, or the account has no credit."""
+
+
+class RecordingError(StopSignal):
+    """The recording cannot be read or written. Going on would pay for answers and lose them."""
+
+
+class Stopped(StopSignal):
+    """Whoever started the run has asked it to stop."""
+
+
+def describe(error: BaseException) -> str:
+    """An error in a line or so. flownb's own messages are whole sentences; others need their type."""
+    try:
+        message = redact(str(error))
+    except Exception:
+        message = ""
+    if isinstance(error, FlownbError):
+        return message
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def suggest(name: str, names: Iterable[str], listed_as: str = "") -> str:
+    """The end of an error about an unknown name: the nearest name, then (given a label) all of them."""
+    from difflib import get_close_matches
+
+    known = list(names)
+    hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, known, n=1))
+    if not listed_as:
+        return hint
+    more = f" and {len(known) - 30} more" if len(known) > 30 else ""
+    return f"{hint} {listed_as}: {', '.join(known[:30]) or 'none'}{more}."

@@ -1,0 +1,32 @@
+"""Keeps keys out of everything that is written or shown."""
+
+import os
+import re
+
+HIDDEN = "[hidden]"
+
+# Local servers take placeholders such as "none". Hiding those would damage ordinary text.
+_SHORTEST_KEY = 12
+_SECRET_NAME = re.compile(r"(?:^|[-_])(?:(?:api)?key|token|secret|password|auth|authorization|cookie|sig)$", re.I)
+_VARIABLES = ("OPENAI_API_KEY", "AZURE_OPENAI_API_KEY", "FLOWNB_TOKEN")
+_keys: set[str] = set()
+
+
+def remember_key(key: object) -> None:
+    """Hide this key from now on."""
+    if isinstance(key, str) and len(key) >= _SHORTEST_KEY:
+        _keys.add(key)
+
+
+def redact(text: str) -> str:
+    """The text without any key that a provider was given or that the environment holds."""
+    for variable in _VARIABLES:
+        remember_key(os.environ.get(variable))
+    for key in tuple(_keys):
+        text = text.replace(key, HIDDEN)
+    return text
+
+
+def names_a_secret(name: str) -> bool:
+    """Whether a header, argument or variable of this name holds a credential."""
+    return bool(_SECRET_NAME.search(name))

@@ -1,0 +1,1 @@
+"""`ctx.llm`: the tool loop, extraction and repair, files and embeddings."""

@@ -1,0 +1,118 @@
+"""The contract: a provider answers a request. The rest of this class is for using one by hand."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from os import PathLike
+from types import MappingProxyType
+from typing import Any, Protocol, runtime_checkable
+
+from flownb.core.calls import Message, Reply, Request, Usage
+from flownb.core.errors import UsageError
+from flownb.tools.marks import marked
+from flownb.tools.toolbox import Toolbox
+
+Vectors = list[list[float]]
+
+
+@runtime_checkable
+class EmbeddingProvider(Protocol):
+    """Anything that turns texts into vectors, one for each."""
+
+    def embed(self, texts: Sequence[str]) -> Vectors: ...
+
+
+@dataclass
+class ByHand:
+    """What the lifecycle methods collect. Flows send none of it to a model."""
+
+    instructions: list[str] = field(default_factory=list)
+    messages: list[Message] = field(default_factory=list)
+    tools: Toolbox = field(default_factory=Toolbox)
+    prompts: dict[str, Callable[..., Any]] = field(default_factory=dict)
+
+
+class Provider(ABC):
+    """Subclass this and write `complete`.
+
+    To have answers recorded, add a `recording_key`: text that changes whenever the answers would. To have them
+    priced, add a `price`: dollars per million (input, output) tokens.
+    """
+
+    project_dir: str | PathLike[str] | None = None
+    handle_errors: bool = True
+
+    # An offline provider costs nothing, is never recorded, and replaces every other provider of its run.
+    _offline = False
+
+    @abstractmethod
+    def complete(self, request: Request) -> Reply:
+        """Answer one request. Many threads call this at once, so keep no state."""
+
+    def instructions(self, text: str) -> None:
+        """Add to the system prompt."""
+        self._by_hand.instructions.append(text)
+
+    def prompt(self, text: str) -> None:
+        """Add a user's message to the conversation."""
+        self._by_hand.messages.append({"role": "user", "content": text})
+
+    def add_tools(self, source: Any, names: Sequence[str] | None = None) -> None:
+        """Offer the tools of a function, list, object or module: all, or those that match a pattern in `names`."""
+        self._by_hand.tools.add(source, names)
+
+    def add_prompts(self, source: Any) -> None:
+        """Keep the `@prompt` functions of a source, by name, in `prompts`."""
+        self._by_hand.prompts.update({mark.name: function for mark, function in marked(source, "prompt")})
+
+    def add_resources(self, source: Any) -> None:
+        """Let the model read the `@resource` functions of a source, through the tool `read_resource`."""
+        self._by_hand.tools.add_resources(source)
+
+    @property
+    def tool_names(self) -> Sequence[str]:
+        return list(self._by_hand.tools)
+
+    @property
+    def prompts(self) -> Mapping[str, Callable[..., Any]]:
+        return MappingProxyType(self._by_hand.prompts)
+
+    def perform(self) -> str | None:
+        """Send the conversation, run the tools that the model asks for, and give its answer."""
+        from flownb.llm.by_hand import perform
+
+        return perform(self)
+
+    def clear(self) -> None:
+        """Drop the conversation. Tools and instructions stay."""
+        self._by_hand.messages.clear()
+
+    @cached_property
+    def _by_hand(self) -> ByHand:
+        return ByHand()  # made on first use, so that a subclass need not call __init__
+
+    @property
+    def _label(self) -> str:
+        """How the trail names this provider."""
+        return type(self).__name__
+
+    @property
+    def _innermost(self) -> Provider:
+        """The provider that answers, inside any adapters."""
+        return self
+
+    def _with_defaults(self, request: Request) -> Request:
+        """The request with this provider's own parameters merged in, as the recording should key it."""
+        return request
+
+    def _embedding_model(self, model: str | None) -> Provider:
+        """The provider that embeds for this one, given the model that the caller named."""
+        return self
+
+    def _embed(self, texts: Sequence[str]) -> tuple[Vectors, Usage | None]:
+        if not isinstance(self, EmbeddingProvider):
+            raise UsageError(f"{self._label} makes no embeddings. Give it a method embed(texts), or use OpenAI's.")
+        return self.embed(texts), None

@@ -1,0 +1,1 @@
+"""Python functions as tools: marks, schemas, arguments and calls."""
