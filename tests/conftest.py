@@ -1,0 +1,39 @@
+import os
+
+import pytest
+
+from tests.support.server import KEY, Server, status
+
+
+@pytest.fixture(scope="session", autouse=True)
+def closed_service():
+    """Where a call goes when its test named no server, so that nothing reaches OpenAI or uses the developer's key.
+
+    It lasts for the session because fixtures that outlive a test start kernels and subprocesses too.
+    """
+    refusal = status(400, "This test called a model without a server. Add the `server` fixture.")
+    with Server(answer=refusal) as closed, pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("OPENAI_", "AZURE_OPENAI_", "FLOWNB_")):
+                patch.delenv(name)
+        patch.setenv("OPENAI_BASE_URL", closed.url)
+        yield closed
+
+
+@pytest.fixture(autouse=True)
+def isolated(closed_service, tmp_path, monkeypatch):
+    """An empty working directory, and none of the settings that an earlier test's code may have left."""
+    monkeypatch.chdir(tmp_path)
+    for name in list(os.environ):
+        if name.startswith(("OPENAI_", "FLOWNB_MODE")):
+            del os.environ[name]
+    os.environ["OPENAI_BASE_URL"] = closed_service.url
+
+
+@pytest.fixture
+def server(isolated, monkeypatch):
+    """The scripted model service. `openai:MODEL` reaches it from this process and from those that it starts."""
+    with Server() as scripted:
+        monkeypatch.setenv("OPENAI_BASE_URL", scripted.url)
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        yield scripted
