@@ -1,0 +1,50 @@
+"""The embeddings API."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from flownb.core.calls import Usage, total
+from flownb.core.errors import UsageError
+from flownb.providers.openai.failures import Json, ServiceSaid
+from flownb.providers.provider import Vectors
+
+PATH = "/embeddings"
+
+# OpenAI's limits for one request. A token is at least a byte, so counting bytes stays under its 300,000 tokens.
+_MOST_TEXTS = 2048
+_MOST_BYTES = 300_000
+
+Part = tuple[Vectors, int | None]
+
+
+def bodies(model: str, texts: Sequence[str]) -> list[Json]:
+    """As few requests as the limits allow."""
+    if isinstance(texts, str):
+        raise UsageError("embed takes a list of texts. For one, write embed([text])[0].")
+    groups: list[list[str]] = []
+    size = 0
+    for position, text in enumerate(texts):
+        if not isinstance(text, str) or not text:
+            raise UsageError(f"embed takes texts that are not empty, but the one at {position} is {text!r:.60}.")
+        length = len(text.encode(errors="replace"))
+        if not groups or len(groups[-1]) == _MOST_TEXTS or size + length > _MOST_BYTES:
+            groups.append([])
+            size = 0
+        groups[-1].append(text)
+        size += length
+    return [{"model": model, "input": group} for group in groups]
+
+
+def reader(body: Json) -> Callable[[Json], Part]:
+    def read(answer: Json) -> Part:
+        rows = sorted(answer["data"], key=lambda row: row.get("index") or 0)
+        if len(rows) != len(body["input"]):
+            raise ServiceSaid(f"{len(rows)} vectors came back for {len(body['input'])} texts.")
+        return [row["embedding"] for row in rows], (answer.get("usage") or {}).get("prompt_tokens")
+
+    return read
+
+
+def join(parts: Sequence[Part]) -> tuple[Vectors, Usage]:
+    return [vector for vectors, _ in parts for vector in vectors], Usage(total(tokens for _, tokens in parts), 0)

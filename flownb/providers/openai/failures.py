@@ -1,0 +1,91 @@
+"""What a service says when it gives no answer, as flownb's errors with the fix."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flownb.core.calls import Reply
+from flownb.core.errors import AccessError, FlownbError, ProviderError, RateLimited
+from flownb.core.secrets import redact
+
+Json = dict[str, Any]
+
+_LONGEST = 400
+_NO_CREDIT = ("insufficient_quota", "billing_hard_limit_reached", "billing_not_active")
+_IN_RESPONSES = {
+    "max_tokens": "max_output_tokens",
+    "max_completion_tokens": "max_output_tokens",
+    "reasoning_effort": "reasoning={'effort': ...}",
+    "response_format": "text={'format': ...}",
+}
+
+
+class ServiceSaid(Exception):
+    """A failure inside a reply of status 200. `body` is the service's error object, or text."""
+
+    def __init__(self, body: object) -> None:
+        self.body = body
+
+
+def excerpt(value: object) -> str:
+    text = " ".join(redact(str(value)).split())  # hidden before it is cut, or half a key could remain
+    return text if len(text) <= _LONGEST else f"{text[:_LONGEST]}…"
+
+
+def out_of_credit(error: object) -> bool:
+    return isinstance(error, dict) and (error.get("code") in _NO_CREDIT or error.get("type") in _NO_CREDIT)
+
+
+def explain(error: object, status: int | None, endpoint: str, model: str) -> FlownbError:
+    """The error for a service's error object, which came with an HTTP status or inside a reply."""
+    fields = error if isinstance(error, dict) else {}
+    said = excerpt(fields.get("message") or error or "No reason was given").rstrip(".") + "."
+    code = fields.get("code")
+    if status is None and isinstance(code, int):  # gateways put the upstream status there
+        status = code
+    if out_of_credit(error) or status == 402:
+        return AccessError(f"The account at {endpoint} has no credit: {said} Add credit, or use another key.")
+    if status in (401, 403) or code == "invalid_api_key":
+        return AccessError(f"{endpoint} refused the key: {said} Check OPENAI_API_KEY, or api_key=.")
+    if status == 429 or code == "rate_limit_exceeded":
+        return RateLimited(f"{endpoint} asks for fewer requests: {said} Wait, or lower the concurrency.")
+    if code == "model_not_found":
+        return ProviderError(f"{endpoint} has no model {model!r} for this key: {said} Check the model's name.")
+    if status == 404:
+        return ProviderError(
+            f"{endpoint} answered 404 for the model {model!r}: {said} "
+            "Check the model's name, and the base URL, which usually ends in /v1."
+        )
+    how = f"status {status}" if status else "an error"
+    return ProviderError(f"The call to {model} at {endpoint} ended with {how}: {said}{_fix(fields)}")
+
+
+def _fix(error: Json) -> str:
+    param = str(error.get("param"))
+    if error.get("code") == "context_length_exceeded" or error.get("type") == "exceed_context_size_error":
+        return " Shorten the prompt, or use a model with a longer context."
+    if error.get("code") not in ("unknown_parameter", "unsupported_parameter", "unsupported_value"):
+        return ""
+    if param in _IN_RESPONSES and error.get("code") == "unknown_parameter":
+        return f" The Responses API calls it {_IN_RESPONSES[param]}: change params, or pass api='chat'."
+    return f" Change {param!r} in params, or leave it out." if error.get("param") else " Check params."
+
+
+def cut_off(reply: Reply, parameter: str) -> ProviderError:
+    written = reply.usage and reply.usage.output_tokens
+    after = f" after {written} tokens" if written else ""
+    return ProviderError(
+        f"The reply was cut off at the token cap{after}. Raise {parameter} in params (reasoning counts towards it), "
+        "or ask for less.",
+        reply,
+    )
+
+
+def refused(reply: Reply, text: str) -> ProviderError:
+    return ProviderError(f"The model refused: {redact(text)}", Reply(text, usage=reply.usage))
+
+
+def unfinished(reply: Reply, reason: object) -> ProviderError:
+    if reason == "content_filter":
+        return ProviderError("The service's content filter stopped the reply. Change the prompt or the input.", reply)
+    return ProviderError(f"The service did not finish the reply ({excerpt(reason)}). Try again.", reply)

@@ -1,0 +1,185 @@
+"""The provider: its settings, and the choice of API. The SDK is imported by the first call that is really sent."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal
+from urllib.parse import urlencode
+
+from flownb.core.calls import Reply, Request, Usage
+from flownb.core.errors import AccessError, UsageError
+from flownb.core.secrets import redact, remember_key
+from flownb.providers.exchange import current_exchange
+from flownb.providers.openai import chat, embeddings, responses
+from flownb.providers.openai.endpoint import OPENAI_URL, Endpoint, endpoint_at
+from flownb.providers.openai.failures import Json
+from flownb.providers.provider import Provider, Vectors
+
+if TYPE_CHECKING:
+    from openai import OpenAI
+
+    from flownb.providers.openai.service import Service
+
+DEFAULT_EMBEDDING_MODEL = "text-embedding-3-small"
+_APIS = {"chat": chat, "responses": responses}
+_NOT_PARAMS = ("model", "messages", "input", "stream")
+
+
+class OpenAIProvider(Provider):
+    """A model at OpenAI or at a compatible service.
+
+    Args:
+        model: The service's name for the model; at Azure, the deployment.
+        base_url: Default: `OPENAI_BASE_URL`, then OpenAI itself.
+        api_key: Default: `OPENAI_API_KEY`. A local server needs none.
+        api: "responses" (the default at OpenAI itself) or "chat" (the default elsewhere).
+        client: A ready SDK client, such as Azure's, in place of `base_url` and `api_key`.
+        price: Dollars per million (input, output) tokens, for a model that the price table lacks.
+        params: Sent with every request. A call's own `params` win.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        api: Literal["responses", "chat"] | None = None,
+        client: OpenAI | None = None,
+        price: tuple[float, float] | None = None,
+        params: Mapping[str, Any] | None = None,
+    ) -> None:
+        remember_key(api_key)
+        if not isinstance(model, str) or not model.strip():
+            raise UsageError("OpenAIProvider needs a model's name, as in 'openai:gpt-5-mini'.")
+        if api is not None and api not in _APIS:
+            raise UsageError(f"api must be 'responses' or 'chat', not {api!r}.")
+        if not isinstance(api_key, str | None):
+            raise UsageError(
+                f"api_key must be text, not {type(api_key).__name__}. For a token that rotates, use client=."
+            )
+        if price is not None and not _is_price(price):
+            raise UsageError(
+                f"price must be dollars per million (input, output) tokens, as in (0.25, 2), not {price!r}."
+            )
+        if client is not None:
+            _check_client(client, alone=base_url is None and api_key is None)
+        self.model = model
+        self.price = price
+        self._base_url = base_url
+        self._api_key = api_key
+        self._api = api
+        self._client = client
+        self._params = dict(params or {})
+
+    def __repr__(self) -> str:
+        shown = {"base_url": self._base_url and self._endpoint, "api": self._api, "price": self.price}
+        options = "".join(f", {name}={value!r}" for name, value in {**shown, "params": self._params}.items() if value)
+        client = "" if self._client is None else f", client=<{type(self._client).__name__}>"
+        return redact(f"{type(self).__name__}({self.model!r}{options}{client})")
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._client is not None:
+            raise UsageError(
+                f"{self._label} holds a ready client, which cannot go to another process. "
+                "Give it base_url= and api_key= instead."
+            )
+        return vars(self)
+
+    def __copy__(self) -> OpenAIProvider:
+        twin = object.__new__(type(self))  # the default would go through __getstate__, but a copy can share a client
+        vars(twin).update(vars(self))
+        return twin
+
+    @property
+    def recording_key(self) -> str:
+        place = self._place
+        return f"openai {place.shown} {self._api_at(place)} {self.model}"
+
+    def complete(self, request: Request) -> Reply:
+        request = self._with_defaults(request)
+        for name in _NOT_PARAMS:
+            if name in request.params:
+                raise UsageError(f"flownb sets {name!r} itself. Take it out of params.")
+        api = _APIS[self._api_at(self._place)]
+        body: Json = api.body(self.model, request)
+        exchange = current_exchange.get()
+        on_text = exchange.on_text if exchange else None
+        read: Callable[[Json], Reply] = api.read
+        if on_text is None:
+            return self._service().post(api.PATH, body, read)
+        return self._service().stream(api.PATH, {**api.STREAMING, **body}, read, api.Gathering(), on_text)
+
+    def embed(self, texts: Sequence[str]) -> Vectors:
+        """One vector for each text."""
+        return self._embedding_model(None)._embed(texts)[0]
+
+    def _embed(self, texts: Sequence[str]) -> tuple[Vectors, Usage | None]:
+        bodies = embeddings.bodies(self.model, texts)
+        return embeddings.join(
+            [self._service().post(embeddings.PATH, body, embeddings.reader(body)) for body in bodies]
+        )
+
+    def _embedding_model(self, model: str | None) -> OpenAIProvider:
+        if model is None:
+            model = DEFAULT_EMBEDDING_MODEL if self._place.is_openai and "embedding" not in self.model else self.model
+        twin = self.__copy__()
+        twin.model, twin.price, twin._params = model, self.price if model == self.model else None, {}
+        return twin
+
+    def _with_defaults(self, request: Request) -> Request:
+        return replace(request, params={**self._params, **request.params}) if self._params else request
+
+    @property
+    def _label(self) -> str:
+        return f"openai:{self.model}"
+
+    @property
+    def _endpoint(self) -> str:
+        return self._place.shown
+
+    @property
+    def _place(self) -> Endpoint:
+        if self._client is None:
+            return endpoint_at(str(self._base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL))
+        return endpoint_at(f"{self._client.base_url}?{urlencode(self._client.default_query)}")  # Azure's api-version
+
+    def _api_at(self, place: Endpoint) -> str:
+        return self._api or ("responses" if place.is_openai else "chat")
+
+    def _service(self) -> Service:
+        place = self._place
+        key = self._key(place) if self._client is None else ""
+        from flownb.providers.openai.service import Service, observed, shared_client
+
+        client = shared_client(place, key) if self._client is None else observed(self._client)
+        return Service(client, place.shown, self.model)
+
+    def _key(self, place: Endpoint) -> str:
+        key = (self._api_key or os.environ.get("OPENAI_API_KEY", "")).strip()  # a key read from a file ends in "\n"
+        remember_key(key)
+        if not key and place.is_openai:
+            raise AccessError(
+                f"{self._label} needs a key. Set OPENAI_API_KEY, or pass api_key= to OpenAIProvider. "
+                "To run with no model, use the provider 'none'."
+            )
+        if not (key.isascii() and key.isprintable()):
+            raise AccessError(f"The key for {self._label} holds a character that no key has. Copy it again.")
+        return key
+
+
+def _is_price(price: object) -> bool:
+    pair = price if isinstance(price, tuple | list) else ()
+    return len(pair) == 2 and all(isinstance(part, int | float) and part >= 0 for part in pair)
+
+
+def _check_client(client: OpenAI, *, alone: bool) -> None:
+    import openai  # whoever made a client has loaded it already
+
+    if not isinstance(client, openai.OpenAI):
+        raise UsageError(f"client must be an openai.OpenAI or an openai.AzureOpenAI, not {type(client).__name__}.")
+    remember_key(client.api_key)
+    if not alone:
+        raise UsageError("A ready client has its own address and key. Pass client=, or base_url= and api_key=.")

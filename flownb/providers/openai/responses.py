@@ -1,0 +1,131 @@
+"""The Responses API, used without storage: each request carries the whole conversation."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from flownb.core.calls import NATIVE, Message, Reply, Request, ToolCall, Usage
+from flownb.providers.openai.chat import arguments_text, without_unset
+from flownb.providers.openai.failures import Json, ServiceSaid, cut_off, refused, unfinished
+from flownb.providers.openai.strict import output_format
+
+PATH = "/responses"
+STREAMING = {"stream": True}
+
+# OpenAI gives encrypted reasoning unasked. Other hosts of these models need asking, and refuse that for other models.
+_REASONING_MODEL = re.compile(r"(gpt-[5-9]|o\d)(?!.*chat)")
+_ENCRYPTED_REASONING = "reasoning.encrypted_content"
+
+
+def body(model: str, request: Request) -> Json:
+    items = [item for message in request.messages for item in _items(message)]
+    sent = {"store": False, **request.params, "model": model, "input": items}
+    # Unless told otherwise, this API makes a tool strict, and with that each of its optional parameters required.
+    tools = [{"type": "function", "strict": False, **without_unset(tool)} for tool in request.tools]
+    sent["tools"] = [*tools, *(request.params.get("tools") or ())] or None
+    if tools and _REASONING_MODEL.match(model):
+        sent["include"] = list(dict.fromkeys([*(request.params.get("include") or ()), _ENCRYPTED_REASONING]))
+    if request.output_schema is not None:
+        text_format = {"type": "json_schema", **output_format(request.output_schema)}
+        sent["text"] = {**(request.params.get("text") or {}), "format": text_format}
+    return sent
+
+
+def _items(message: Message) -> Iterator[Json]:
+    role, content = message["role"], message.get("content") or ""
+    if not isinstance(content, str):
+        content = _joined(content, "text") if role == "assistant" else [_part(part) for part in content]
+    calls = message.get("tool_calls") or ()
+    native = message.get(NATIVE)
+    if role == "tool":
+        yield {"type": "function_call_output", "call_id": message["tool_call_id"], "output": content}
+    # A history that was edited since must not be overruled by the items that it came from.
+    elif native and (_text(native), [call.id for call in _calls(native)]) == (content, [call["id"] for call in calls]):
+        yield from native
+    else:
+        if content or not calls:
+            yield {"type": "message", "role": role, "content": content}
+        for call in calls:
+            name, arguments = call["function"]["name"], arguments_text(call["function"].get("arguments"))
+            yield {"type": "function_call", "call_id": call["id"], "name": name, "arguments": arguments}
+
+
+def _part(part: Json) -> Json:
+    match part.get("type"):
+        case "text":
+            return {"type": "input_text", "text": part["text"]}
+        case "image_url":
+            image = part["image_url"]
+            return {"type": "input_image", "image_url": image["url"], "detail": image.get("detail", "auto")}
+        case "file":
+            return {"type": "input_file", **part["file"]}
+    return part
+
+
+def read(answer: Json) -> Reply:
+    output = answer["output"]
+    calls, text = _calls(output), _text(output)
+    # The service checks that reasoning comes back with the very items that followed it, so all of them are kept.
+    native = output if calls and any(item["type"] == "reasoning" for item in output) else ()
+    reply = Reply(text or (None if calls else ""), tool_calls=calls, usage=_usage(answer.get("usage")), _native=native)
+    if refusal := _joined(_parts(output), "refusal"):
+        raise refused(reply, refusal)
+    if (status := answer.get("status") or "completed") != "completed":
+        reason = (answer.get("incomplete_details") or {}).get("reason") or status
+        raise cut_off(reply, "max_output_tokens") if reason == "max_output_tokens" else unfinished(reply, reason)
+    if not output:
+        raise unfinished(reply, "it has no output")
+    return reply
+
+
+def _parts(output: Sequence[Json]) -> list[Json]:
+    messages = [item for item in output if item["type"] == "message"]
+    # A model may remark on its work before it answers, and that would spoil an answer in JSON.
+    answers = [item for item in messages if item.get("phase") != "commentary"]
+    return [part for item in answers or messages for part in item.get("content") or ()]
+
+
+def _joined(parts: Sequence[Json], field: str) -> str:
+    return "".join(part.get(field) or "" for part in parts)
+
+
+def _text(output: Sequence[Json]) -> str:
+    return _joined(_parts(output), "text")
+
+
+def _calls(output: Sequence[Json]) -> list[ToolCall]:
+    calls = (item for item in output if item["type"] == "function_call")
+    return [ToolCall(call["call_id"], call["name"], call.get("arguments") or "") for call in calls]
+
+
+def _usage(usage: Json | None) -> Usage | None:
+    if not usage:
+        return None
+    cached = (usage.get("input_tokens_details") or {}).get("cached_tokens") or 0
+    return Usage(usage.get("input_tokens"), usage.get("output_tokens"), _cached_tokens=cached)
+
+
+class Gathering:
+    """Follows a stream to its last event, which holds the body that `read` takes."""
+
+    def __init__(self) -> None:
+        self._items: list[Json] = []
+        self._response: Json | None = None
+
+    def add(self, event: Json) -> str:
+        match event.get("type"):
+            case "response.output_text.delta":
+                return str(event["delta"])
+            case "response.output_item.done":
+                self._items.append(event["item"])
+            case "response.completed" | "response.incomplete" | "response.failed" as kind:
+                self._response = {"status": kind.removeprefix("response."), **event["response"]}
+            case "error":
+                raise ServiceSaid(event)
+        return ""
+
+    def body(self) -> Json | None:
+        if self._response is None:
+            return None
+        return {**self._response, "output": self._response.get("output") or self._items}

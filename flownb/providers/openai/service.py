@@ -1,0 +1,220 @@
+"""Sends JSON through the SDK, which brings the retries, timeouts and authentication.
+
+Bodies go through the client's `post`, not its typed methods: those refuse a parameter that only another service
+knows, such as `top_k`, and spend most of a call's processor time converting data that is JSON already.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Protocol, TypeVar
+
+import httpx2
+import openai
+
+from flownb.core.calls import Reply
+from flownb.core.errors import FlownbError, ProviderError, UsageError
+from flownb.core.secrets import names_a_secret, redact, remember_key
+from flownb.providers.exchange import current_exchange
+from flownb.providers.openai.endpoint import Endpoint
+from flownb.providers.openai.failures import Json, ServiceSaid, excerpt, explain, out_of_credit
+
+T = TypeVar("T")
+
+# The SDK keeps 100 idle connections, so a wider batch would pay for a new handshake again and again.
+_LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=1000)
+_SDK_VARIABLES = ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_CUSTOM_HEADERS")
+_NO_KEY = "none"  # the SDK insists on one
+_MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
+_lock = threading.Lock()
+
+
+class Gathering(Protocol):
+    """Puts a stream's events together into the body that an unstreamed call would have had."""
+
+    def add(self, event: Json) -> str:
+        """Take one event, and give the text that it adds."""
+
+    def body(self) -> Json | None:
+        """The whole, or `None` if the stream has not finished."""
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    client: openai.OpenAI
+    endpoint: str
+    model: str
+
+    def post(self, path: str, body: Json, read: Callable[[Json], T]) -> T:
+        try:
+            return _read_whole(self._send(path, body), read)
+        except (openai.OpenAIError, ServiceSaid) as error:
+            failure = self._explain(error)
+        raise failure  # outside the handler, so that it has no chain: the SDK's error may quote the key
+
+    def stream(
+        self, path: str, body: Json, read: Callable[[Json], Reply], gathering: Gathering, on_text: Callable[[str], None]
+    ) -> Reply:
+        pieces: list[str] = []
+        try:
+            with closing(self._send(path, body)) as response:
+                if "event-stream" not in response.headers.get("content-type", ""):  # the server ignored `stream`
+                    reply = _read_whole(response, read)
+                    if reply.text:
+                        on_text(reply.text)
+                    return reply
+                for piece in self._pieces(response, gathering):
+                    pieces.append(piece)
+                    on_text(piece)
+            if (whole := gathering.body()) is None:
+                raise ServiceSaid("The stream ended before the reply was finished. Try again.")
+            return _read(whole, read)
+        except (openai.OpenAIError, ServiceSaid) as error:
+            failure = self._explain(error)
+        if pieces and isinstance(failure, ProviderError) and failure.reply is None:
+            failure.reply = Reply("".join(pieces))  # paid for, with tokens unknown
+        raise failure
+
+    def _send(self, path: str, body: Json) -> httpx2.Response:
+        body, options = _split_options(body)
+        try:
+            streamed = bool(body.get("stream"))
+            response = self.client.post(path, cast_to=httpx2.Response, body=body, options=options, stream=streamed)
+        except (TypeError, ValueError) as error:
+            raise UsageError(redact(f"The request for {self.model} cannot be sent: {error}. Check params.")) from None
+        assert not isinstance(response, openai.Stream)
+        return response
+
+    def _pieces(self, response: httpx2.Response, gathering: Gathering) -> Iterator[str]:
+        try:
+            for event in openai.Stream[Any](cast_to=object, response=response, client=self.client):
+                if piece := gathering.add(event):
+                    yield piece
+        except openai.APIConnectionError:
+            return  # the caller judges by whether the reply had finished
+        except _MALFORMED as error:
+            raise ServiceSaid(f"The stream is not in the form of OpenAI's API ({error!r}).") from None
+
+    def _explain(self, error: Exception) -> FlownbError:
+        remember_key(self.client.api_key)  # a ready client may have fetched a new one
+        match error:
+            case openai.APITimeoutError():
+                return ProviderError(
+                    f"{self.endpoint} did not answer in time. Try again, or allow more seconds: params={{'timeout': 900}}."
+                )
+            case openai.APIConnectionError():
+                return ProviderError(
+                    f"Could not get an answer from {self.endpoint} ({excerpt(error.__cause__ or error)}). "
+                    "Check that the server is running, and base_url= or OPENAI_BASE_URL."
+                )
+            case openai.APIStatusError():
+                if error.status_code == 429 and not out_of_credit(error.body):
+                    _report_rate_limit(_retry_after(error.response))
+                return explain(error.body, error.status_code, self.endpoint, self.model)
+            case openai.APIError() | ServiceSaid():
+                return explain(error.body, None, self.endpoint, self.model)
+        return explain(str(error), None, self.endpoint, self.model)
+
+
+def _read_whole(response: httpx2.Response, read: Callable[[Json], T]) -> T:
+    try:
+        response.read()
+        body = response.json()
+    except httpx2.RequestError:
+        raise ServiceSaid("The connection broke before the reply was finished. Try again.") from None
+    except ValueError:
+        raise ServiceSaid(f"The reply is not JSON. Does the base URL lack /v1? It reads: {response.text}") from None
+    return _read(body, read)
+
+
+def _read(body: Json, read: Callable[[Json], T]) -> T:
+    try:
+        if body.get("error"):
+            raise ServiceSaid(body["error"])
+        return read(body)
+    except _MALFORMED:
+        raise ServiceSaid(f"The reply holds no answer: {excerpt(body)}") from None
+
+
+def _split_options(body: Json) -> tuple[Json, openai.RequestOptions]:
+    """Give the SDK's own per-call arguments their usual meaning, and leave out whatever is unset."""
+    body = {name: value for name, value in body.items() if value is not None}
+    options: openai.RequestOptions = {"security": {"bearer_auth": True}}
+    if "timeout" in body:
+        options["timeout"] = body.pop("timeout")
+    options["headers"], options["params"] = body.pop("extra_headers", {}), body.pop("extra_query", {})
+    for name, value in {**options["headers"], **options["params"]}.items():
+        if names_a_secret(name):
+            remember_key(str(value).removeprefix("Bearer "))
+    extra = body.pop("extra_body", {})
+    return {**body, **extra}, options
+
+
+def shared_client(endpoint: Endpoint, key: str) -> openai.OpenAI:
+    """One client for each address and key in this process: making one takes as long as dozens of calls."""
+    with _lock:
+        return _client(endpoint, key, os.getpid(), *map(os.environ.get, _SDK_VARIABLES))
+
+
+@lru_cache(maxsize=16)
+def _client(endpoint: Endpoint, key: str, *settings: object) -> openai.OpenAI:
+    try:
+        return openai.OpenAI(
+            base_url=endpoint.url,
+            api_key=key or _NO_KEY,
+            default_query=dict(endpoint.query),
+            on_retry=_on_retry,
+            http_client=openai.DefaultHttpxClient(limits=_LIMITS, event_hooks={"response": [_give_up_without_credit]}),
+        )
+    except httpx2.InvalidURL as error:
+        raise UsageError(
+            f"{endpoint.shown} is not a URL ({excerpt(error)}). Check base_url= or OPENAI_BASE_URL."
+        ) from None
+
+
+def observed(client: openai.OpenAI) -> openai.OpenAI:
+    """A ready client that also reports its rate limits, if anyone listens. Its own observer still hears of them."""
+    exchange = current_exchange.get()
+    if exchange is None or exchange.on_rate_limit is None:
+        return client
+    own = getattr(client, "_on_retry", None)
+
+    def on_retry(event: openai.RetryEvent) -> None:
+        _on_retry(event)
+        if own is not None:
+            own(event)
+
+    return client.with_options(on_retry=on_retry)
+
+
+def _give_up_without_credit(response: httpx2.Response) -> None:
+    """The SDK retries every 429, unless this header says not to. Waiting does not bring credit back."""
+    if response.status_code == 429:
+        response.read()
+        with suppress(*_MALFORMED):
+            if out_of_credit(response.json()["error"]):
+                response.headers["x-should-retry"] = "false"
+
+
+def _on_retry(event: openai.RetryEvent) -> None:
+    if event.status_code == 429:
+        _report_rate_limit(event.server_delay)
+
+
+def _report_rate_limit(seconds: float | None) -> None:
+    exchange = current_exchange.get()
+    if exchange is not None and exchange.on_rate_limit is not None:
+        exchange.on_rate_limit(seconds)
+
+
+def _retry_after(response: httpx2.Response) -> float | None:
+    for header, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if 0 <= (seconds := float(response.headers[header]) / per_second) < float("inf"):
+                return seconds
+    return None
