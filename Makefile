@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: lab test lint
+.PHONY: lab test lint model mongo
 
 lab: .venv/.installed
 	$(BIN)/jupyter lab notebooks/01_first_flow.ipynb
@@ -14,6 +14,16 @@ lint: .venv/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+# Real programs for the tests, from conda-forge into .tools/. Without them, their tests are skipped.
+model: .venv/.installed
+	$(BIN)/python scripts/local_model.py setup
+
+mongo: .tools/mongodb/bin/mongod
+
+.tools/mongodb/bin/mongod:
+	@command -v micromamba >/dev/null || { echo "MongoDB is installed with micromamba. Put that on PATH first."; exit 1; }
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.tools/mongodb" --override-channels --channel conda-forge mongodb
 
 .venv/.installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "flownb needs Python 3.11+: make PYTHON=python3.11")'

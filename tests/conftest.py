@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from tests.support.real import serve_local_model
 from tests.support.server import KEY, Server, status
 
 
@@ -37,3 +38,17 @@ def server(isolated, monkeypatch):
         monkeypatch.setenv("OPENAI_BASE_URL", scripted.url)
         monkeypatch.setenv("OPENAI_API_KEY", KEY)
         yield scripted
+
+
+@pytest.fixture(scope="session")
+def local_model(tmp_path_factory):
+    """The base URL of llama.cpp with a real chat model, `SmolLM2-135M-Instruct`."""
+    with serve_local_model(tmp_path_factory.mktemp("llama")) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def local_embeddings(tmp_path_factory):
+    """The base URL of llama.cpp with a real embedding model, `all-MiniLM-L6-v2`."""
+    with serve_local_model(tmp_path_factory.mktemp("llama"), "--embeddings") as url:
+        yield url
