@@ -1,7 +1,7 @@
 """Sends JSON through the SDK, which brings the retries, timeouts and authentication.
 
 Bodies go through the client's `post`, not its typed methods: those refuse a parameter that only another service
-knows, such as `top_k`, and spend most of a call's processor time converting data that is JSON already.
+knows, such as `top_k`, and convert data that is wanted as plain JSON anyway.
 """
 
 from __future__ import annotations
@@ -105,7 +105,7 @@ class Service:
         match error:
             case openai.APITimeoutError():
                 return ProviderError(
-                    f"{self.endpoint} did not answer in time. Try again, or allow more seconds: params={{'timeout': 900}}."
+                    f"{self.endpoint} did not answer in time. Try again, or raise 'timeout' (seconds) in params."
                 )
             case openai.APIConnectionError():
                 return ProviderError(
