@@ -53,8 +53,8 @@ def faults(request):
             continue
         if not re.fullmatch(r"[\w-]{1,64}", holder.get("name", ""), re.ASCII):
             yield "Invalid 'name': string does not match pattern."
-        if schema.get("type") != "object":
-            yield "Invalid schema: the root must be of type 'object'."
+        if schema.get("type") != "object" or (holder is request.output_format and "properties" not in schema):
+            yield "Invalid schema: the root must be of type 'object', with properties."
         if holder.get("strict"):
             yield from (f"Invalid schema: {fault}" for fault in strict_faults(schema))
     yield from pairing_faults(request.messages)

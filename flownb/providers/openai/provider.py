@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 from flownb.core.calls import Reply, Request, Usage
 from flownb.core.errors import AccessError, UsageError
-from flownb.core.secrets import redact, remember_key
+from flownb.core.secrets import names_a_secret, redact, remember_key
 from flownb.providers.exchange import current_exchange
 from flownb.providers.openai import chat, embeddings, responses
 from flownb.providers.openai.endpoint import OPENAI_URL, Endpoint, endpoint_at
@@ -73,6 +73,7 @@ class OpenAIProvider(Provider):
         self._api = api
         self._client = client
         self._params = dict(params or {})
+        _remember_keys_in(self._params)
 
     def __repr__(self) -> str:
         shown = {"base_url": self._base_url and self._endpoint, "api": self._api, "price": self.price}
@@ -100,6 +101,7 @@ class OpenAIProvider(Provider):
 
     def complete(self, request: Request) -> Reply:
         request = self._with_defaults(request)
+        _remember_keys_in(request.params)
         for name in _NOT_PARAMS:
             if name in request.params:
                 raise UsageError(f"flownb sets {name!r} itself. Take it out of params.")
@@ -168,6 +170,13 @@ class OpenAIProvider(Provider):
         if not (key.isascii() and key.isprintable()):
             raise AccessError(f"The key for {self._label} holds a character that no key has. Copy it again.")
         return key
+
+
+def _remember_keys_in(params: Mapping[str, Any]) -> None:
+    for carrier in ("extra_headers", "extra_query"):
+        for name, value in (params.get(carrier) or {}).items():
+            if names_a_secret(name):
+                remember_key(str(value).removeprefix("Bearer "))
 
 
 def _is_price(price: object) -> bool:

@@ -19,7 +19,7 @@ import openai
 
 from flownb.core.calls import Reply
 from flownb.core.errors import FlownbError, ProviderError, UsageError
-from flownb.core.secrets import names_a_secret, redact, remember_key
+from flownb.core.secrets import redact, remember_key
 from flownb.providers.exchange import current_exchange
 from flownb.providers.openai.endpoint import Endpoint
 from flownb.providers.openai.failures import Json, ServiceSaid, excerpt, explain, out_of_credit
@@ -148,9 +148,6 @@ def _split_options(body: Json) -> tuple[Json, openai.RequestOptions]:
     if "timeout" in body:
         options["timeout"] = body.pop("timeout")
     options["headers"], options["params"] = body.pop("extra_headers", {}), body.pop("extra_query", {})
-    for name, value in {**options["headers"], **options["params"]}.items():
-        if names_a_secret(name):
-            remember_key(str(value).removeprefix("Bearer "))
     extra = body.pop("extra_body", {})
     return {**body, **extra}, options
 

@@ -42,7 +42,7 @@ def output_format(schema: Json) -> Json:
             return {"name": name, "schema": strict, "strict": True}
     except _NotStrict:
         pass
-    return {"name": name, "schema": schema, "strict": False}
+    return {"name": name, "schema": {"properties": {}, **schema}, "strict": False}  # even a dict must list them
 
 
 def _strict(schema: Any) -> Json:
