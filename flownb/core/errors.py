@@ -91,6 +91,18 @@ class Stopped(StopSignal):
     """Whoever started the run has asked it to stop."""
 
 
+class EffectAhead(StopSignal):
+    """The run has come to an effect, and is one that ends there: a dry run skips the step, an estimate ends the row."""
+
+
+class Waiting(StopSignal):
+    """A chat step has spoken, and waits for the person."""
+
+
+def is_stop(error: BaseException) -> bool:
+    return isinstance(error, StopSignal) or not isinstance(error, Exception)
+
+
 def describe(error: BaseException) -> str:
     """An error in a line or so. flownb's own messages are whole sentences; others need their type."""
     try:

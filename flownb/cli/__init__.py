@@ -1,0 +1,34 @@
+"""The `flownb` command. Each subcommand is a module with `add_to(commands)`; it parses, calls and prints."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from flownb.cli import run
+from flownb.cli.status import FAILED, STOPPED, WRONG_USAGE
+from flownb.core.errors import FlownbError, StopSignal, UsageError, describe
+
+COMMANDS = (run,)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="flownb",
+        description="Build LLM pipelines in a notebook, and run what you export.",
+        epilog="Exit status: 0 complete, 1 a step or some rows failed, 2 wrong usage, 3 stopped.",
+        allow_abbrev=False,
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in COMMANDS:
+        command.add_to(commands)
+    options = parser.parse_args(arguments)
+    try:
+        return int(options.perform(options))
+    except KeyboardInterrupt:
+        print("flownb: interrupted.", file=sys.stderr)
+        return STOPPED
+    except FlownbError as error:
+        print(f"flownb: {describe(error)}", file=sys.stderr)
+        return STOPPED if isinstance(error, StopSignal) else WRONG_USAGE if isinstance(error, UsageError) else FAILED

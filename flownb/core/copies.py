@@ -1,0 +1,101 @@
+"""A reader's own copy of a value. Data is copied at every depth; other objects, such as a connection, are shared."""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections import deque
+from typing import Any
+
+ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
+
+
+def own_copy(value: Any) -> Any:
+    return value if type(value) in ATOMS else Copier().copy(value)
+
+
+def is_instance(value: object, module: str, *names: str) -> bool:
+    """`isinstance` for a library's classes, without importing it: if it is not loaded, the value is none of its."""
+    library = sys.modules.get(module)
+    return library is not None and isinstance(value, tuple(getattr(library, name, ()) for name in names))
+
+
+class Copier:
+    """Copies one value. Parts that it holds twice, or that hold themselves, keep that shape."""
+
+    def __init__(self) -> None:
+        self._copies: dict[int, Any] = {}
+        self._originals: list[Any] = []  # an id is unique only while its object lives
+
+    def copy(self, value: Any) -> Any:
+        if type(value) in ATOMS:
+            return value
+        if id(value) in self._copies:
+            return self._copies[id(value)]
+        if isinstance(value, (list, deque)):
+            return self._sequence(value)
+        if isinstance(value, dict):
+            mapping = self._keep(value, copy.copy(value))
+            for key, part in value.items():
+                if type(part) not in ATOMS:
+                    mapping[key] = self.copy(part)
+            return mapping
+        if isinstance(value, (set, bytearray)):
+            return self._keep(value, copy.copy(value))
+        if isinstance(value, tuple):
+            return self._tuple(value)
+        if hasattr(type(value), "__dataclass_fields__") or is_instance(value, "pydantic", "BaseModel"):
+            return self._record(value)
+        if is_instance(value, "pandas", "DataFrame", "Series"):
+            return self._keep(value, self._table(value))
+        if is_instance(value, "numpy", "ndarray"):
+            return self._keep(value, self._array(value))
+        return value
+
+    def _keep(self, original: Any, duplicate: Any) -> Any:
+        self._copies[id(original)] = duplicate
+        self._originals.append(original)
+        return duplicate
+
+    def _sequence(self, value: Any) -> Any:
+        duplicate = self._keep(value, copy.copy(value))
+        if not ATOMS.issuperset(map(type, value)):
+            for position, part in enumerate(value):
+                duplicate[position] = self.copy(part)
+        return duplicate
+
+    def _tuple(self, value: Any) -> Any:
+        parts = [self.copy(part) for part in value]
+        if all(new is old for new, old in zip(parts, value, strict=True)):
+            return value
+        return tuple.__new__(type(value), parts)  # a named tuple's own constructor takes its parts one by one
+
+    def _record(self, value: Any) -> Any:
+        duplicate = self._keep(value, copy.copy(value))
+        names = [*getattr(value, "__dataclass_fields__", ()), *getattr(value, "__dict__", ())]
+        for name in (*names, "__pydantic_extra__", "__pydantic_private__"):
+            part = getattr(value, name, None)
+            if (new := self.copy(part)) is not part:
+                object.__setattr__(duplicate, name, new)  # the class may be frozen
+        return duplicate
+
+    def _table(self, value: Any) -> Any:
+        # pandas copies on write, so a shallow copy is enough, except for objects held in cells.
+        duplicate = value.copy(deep=False)
+        if value.ndim == 1:
+            return self._cells(duplicate) if value.dtype == object else duplicate
+        for position, dtype in enumerate(value.dtypes):
+            if dtype == object:  # noqa: E721
+                duplicate.isetitem(position, self._cells(value.iloc[:, position]))
+        return duplicate
+
+    def _cells(self, column: Any) -> Any:
+        return type(column)(self._array(column.to_numpy()), index=column.index, name=column.name, dtype=object)
+
+    def _array(self, value: Any) -> Any:
+        duplicate = value.copy()
+        if value.dtype == object:
+            for position, part in enumerate(value.flat):
+                if type(part) not in ATOMS:
+                    duplicate.flat[position] = self.copy(part)
+        return duplicate

@@ -1,0 +1,120 @@
+"""Runs a step once for each item, on threads, while keeping the items' requests in order."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import copy_context
+from functools import cached_property
+from itertools import count
+from threading import Condition, Thread
+from typing import Any
+
+from flownb.core.errors import is_stop
+from flownb.core.text import as_data, by_type, digest
+
+# How long an item waits for an earlier one that is busy with something other than a model. That one may be waiting
+# for a lock which this one holds, so the step then gives up on order; the number of answers is right regardless.
+PATIENCE = 5.0
+
+
+class Item:
+    """One item of an `each` step. Its n-th request takes a place only after every earlier item's n-th has."""
+
+    def __init__(self, group: Items, position: int) -> None:
+        self.group = group
+        self.position = position
+        self.value = group.values[position]
+        self.turns = 0
+        self.calling = 0
+
+    @property
+    def occurrence(self) -> int:
+        """How many earlier items are equal to this one."""
+        return self.group.occurrences[self.position]
+
+    def wait_for_turn(self) -> None:
+        group = self.group
+        with group.changed:
+            while group.ordered and (behind := self._behind()):
+                if not group.changed.wait(PATIENCE) and not any(item.calling for item in group.running.values()):
+                    group.ordered = self._behind() != behind
+                    group.changed.notify_all()
+
+    def _behind(self) -> list[Item]:
+        running = self.group.running.values()
+        return [item for item in running if item.position < self.position and item.turns <= self.turns]
+
+    def end_turn(self) -> None:
+        with self.group.changed:
+            self.turns += 1
+            self.group.changed.notify_all()
+
+    @contextmanager
+    def in_call(self) -> Iterator[None]:
+        """Marks the time spent waiting for a model, which later items sit out however long it takes."""
+        with self.group.changed:
+            self.calling += 1
+        try:
+            yield
+        finally:
+            with self.group.changed:
+                self.calling -= 1
+                self.group.changed.notify_all()
+
+
+class Items:
+    def __init__(self, values: Sequence[Any]) -> None:
+        self.values = values
+        self.changed = Condition()
+        self.running: dict[int, Item] = {}
+        self.ordered = True
+        self.stopped = False
+        self._started = 0
+        self._results: list[Any] = [None] * len(values)
+        self._errors: dict[int, BaseException] = {}
+
+    @cached_property
+    def occurrences(self) -> list[int]:
+        counters: defaultdict[str, count[int]] = defaultdict(count)
+        return [next(counters[digest(as_data(value, by_type))]) for value in self.values]
+
+    def map(self, work: Callable[[Item], Any], threads: int) -> list[Any]:
+        """The results in the items' order. After an error no new item starts, and those under way finish."""
+        workers = [
+            Thread(target=copy_context().run, args=(self._work, work), daemon=True)
+            for _ in range(min(threads, len(self.values)))
+        ]
+        try:
+            for worker in workers:
+                worker.start()
+            for worker in workers:
+                worker.join()
+        except BaseException:
+            self.stopped = True
+            raise
+        if self._errors:
+            raise self._errors[min(self._errors, key=self._urgency)]
+        return self._results
+
+    def _urgency(self, position: int) -> tuple[bool, int]:
+        return not is_stop(self._errors[position]), position
+
+    def _work(self, work: Callable[[Item], Any]) -> None:
+        while item := self._next():
+            try:
+                self._results[item.position] = work(item)
+            except BaseException as error:
+                self._errors[item.position] = error
+            with self.changed:
+                del self.running[item.position]
+                self.changed.notify_all()
+
+    def _next(self) -> Item | None:
+        with self.changed:
+            if self.stopped or self._errors or self._started == len(self.values):
+                return None
+            item = self.running[self._started] = Item(self, self._started)
+            self._started += 1
+            return item

@@ -1,0 +1,95 @@
+"""What a piece of code reaches: the one analysis behind staleness and export.
+
+It reads compiled code, so Python's own scoping rules decide what is a global name. Names that are looked up at run
+time, through `globals()`, `getattr` or `eval`, are out of its sight.
+"""
+
+from __future__ import annotations
+
+import ast
+import dis
+import hashlib
+import typing
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from types import CodeType
+from typing import Any
+
+_LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"})
+
+
+def names_read(code: CodeType) -> set[str]:
+    """The global names that some code reads, in its nested functions, classes and comprehensions too."""
+    names: set[str] = set()
+    own: set[str] = set()
+    for instruction in dis.get_instructions(code):
+        # A class body reads its own names with the same instruction as globals:
+        #     class Limits:
+        #         low = 1
+        #         high = low + SPREAD    # reads SPREAD, but no global `low`
+        if instruction.opname == "STORE_NAME" and code.co_name != "<module>":
+            own.add(instruction.argval)
+        elif instruction.opname in _LOADS and instruction.argval not in own:
+            names.add(instruction.argval)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            names |= names_read(constant)
+    return names - {"__name__", "__annotations__"}
+
+
+def names_quoted(annotation: Any) -> set[str]:
+    """The names in an annotation's quoted parts, as in `"Order"` and `list["Order"]`."""
+    if isinstance(annotation, typing.ForwardRef):
+        annotation = annotation.__forward_arg__
+    if isinstance(annotation, str):
+        try:
+            return {node.id for node in ast.walk(ast.parse(annotation, mode="eval")) if isinstance(node, ast.Name)}
+        except SyntaxError:
+            return set()
+    origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Literal:
+        return set()
+    return {name for part in (parts[:1] if origin is typing.Annotated else parts) for name in names_quoted(part)}
+
+
+def reach(names: Iterable[str], reads: Callable[[str], Iterable[str]]) -> Iterator[str]:
+    """These names and, at any depth, those that their definitions read: each once, the nearest first."""
+    queue = sorted(set(names))
+    seen = set(queue)
+    for name in queue:
+        yield name
+        further = sorted(set(reads(name)) - seen)
+        seen.update(further)
+        queue.extend(further)
+
+
+def code_digest(code: CodeType) -> str:
+    """Changes when what the code does changes, and not with its comments, layout or place in a file."""
+    return hashlib.sha256(repr(_meaning(code)).encode()).hexdigest()[:32]
+
+
+def _meaning(part: Any) -> Any:
+    if isinstance(part, frozenset):
+        return sorted(map(repr, part))
+    if not isinstance(part, CodeType):
+        return part
+    # A blank line can add or remove a NOP, which moves every jump; so jumps are counted in instructions that matter.
+    steps = [step for step in dis.get_instructions(part) if step.opname not in ("NOP", "EXTENDED_ARG")]
+    offsets = [step.offset for step in steps]
+    jumps = {*dis.hasjrel, *dis.hasjabs}
+    return (
+        part.co_argcount,
+        part.co_kwonlyargcount,
+        part.co_varnames,
+        [constant for constant in part.co_consts if isinstance(constant, tuple)],  # 3.11 keeps keywords' names here
+        [
+            (step.opname, bisect_left(offsets, step.argval) if step.opcode in jumps else _meaning(step.argval))
+            for step in steps
+        ],
+        [bisect_left(offsets, edge) for span in _guarded(part) for edge in (span.start, span.end, span.target)],
+    )
+
+
+def _guarded(code: CodeType) -> list[Any]:
+    """The spans that `try` and `with` cover, which are kept beside the instructions."""
+    return list(dis.Bytecode(code).exception_entries)  # type: ignore[attr-defined]

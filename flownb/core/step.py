@@ -1,0 +1,69 @@
+"""A step: a named function of a context, with the options that say when and how it runs."""
+
+from __future__ import annotations
+
+import keyword
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from flownb.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from flownb.core.context import FlowContext
+
+Action: TypeAlias = "Callable[[FlowContext], Any]"
+Kind = Literal["python", "prompt", "yaml", "chat"]
+
+RESERVED = ("input", "item", "result", "trail", "config", "ctx")
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    """Returned by a tool to end the chat step, with `value` as its result."""
+
+    value: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class Goto:
+    """Returned by a tool or a Python step to move a conversation to another step."""
+
+    step: str
+    value: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    name: str
+    action: Action
+    kind: Kind = "python"
+    output: Any = None
+    when: Action | None = None
+    each: Callable[[FlowContext], Iterable[Any]] | None = None
+    fallbacks: tuple[Action, ...] = ()
+    provider: Any = None
+    effect: bool = False
+    volatile: bool = False
+
+    def __post_init__(self) -> None:
+        check_name(self.name)
+        functions = [("when", self.when), ("each", self.each), *(("fallback", one) for one in self.fallbacks)]
+        for option, function in functions:
+            if function is not None and not callable(function):
+                raise UsageError(
+                    f"Step {self.name!r}: {option} must be a function of the context, not a "
+                    f"{type(function).__name__}. Write it as `lambda ctx: ...`."
+                )
+        if self.effect and self.fallbacks:
+            raise UsageError(
+                f"Step {self.name!r} is an effect, so it takes no fallback: after an error it may be half done. "
+                "Handle the error inside the step."
+            )
+
+
+def check_name(name: object) -> None:
+    if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
+        raise UsageError(f"{name!r} cannot name a step. Give it a name that is a Python identifier, such as 'reply'.")
+    if name in RESERVED:
+        raise UsageError(f"{name!r} cannot name a step: templates use {', '.join(RESERVED)}. Choose another name.")

@@ -1,0 +1,96 @@
+"""Results that are kept as JSON (effects, sessions), and how a type brings them back."""
+
+from __future__ import annotations
+
+import json
+import typing
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from flownb.core.errors import UsageError, WrongType, describe
+from flownb.core.text import NotData, as_data
+from flownb.core.types import matches, name_of
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter, ValidationError
+
+
+def to_stored(value: Any, owner: str) -> Any:
+    """The value as JSON data. `owner` begins the error: "Step 'pay'"."""
+    try:
+        return as_data(value)
+    except (NotData, RecursionError) as error:
+        part = f"a {error}" if isinstance(error, NotData) else "itself"
+        raise WrongType(
+            f"{owner} gave a value that cannot be stored as JSON: it holds {part}. "
+            "Return data: text, numbers, lists, dicts, dataclasses or Pydantic models."
+        ) from None
+
+
+def revive(data: Any, expected: Any, *, strict: bool = False) -> Any:
+    """JSON data as the type that it was stored from. Raises WrongType if it does not fit."""
+    from pydantic import ValidationError
+
+    if expected is None or data is None:
+        return data
+    if getattr(expected, "__module__", "").startswith("pandas"):
+        return expected(data)
+    try:
+        return adapter(expected).validate_json(json.dumps(data), strict=strict or None, by_name=True)
+    except ValidationError as error:
+        raise WrongType(f"The stored value is not a valid {name_of(expected)}: {problems(error)}") from None
+
+
+def validated(value: Any, expected: Any) -> Any:
+    """A Python step's value as its declared `output`."""
+    from pydantic import ValidationError
+
+    if value is None or matches(value, expected):
+        return value
+    try:
+        return adapter(expected).validate_python(value)
+    except ValidationError as error:
+        raise WrongType(f"The result is not a valid {name_of(expected)}: {problems(error)}") from None
+
+
+def return_type(function: Any) -> Any:
+    """A function's return annotation, or `None` if it has none that can be looked up."""
+    annotation = getattr(function, "__annotations__", {}).get("return")
+    if isinstance(annotation, str):
+        try:
+            return eval(annotation, getattr(function, "__globals__", {}))  # as `typing` does, for this one alone
+        except (NameError, AttributeError):
+            return None
+    return annotation
+
+
+def adapter(expected: Any) -> TypeAdapter[Any]:
+    """Pydantic's validator for a type. Building one takes a millisecond or so, hence the cache."""
+    try:
+        hash(expected)
+    except TypeError:
+        return _adapter.__wrapped__(expected, "")
+    return _adapter(expected, repr(expected))  # unions and literals are equal in any order, but their schemas differ
+
+
+@lru_cache(maxsize=256)
+def _adapter(expected: Any, spelling: str) -> TypeAdapter[Any]:
+    from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter
+
+    has_config = hasattr(expected, "__dataclass_fields__") or (
+        isinstance(expected, type) and (issubclass(expected, BaseModel) or hasattr(expected, "__required_keys__"))
+    )
+    try:
+        config = None if has_config and not typing.get_origin(expected) else ConfigDict(arbitrary_types_allowed=True)
+        return TypeAdapter(expected, config=config)
+    except PydanticUserError as error:
+        raise UsageError(f"Pydantic cannot validate {name_of(expected)}. {describe(error).splitlines()[0]}") from None
+
+
+def problems(error: ValidationError) -> str:
+    """What is wrong with a value, in a line that a person or a model can act on."""
+    found = error.errors(include_url=False)
+    places = (".".join(map(str, problem["loc"])) for problem in found[:10])
+    return "; ".join(
+        f"{place}: {problem['msg']}" if place else problem["msg"] for place, problem in zip(places, found, strict=False)
+    )

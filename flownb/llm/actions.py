@@ -1,0 +1,86 @@
+"""What prompt, YAML and chat steps do when they run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from flownb.core.awaiting import settled
+from flownb.core.calls import Message
+from flownb.core.context import FlowContext
+from flownb.core.errors import UsageError
+from flownb.llm.client import LLM
+from flownb.providers.choice import is_offline
+from flownb.tools.marks import tool_variables
+from flownb.tools.toolbox import Toolbox
+
+if TYPE_CHECKING:
+    from flownb.templates import Template
+    from flownb.tools.yaml_request import YamlRequest
+
+
+@dataclass(frozen=True)
+class PromptAction:
+    template: Template
+    system: Template | None
+    output: Any
+    tools: Any
+    files: Any
+    params: Mapping[str, Any] | None
+
+    @property
+    def text(self) -> str:
+        return self.template.text
+
+    def __call__(self, ctx: FlowContext) -> Any:
+        prompt, llm = self.template.render(ctx), LLM(ctx, self.template)
+        options: dict[str, Any] = {
+            "system": self.system and self.system.render(ctx),
+            "tools": self.tools,
+            "files": settled(self.files(ctx)) if callable(self.files) else self.files,
+            "params": self.params,
+        }
+        return llm.ask(prompt, **options) if self.output is None else llm.extract(self.output, prompt, **options)
+
+
+@dataclass(frozen=True)
+class YamlAction:
+    text: str
+    request: YamlRequest
+    # `None`: the `@tool` functions beside the flow, and those of the run's ToolsProvider.
+    tools: Any
+
+    def __call__(self, ctx: FlowContext) -> Any:
+        run = ctx._run
+        tools = Toolbox(self.tools)
+        if self.tools is None:
+            if is_offline(run.provider):
+                tools.update(run.provider._by_hand.tools)
+            for variable in tool_variables(run.namespace).values():
+                tools.add(run.namespace[variable])
+        request = self.request.fill(ctx)
+        return tools.call(request, ctx, getattr(run.provider, "project_dir", None))
+
+
+@dataclass(frozen=True)
+class ChatAction:
+    template: Template
+    output: Any
+    tools: Any
+    memory: str
+    history: Callable[[FlowContext, list[Message]], list[Message]] | None
+    params: Mapping[str, Any] | None
+
+    @property
+    def text(self) -> str:
+        return self.template.text
+
+    def __call__(self, ctx: FlowContext) -> Any:
+        if ctx._run.conversation is None:
+            name = ctx._step_name
+            raise UsageError(
+                f"Step {name!r} talks with a person, so `run` and `map` cannot run it. "
+                f"Use FlowEngine, or pin its result: pins={{{name!r}: VALUE}}."
+            )
+        return ctx._run.conversation.talk(ctx, self)

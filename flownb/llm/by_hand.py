@@ -1,0 +1,25 @@
+"""`Provider.perform`: the tool loop on a provider's own conversation."""
+
+from __future__ import annotations
+
+from flownb.core.calls import Reply
+from flownb.core.context import FlowContext
+from flownb.core.errors import UsageError
+from flownb.core.run import current_context
+from flownb.llm.dialogue import Dialogue
+from flownb.providers.choice import is_offline
+from flownb.providers.provider import Provider
+
+
+def perform(provider: Provider) -> str | None:
+    state = provider._by_hand
+    if not state.messages and not is_offline(provider):
+        raise UsageError("There is no prompt to send. Give one first: provider.prompt(text).")
+    system = [{"role": "system", "content": "\n\n".join(state.instructions)}] if state.instructions else []
+    # Inside a step, the call is that step's: recorded, counted and capped with its others.
+    ctx = current_context.get() or FlowContext(provider=provider)
+    dialogue = Dialogue(ctx, provider, [*system, *state.messages], state.tools)
+    reply = dialogue.answer()
+    assert isinstance(reply, Reply)
+    state.messages[:] = dialogue.messages[len(system) :]
+    return reply.text

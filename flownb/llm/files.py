@@ -1,0 +1,58 @@
+"""Images and PDFs as parts of a message."""
+
+from __future__ import annotations
+
+import base64
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from flownb.core.errors import UsageError
+
+MAX_BYTES = 50_000_000
+
+_SIGNATURES = {
+    rb"\x89PNG": "image/png",
+    rb"\xff\xd8\xff": "image/jpeg",
+    rb"GIF8": "image/gif",
+    rb"RIFF.{4}WEBP": "image/webp",
+    rb".{0,1000}%PDF-": "application/pdf",
+}
+
+
+def media_type(content: bytes) -> str | None:
+    """What a file is, by its first bytes: bytes come with no name, and names are often wrong."""
+    return next((kind for start, kind in _SIGNATURES.items() if re.match(start, content, re.DOTALL)), None)
+
+
+def parts_of(files: Any) -> list[dict[str, Any]]:
+    if isinstance(files, (str, bytes, bytearray, os.PathLike)):
+        files = [files]
+    return [_part(file, number) for number, file in enumerate(files or (), 1)]
+
+
+def _part(file: Any, number: int) -> dict[str, Any]:
+    if isinstance(file, (bytes, bytearray)):
+        name, content = f"File {number}", bytes(file)
+    elif isinstance(file, (str, os.PathLike)):
+        name = f"The file {os.fspath(file)[:200]!r}"
+        try:
+            with Path(file).expanduser().open("rb") as opened:
+                content = opened.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise UsageError(
+                f"{name} cannot be read: {error.strerror}. Give a path on this machine, or bytes."
+            ) from None
+    else:
+        raise UsageError(f"File {number} is a {type(file).__name__}. Give a path or bytes.")
+    if len(content) > MAX_BYTES:
+        raise UsageError(f"{name} is over {MAX_BYTES // 10**6} MB, more than a model takes. Shrink or split it.")
+    kind = media_type(content)
+    if kind is None:
+        raise UsageError(f"{name} is not a PNG, JPEG, GIF, WebP or PDF file. Put text into the prompt itself.")
+    url = f"data:{kind};base64,{base64.b64encode(content).decode()}"
+    if kind == "application/pdf":
+        # Numbered rather than named, so that renaming a file does not make a new request.
+        return {"type": "file", "file": {"filename": f"file{number}.pdf", "file_data": url}}
+    return {"type": "image_url", "image_url": {"url": url}}

@@ -1,0 +1,63 @@
+"""The provider that answers nothing: a dry run."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from flownb.core.calls import Reply, Request
+from flownb.core.secrets import redact
+from flownb.providers.provider import ByHand, Provider
+
+log = logging.getLogger("flownb.providers")
+
+
+class NoneProvider(Provider):
+    """Accepts everything, keeps nothing and answers `None`. With the model "log", it logs what it gets at INFO."""
+
+    _offline = True
+
+    def __init__(self, model: str = "") -> None:
+        self.model = model
+
+    def complete(self, request: Request) -> Reply:
+        self._log("complete", request.messages)
+        return Reply(None)
+
+    def instructions(self, text: str) -> None:
+        self._log("instructions", text)
+
+    def prompt(self, text: str) -> None:
+        self._log("prompt", text)
+
+    def add_tools(self, source: Any, names: Sequence[str] | None = None) -> None:
+        self._log("add_tools", source)
+
+    def add_prompts(self, source: Any) -> None:
+        self._log("add_prompts", source)
+
+    def add_resources(self, source: Any) -> None:
+        self._log("add_resources", source)
+
+    def clear(self) -> None:
+        self._log("clear", "")
+
+    @property
+    def tool_names(self) -> Sequence[str]:
+        return ()
+
+    def __repr__(self) -> str:
+        return f"NoneProvider({self.model!r})" if self.model else "NoneProvider()"
+
+    @property
+    def _by_hand(self) -> ByHand:
+        return ByHand()
+
+    @property
+    def _label(self) -> str:
+        return f"none:{self.model}" if self.model else "none"
+
+    def _log(self, method: str, given: object) -> None:
+        if self.model == "log":
+            log.info("%s: %s", method, redact(str(given)))

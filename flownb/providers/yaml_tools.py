@@ -1,0 +1,107 @@
+"""The provider that answers with a local tool, named in YAML."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from flownb.core.calls import Message, Reply, Request
+from flownb.core.context import FlowContext
+from flownb.core.errors import TemplateError, UsageError, describe, is_stop, suggest
+from flownb.providers.exchange import Exchange, current_exchange
+from flownb.providers.provider import Provider
+from flownb.tools.marks import tool_variables
+from flownb.tools.toolbox import Toolbox, answer_of
+
+if TYPE_CHECKING:
+    from flownb.tools.yaml_request import YamlRequest
+
+# Where a notebook keeps the stand-ins of its %%flowtools cells, read. A module has their text in STAND_INS.
+NOTEBOOK_STAND_INS = "_flownb_stand_ins"
+
+
+class ToolsProvider(Provider):
+    """Reads the latest prompt as a YAML request, calls that tool and answers with its value as text.
+
+    `stand_ins` is YAML that maps step names to requests, which answer those steps' model calls instead.
+    """
+
+    handle_errors = False
+    _offline = True
+
+    def __init__(self, model: str = "yaml", *, tools: Any = None, stand_ins: str | None = None) -> None:
+        self.model = model
+        self._stand_ins = _read(stand_ins, {}) if stand_ins else {}
+        if tools is not None:
+            self.add_tools(tools)
+
+    @classmethod
+    def _of(cls, namespace: Mapping[str, Any], model: str = "yaml") -> ToolsProvider:
+        """What the spec `tools:yaml` means: the `@tool` functions and stand-ins of a notebook or a module."""
+        provider = cls(model)
+        for variable in tool_variables(namespace).values():
+            provider.add_tools(namespace[variable])
+        text = namespace.get("STAND_INS")
+        provider._stand_ins = {
+            **(_read(text, namespace) if isinstance(text, str) else {}),
+            **namespace.get(NOTEBOOK_STAND_INS, {}),
+        }
+        return provider
+
+    def complete(self, request: Request) -> Reply:
+        if self.model != "yaml":
+            return Reply(None)
+        exchange = current_exchange.get()
+        ctx = FlowContext() if exchange is None else exchange.ctx
+        tools = Toolbox()
+        tools.update(self._by_hand.tools)
+        tools.update({} if exchange is None else exchange.tools)
+        wanted = self._request_for(request, exchange).fill(ctx)
+        tools.find(wanted)
+        try:
+            return Reply(answer_of(tools.call(wanted, ctx, self.project_dir)))
+        except Exception as error:
+            if is_stop(error) or not self.handle_errors:
+                raise
+            return Reply(f"Error: {describe(error)}")
+
+    def __repr__(self) -> str:
+        return f"ToolsProvider({self.model!r}, tools={list(self.tool_names)}, stand_ins={list(self._stand_ins)})"
+
+    @property
+    def _label(self) -> str:
+        return f"tools:{self.model}"
+
+    def _request_for(self, request: Request, exchange: Exchange | None) -> YamlRequest:
+        from flownb.tools.yaml_request import YamlRequest
+
+        if request.step in self._stand_ins:
+            return self._stand_ins[request.step]
+        template = exchange and exchange.template
+        try:
+            if template:
+                return YamlRequest.read(template.text, template.vars).require_literal_tool()
+            return YamlRequest.read(latest_prompt(request.messages))
+        except TemplateError as error:
+            if request.step is None:
+                raise
+            raise TemplateError(
+                f"Step {request.step!r} has no stand-in, so {self._label} cannot answer it."
+                f"{suggest(request.step, self._stand_ins)} Add one in a %%flowtools cell, or in `stand_ins`:\n"
+                f"  {request.step}:\n    tool: NAME\n"
+                f"Its prompt is no request either. {error}"
+            ) from None
+
+
+def latest_prompt(messages: list[Message]) -> str:
+    for message in reversed(messages):
+        if message["role"] == "user":
+            content = message["content"]
+            return content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content)
+    raise UsageError("There is no prompt to read. Give one first: provider.prompt('tool: NAME').")
+
+
+def _read(text: str, vars: Mapping[str, Any]) -> dict[str, YamlRequest]:
+    from flownb.tools.yaml_request import read_stand_ins
+
+    return read_stand_ins(text, vars)

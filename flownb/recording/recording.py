@@ -1,0 +1,67 @@
+"""Recording: a file of answers, and the mode in which it is used."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from threading import Lock
+from typing import Any, Literal, get_args
+from weakref import WeakValueDictionary
+
+from flownb.core.errors import UsageError, suggest
+from flownb.recording.store import Store
+
+Mode = Literal["auto", "replay", "fresh"]
+DEFAULT_PATH = Path(".flownb", "recording.db")
+
+# Where a notebook keeps the recording of its flows.
+NOTEBOOK_RECORDING = "_flownb_recording"
+
+_stores: WeakValueDictionary[Path, Store] = WeakValueDictionary()
+_lock = Lock()
+
+
+class Recording:
+    """Model calls and effects, kept in SQLite or, for a path that ends in `.jsonl`, as JSON Lines.
+
+    The mode `auto` replays or calls, `replay` raises NotRecorded rather than call, and `fresh` calls again.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, mode: Mode = "auto") -> None:
+        self.path = Path(path).expanduser().resolve()
+        self.mode = checked_mode(mode, "The mode")
+        if self.path.is_dir():
+            raise UsageError(f"{path} is a folder. A recording is a file, such as {Path(path) / 'recording.db'}.")
+        with _lock:
+            self._store = _stores.get(self.path) or _stores.setdefault(self.path, _new_store(self.path))
+        self._store.refresh()
+
+    def __repr__(self) -> str:
+        return f"Recording({str(self.path)!r}, mode={self.mode!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recording, (self.path,), {"mode": self.mode}
+
+
+def _new_store(path: Path) -> Store:
+    from flownb.recording.lines import LinesStore
+    from flownb.recording.sqlite import SqliteStore
+
+    return LinesStore(path) if path.suffix.lower() == ".jsonl" else SqliteStore(path)
+
+
+def as_recording(given: Any) -> Recording | None:
+    """What `recording=` means: a Recording, a path, or `False` for none."""
+    if given is None or given is False:
+        return None
+    if isinstance(given, Recording):
+        return given
+    if isinstance(given, (str, os.PathLike)):
+        return Recording(given)
+    raise UsageError(f"`recording` takes a Recording, a path or False, not {given!r}.")
+
+
+def checked_mode(mode: Any, subject: str) -> Mode:
+    if mode not in get_args(Mode):
+        raise UsageError(f"{subject} cannot be {mode!r}.{suggest(str(mode), get_args(Mode), 'Modes')}")
+    return mode  # type: ignore[no-any-return]

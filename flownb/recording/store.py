@@ -1,0 +1,162 @@
+"""What the two forms of a recording have in common: records by key, and errors that say what to do."""
+
+from __future__ import annotations
+
+import json
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import RLock
+from time import time
+from typing import Any, Protocol
+
+from flownb.core.errors import RecordingError
+from flownb.core.secrets import redact
+from flownb.recording.claims import Claims
+
+VERSION = 1
+CALL, EFFECT = "call:", "effect:"  # how keys begin
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    key: str
+    # All that a replay needs.
+    answer: dict[str, Any]
+    # For people: the flow, the step, the request.
+    about: dict[str, Any]
+    at: float = field(default_factory=time)
+
+
+class EffectStore(Protocol):
+    """Where effects are kept: a recording's store, or a session."""
+
+    def claim(self, key: str) -> Any:
+        """A context manager, inside which no other thread or process is at work on this key."""
+
+    def get(self, key: str) -> dict[str, Any] | None: ...
+    def put(self, record: Record) -> None: ...
+    def delete(self, keys: Iterable[str]) -> None: ...
+
+
+class Store(ABC):
+    """One file. A process has one Store for it, which its threads share."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lock = RLock()
+        self._claims = Claims(path.with_name(f"{path.name}-lock"))
+        self._opened_as: tuple[int, ...] | None = None
+        # Answers that were paid for but could not be written, on a full disk say. They are written when it can be.
+        self._unwritten: dict[str, Record] = {}
+
+    @abstractmethod
+    def _get(self, key: str) -> dict[str, Any] | None: ...
+    @abstractmethod
+    def _put(self, records: list[Record]) -> None: ...
+    @abstractmethod
+    def _reopen(self) -> None:
+        """Forget what is known of the file, and check that it is a recording that this version can read."""
+
+    @abstractmethod
+    def records(self, prefix: str = "") -> Iterator[Record]:
+        """The records whose keys begin so."""
+
+    @abstractmethod
+    def delete(self, keys: Iterable[str]) -> None: ...
+
+    def flush(self) -> None:  # noqa: B027
+        """Leave the file complete on its own, so that it can be copied."""
+
+    def shrink(self) -> None:  # noqa: B027
+        """Give back the space of deleted records."""
+
+    def refresh(self) -> None:
+        """Notice a file that has been deleted, replaced or changed by another process."""
+        with self._lock:
+            if (state := self._state()) != self._opened_as:
+                self._opened_as = None
+                self._reopen()
+                self._opened_as = state
+
+    def get(self, key: str) -> dict[str, Any] | None:
+        if self._unwritten:
+            self.put_all([])
+        return self._get(key)
+
+    def put(self, record: Record) -> None:
+        try:
+            self.put_all([record])
+        except RecordingError:
+            if record.answer.get("state") != "started":  # an intent that was not written was not acted on
+                self._unwritten[record.key] = record
+            raise
+
+    def put_all(self, records: Iterable[Record]) -> None:
+        with self._lock:
+            self._prepare()
+            self._put([*self._unwritten.values(), *records])
+            self._unwritten.clear()
+
+    @contextmanager
+    def claim(self, key: str) -> Iterator[None]:
+        """Sole charge of a key, among threads and processes. It fails if the answer could not be kept afterwards."""
+        with self._errors():
+            self._prepare()
+            self._claims.take(key)
+        try:
+            yield
+        finally:
+            self._claims.release(key)
+
+    def _prepare(self) -> None:
+        if os.access(self.path, os.W_OK):
+            return
+        with self._errors():
+            if self.path.exists():
+                raise PermissionError(13, "the file is read-only")
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            if self.path.parent.name == ".flownb":
+                (self.path.parent / ".gitignore").write_text("*\n")
+
+    def _state(self) -> tuple[int, ...]:
+        try:
+            found = os.stat(self.path)
+        except OSError:
+            return (os.getpid(),)
+        return os.getpid(), found.st_ino, found.st_size, found.st_mtime_ns
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise self._unusable(error.strerror or str(error)) from None
+
+    def _unusable(self, reason: str) -> RecordingError:
+        return RecordingError(
+            f"The recording {self.path} cannot be written: {reason}. If the disk is full, free some space; if the "
+            "folder is read-only, choose another recording, or the mode `replay`."
+        )
+
+    def damaged(self, reason: object) -> RecordingError:
+        return RecordingError(
+            f"{self.path} is damaged or is not a flownb recording: {reason}. It was left as it is. "
+            "Restore it from a copy, or move it away to start a new one."
+        )
+
+    def _check_version(self, version: object) -> None:
+        if not isinstance(version, int) or version < 1:
+            raise self.damaged("it has no format version")
+        if version > VERSION:
+            raise RecordingError(
+                f"The recording {self.path} is from a newer flownb (format version {version}; this one reads up to "
+                f"{VERSION}). It was left as it is. Upgrade flownb."
+            )
+
+
+def as_json(data: Any) -> str:
+    return redact(json.dumps(data, separators=(",", ":")))

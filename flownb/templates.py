@@ -1,0 +1,249 @@
+"""Jinja2 templates with a context's values filled in: strictly, completely, and once."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+from jinja2 import meta, nodes
+from jinja2.defaults import DEFAULT_NAMESPACE
+
+from flownb.core.copies import is_instance
+from flownb.core.errors import TemplateError, suggest
+from flownb.core.step import RESERVED
+from flownb.core.text import NotData, as_data, as_text, by_str
+from flownb.core.trail import NOTHING
+
+if TYPE_CHECKING:
+    from flownb.core.context import FlowContext
+
+# These would turn None into "None", and a dict into Python's spelling of it, before the result is inserted.
+_TEXT_FILTERS = frozenset(
+    {"capitalize", "center", "e", "escape", "indent", "lower", "replace", "safe", "string", "striptags", "title"}
+    | {"trim", "truncate", "upper", "wordwrap"}
+)
+
+
+class Template:
+    """A prompt, or one value of a YAML request. `vars` is looked at when it is filled in, not before."""
+
+    def __init__(self, text: str, vars: Mapping[str, Any] | None = None) -> None:
+        if not isinstance(text, str):
+            raise TemplateError(f"A template must be text, not a {type(text).__name__}.")
+        self.text = text
+        self.vars = {} if vars is None else vars
+        self._compiled = _compile(text)
+
+    @property
+    def names(self) -> frozenset[str]:
+        """The names that it may take from earlier steps or from `vars`."""
+        return self._compiled.names.difference(RESERVED)
+
+    def render(self, ctx: FlowContext) -> str:
+        return str(self._fill(self._compiled.text.render, ctx))
+
+    def value(self, ctx: FlowContext) -> Any:
+        """The data itself where the template is a single `{{ expression }}`, and the text otherwise."""
+        if self._compiled.value is None:
+            return self.render(ctx)
+        return self._fill(self._compiled.value.make_module, ctx).value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Template, (self.text, {name: self.vars[name] for name in sorted(self.names) if name in self.vars})
+
+    def _fill(self, fill: Any, ctx: FlowContext) -> Any:
+        values = {name: self._look_up(name, ctx) for name in self._compiled.names}
+        values["_ctx"] = ctx
+        try:
+            return fill(values)
+        except (jinja2.UndefinedError, _Unfit) as error:
+            raise TemplateError(f"{ctx._reader} {error}") from None
+
+    def _look_up(self, name: str, ctx: FlowContext) -> Any:
+        if name == "ctx":
+            return ctx
+        if name == "trail":
+            return ctx.trail()
+        if name == "item" and ctx._item is None:
+            return _Missing("reads 'item', but only a step with `each` has one.")
+        if name in RESERVED:
+            value = getattr(ctx, name)
+        elif (entry := ctx._entry(name)) is not None:
+            if entry.value is NOTHING:
+                return _Missing(
+                    f"reads {name!r}, but that step stored no result: its status is {entry.status}. "
+                    f"Guard it with {{% if {name} is defined %}}."
+                )
+            value = ctx[name]
+        elif name in self.vars:
+            return self.vars[name]
+        else:
+            return DEFAULT_NAMESPACE.get(name) or _Missing(_Unknown(name, ctx, self.vars))
+        return _Blank() if value is None and _is_dry(ctx) else value
+
+
+def _is_dry(ctx: FlowContext) -> bool:
+    if ctx._run.dry:
+        ctx._scope.providers.append((ctx._step_name, None))  # under another provider, this would have been an error
+    return ctx._run.dry
+
+
+@dataclass
+class _Unknown:
+    """The message for an unknown name. Finding a near name is slow, so it waits until the name is really used."""
+
+    name: str
+    ctx: FlowContext
+    vars: Mapping[str, Any]
+
+    def __str__(self) -> str:
+        known = [*RESERVED, *(entry.step for entry in self.ctx._entries), *self.vars]
+        return f"reads {self.name!r}, but no earlier step or variable has that name.{suggest(self.name, known)}"
+
+
+class _Missing(jinja2.StrictUndefined):
+    def __init__(self, hint: Any = None, obj: Any = None, name: Any = None, exc: Any = jinja2.UndefinedError) -> None:
+        super().__init__(hint or f"reads {name!r}, which is not defined.", obj, name, exc)
+
+
+class _Blank(jinja2.ChainableUndefined):
+    """In a dry run, the answer that no model gave: it has any part, and no items."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self
+
+
+class _Unfit(Exception):
+    pass
+
+
+class _Environment(jinja2.Environment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """Keys come before attributes, so that `input.items` is the order's items rather than a dict's method."""
+        keyed = isinstance(obj, Mapping) or is_instance(obj, "pandas", "Series", "DataFrame")
+        if keyed and attribute in obj:
+            return obj[attribute]
+        try:
+            return getattr(obj, attribute)
+        except AttributeError:
+            return _no_part(obj, attribute)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        found = super().getitem(obj, argument)
+        return _no_part(obj, argument) if isinstance(found, _Missing) else found
+
+
+def _no_part(owner: Any, part: Any) -> _Missing:
+    parts = map(str, owner) if isinstance(owner, Mapping) else getattr(owner, "__dict__", ())
+    what = "None" if owner is None else f"a {type(owner).__name__}"
+    return _Missing(f"reads {part!r} of {what}, which has no such part.{suggest(str(part), parts)}")
+
+
+@jinja2.pass_context
+def _checked(context: jinja2.runtime.Context, value: Any, source: str) -> Any:
+    if isinstance(value, _Blank):
+        return None
+    if isinstance(value, jinja2.Undefined):
+        str(value)  # raises with the hint, unless it is the empty result of `x if y` without an else
+        return ""
+    if callable(value):
+        raise _Unfit(f"inserts {source}, which is a function or a class. Call it, or insert a value.")
+    if isinstance(value, Iterator):
+        return list(value)
+    if not isinstance(value, (str, list, dict)) and as_data(value, repr) is None and not _is_dry(context["_ctx"]):
+        raise _Unfit(f"inserts {source}, which is None or empty. Give it a value, or a default: {{{{ x or '' }}}}.")
+    return value
+
+
+@jinja2.pass_context
+def _inserted(context: jinja2.runtime.Context, value: Any, source: str) -> str:
+    if type(value) is str:
+        return value
+    value = _checked(context, value, source)
+    try:
+        return "None" if value is None else as_text(value)
+    except NotData as error:
+        raise _Unfit(f"inserts {source}, but a {error} has no form as text. Insert the parts you need.") from None
+
+
+@jinja2.pass_context
+def _each_inserted(context: jinja2.runtime.Context, values: Any, source: str) -> list[str]:
+    return [_inserted(context, value, f"an item of {source}") for value in values]
+
+
+def _to_json(value: Any, indent: int | None = None) -> str:
+    return json.dumps(None if isinstance(value, _Blank) else as_data(value, by_str), ensure_ascii=False, indent=indent)
+
+
+@cache
+def _environment() -> _Environment:
+    environment = _Environment(undefined=_Missing, keep_trailing_newline=True)
+    environment.globals.clear()  # a step may be called `range`; `_look_up` supplies these last
+    environment.filters.update(_checked=_checked, _inserted=_inserted, _each_inserted=_each_inserted, tojson=_to_json)
+    return environment
+
+
+@dataclass(frozen=True)
+class _Compiled:
+    text: jinja2.Template
+    value: jinja2.Template | None
+    names: frozenset[str]
+
+
+@lru_cache(maxsize=1024)
+def _compile(text: str) -> _Compiled:
+    environment = _environment()
+    try:
+        tree = environment.parse(text)
+        names = frozenset(meta.find_undeclared_variables(tree))
+        _guard_text_operations(tree)
+        value = _as_assignment(tree)
+        for output in list(tree.find_all(nodes.Output)):
+            output.nodes = [n if isinstance(n, nodes.TemplateData) else _through("_inserted", n) for n in output.nodes]
+        load = environment.from_string
+        return _Compiled(
+            load(tree.set_environment(environment)),  # type: ignore[arg-type]
+            value and load(value.set_environment(environment)),  # type: ignore[arg-type]
+            names,
+        )
+    except jinja2.TemplateSyntaxError as error:
+        raise TemplateError(
+            f"Line {error.lineno} of the template cannot be read: {str(error.message).rstrip('.')}. "
+            "To keep {{, {% or {# as text, put it between {% raw %} and {% endraw %}."
+        ) from None
+
+
+def _guard_text_operations(tree: nodes.Template) -> None:
+    for concat in list(tree.find_all(nodes.Concat)):
+        concat.nodes = [_through("_inserted", node) for node in concat.nodes]
+    for call in list(tree.find_all(nodes.Filter)):
+        if call.node is not None and call.name in _TEXT_FILTERS:
+            call.node = _through("_inserted", call.node)
+        elif call.node is not None and call.name == "join" and len(call.args) < 2 and not call.kwargs:
+            call.node = _through("_each_inserted", call.node)
+
+
+def _as_assignment(tree: nodes.Template) -> nodes.Template | None:
+    match tree.body:
+        case [nodes.Output(nodes=[only])] if not isinstance(only, nodes.TemplateData):
+            return nodes.Template([nodes.Assign(nodes.Name("value", "store"), _through("_checked", only), lineno=1)])
+    return None
+
+
+def _through(name: str, node: nodes.Expr) -> nodes.Expr:
+    source = _spelling(node)
+    label = repr(source) if source else f"the value on line {node.lineno}"
+    return nodes.Filter(node, name, [nodes.Const(label)], [], None, None, lineno=node.lineno)
+
+
+def _spelling(node: nodes.Node | None) -> str | None:
+    match node:
+        case nodes.Name(name=name):
+            return name
+        case nodes.Getattr(node=owner, attr=part) | nodes.Getitem(node=owner, arg=nodes.Const(value=part)):
+            return f"{start}.{part}" if (start := _spelling(owner)) else None
+    return None

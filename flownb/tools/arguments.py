@@ -1,0 +1,88 @@
+"""Arguments as they were written, and their conversion by a tool's declared types."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from flownb.core.errors import ToolError
+from flownb.core.text import as_text
+
+Schema = dict[str, Any]
+
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,99})(\.\d+)?([eE][-+]?\d+)?")
+_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_JSON_TYPES = {type(None): "null", bool: "boolean", int: "integer", float: "number"}
+
+
+class Written(str):
+    """An unquoted value, such as `01234` or `NO`. It stays text until a declared type says what it is."""
+
+
+def read_json_arguments(tool: str, arguments: str | dict[str, Any]) -> dict[str, Any]:
+    """A model's arguments. Empty text means none."""
+    if isinstance(arguments, dict):
+        return arguments
+    try:
+        found = json.loads(arguments.strip() or "{}", parse_int=Written, parse_float=Written)
+    except (ValueError, RecursionError) as error:
+        raise ToolError(f"The arguments for {tool!r} are not valid JSON ({error}), so it did not run.") from None
+    if not isinstance(found, dict):
+        raise ToolError(f"The arguments for {tool!r} must be a JSON object, so it did not run.")
+    return found
+
+
+def by_schema(value: Any, schema: Schema, definitions: dict[str, Schema]) -> Any:
+    """Settle each written value as text, a number, a truth value or null. Pydantic converts and checks the rest."""
+    options = _options(schema, definitions)
+    allowed = {kind for option in options for kind in _types(option)}
+    if isinstance(value, Written):
+        return _settle(str(value), allowed)
+    if value is not None and not isinstance(value, (str, bytes)) and allowed - {"null"} == {"string"}:
+        return as_text(value) if not any("format" in option or "enum" in option for option in options) else value
+    if isinstance(value, dict):
+        return {key: by_schema(part, _member(options, key), definitions) for key, part in value.items()}
+    if isinstance(value, list):
+        return [by_schema(part, _element(options, at), definitions) for at, part in enumerate(value)]
+    return value
+
+
+def _settle(text: str, allowed: set[str]) -> Any:
+    if text.lower() in _WORDS:
+        meant = _WORDS[text.lower()]
+    elif _NUMBER.fullmatch(text):
+        meant = json.loads(text)
+    else:
+        return text
+    kind = _JSON_TYPES[type(meant)]
+    if "any" in allowed or kind in allowed:
+        # Where text is allowed as well, a number must read back as it was written: 1.10 stays "1.10".
+        return text if "string" in allowed and kind == "number" and str(meant) != text else meant
+    return meant if kind == "integer" and "number" in allowed and "string" not in allowed else text
+
+
+def _options(schema: Any, definitions: dict[str, Schema]) -> list[Schema]:
+    if not isinstance(schema, dict):
+        return [{}]
+    if "$ref" in schema:
+        return _options(definitions.get(schema["$ref"].rpartition("/")[2]), definitions)
+    choices = schema.get("anyOf") or schema.get("oneOf")
+    return [option for choice in choices for option in _options(choice, definitions)] if choices else [schema]
+
+
+def _types(option: Schema) -> set[str]:
+    if "type" in option:
+        return {option["type"]} if isinstance(option["type"], str) else set(option["type"])
+    return {_JSON_TYPES.get(type(choice), "string") for choice in option.get("enum", ())} or {"any"}
+
+
+def _member(options: list[Schema], key: str) -> Schema:
+    objects = [option for option in options if option.get("type") == "object"]
+    named = [option["properties"][key] for option in objects if key in option.get("properties", ())]
+    return {"anyOf": named or [option.get("additionalProperties") for option in objects]}
+
+
+def _element(options: list[Schema], position: int) -> Schema:
+    arrays = [option for option in options if option.get("type") == "array"]
+    return {"anyOf": [[*option.get("prefixItems", ())[position:], option.get("items")][0] for option in arrays]}

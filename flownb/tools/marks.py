@@ -1,0 +1,138 @@
+"""`@tool`, `@prompt` and `@resource`, and how marked functions are found."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import wraps
+from types import FunctionType
+from typing import Any, Literal, TypeVar, overload
+
+from flownb.core.awaiting import settled
+from flownb.core.context import FlowContext
+from flownb.core.errors import UsageError
+from flownb.core.run import current_context
+
+F = TypeVar("F", bound=Callable[..., Any])
+MarkKind = Literal["tool", "prompt", "resource"]
+
+# Parameters that flownb fills in, and that a model never sees.
+SUPPLIED = ("ctx", "project_dir")
+
+
+@dataclass(frozen=True)
+class Mark:
+    kind: MarkKind
+    name: str
+    description: str | None = None
+    effect: bool = False
+
+
+@overload
+def tool(function: F, /, *, name: str | None = ..., description: str | None = ..., effect: bool = ...) -> F: ...
+@overload
+def tool(*, name: str | None = ..., description: str | None = ..., effect: bool = ...) -> Callable[[F], F]: ...
+def tool(
+    function: Any = None, /, *, name: str | None = None, description: str | None = None, effect: bool = False
+) -> Any:
+    """Mark a function or method as a tool. With `effect=True`, a recorded flow performs it at most once."""
+    return _marker("tool", function, name, description, effect)
+
+
+@overload
+def prompt(function: F, /, *, name: str | None = ..., description: str | None = ...) -> F: ...
+@overload
+def prompt(*, name: str | None = ..., description: str | None = ...) -> Callable[[F], F]: ...
+def prompt(function: Any = None, /, *, name: str | None = None, description: str | None = None) -> Any:
+    """Mark a function that gives a prompt's text, for a user to pick by name."""
+    return _marker("prompt", function, name, description)
+
+
+@overload
+def resource(function: F, /, *, name: str | None = ..., description: str | None = ...) -> F: ...
+@overload
+def resource(*, name: str | None = ..., description: str | None = ...) -> Callable[[F], F]: ...
+def resource(function: Any = None, /, *, name: str | None = None, description: str | None = None) -> Any:
+    """Mark a function that gives something for a model to read."""
+    return _marker("resource", function, name, description)
+
+
+def _marker(kind: MarkKind, function: Any, name: str | None, description: str | None, effect: bool = False) -> Any:
+    def apply(target: Any) -> Any:
+        if isinstance(target, (staticmethod, classmethod)):
+            return type(target)(apply(target.__func__))
+        if not callable(target):
+            raise UsageError(f"@{kind} marks a function, not {target!r}. To name one, write @{kind}(name=...).")
+        mark = Mark(kind, name or _name_of(target), description, effect)
+        if effect:
+            target = _performed_once(target, mark.name)
+        elif not isinstance(target, FunctionType):
+            target = _forwarding(target)  # a bound method takes no attribute
+        target._flownb_mark = mark
+        return target
+
+    return apply if function is None else apply(function)
+
+
+def _forwarding(function: Callable[..., Any]) -> Callable[..., Any]:
+    return wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
+
+
+def _performed_once(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """Inside a step, a call goes through the run's ledger, whether a model or the step's own code makes it."""
+
+    def in_step(ctx: FlowContext, args: Any, kwargs: Any) -> Any:
+        bound = inspect.signature(function).bind(*args, **kwargs)
+        bound.apply_defaults()
+
+        def perform(own: FlowContext) -> Any:
+            if isinstance(bound.arguments.get("ctx"), FlowContext):
+                bound.arguments["ctx"] = own
+            return settled(function(*bound.args, **bound.kwargs))
+
+        arguments = {key: value for key, value in bound.arguments.items() if key not in (*SUPPLIED, "self", "cls")}
+        return ctx._run.ledger.effect_tool(ctx, name, function, arguments, perform)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        ctx = current_context.get()
+        return function(*args, **kwargs) if ctx is None else in_step(ctx, args, kwargs)
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        ctx = current_context.get()
+        return await function(*args, **kwargs) if ctx is None else in_step(ctx, args, kwargs)
+
+    return wraps(function)(call_async if inspect.iscoroutinefunction(function) else call)
+
+
+def mark_of(value: object) -> Mark | None:
+    function = getattr(value, "__func__", None) if inspect.ismethod(value) else value
+    return vars(function).get("_flownb_mark") if type(function) is FunctionType else None
+
+
+def marked(source: Any, kind: MarkKind) -> Iterator[tuple[Mark, Callable[..., Any]]]:
+    """A function itself, marked or not; those of a list; or the marked members of an object or a module."""
+    if isinstance(source, (list, tuple)):
+        for part in source:
+            yield from marked(part, kind)
+    elif inspect.isroutine(source) or hasattr(source, "func"):
+        yield mark_of(source) or Mark(kind, _name_of(source)), source
+    elif source is None or isinstance(source, (str, int, float, Mapping, set)):
+        raise UsageError(f"{source!r} is not a {kind}. Give a function, a list of them, an object or a module.")
+    else:
+        for name in dir(source):
+            member = inspect.getattr_static(source, name, None)  # a property must not run
+            mark = mark_of(member.__func__ if isinstance(member, (staticmethod, classmethod)) else member)
+            if mark is not None and mark.kind == kind:
+                yield mark, getattr(source, name)
+
+
+def tool_variables(namespace: Mapping[str, Any]) -> dict[str, str]:
+    """For each `@tool` function of a module or a notebook: its name as a tool, and the variable that holds it."""
+    marks = ((variable, mark_of(value)) for variable, value in list(namespace.items()))
+    # IPython keeps recent outputs under _, _12 and so on, where an outdated definition may linger.
+    return {mark.name: name for name, mark in marks if mark and mark.kind == "tool" and name.strip("_0123456789")}
+
+
+def _name_of(function: Any) -> str:
+    return str(getattr(function, "func", function).__name__)  # functools.partial keeps its function in `func`
