@@ -1,5 +1,6 @@
 """Build LLM pipelines in a notebook, one step a cell, and ship them as a plain Python module."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from flownb.core.calls import Reply, Request, ToolCall, Usage
@@ -44,6 +45,16 @@ __all__ = [
     "resource",
     "tool",
 ]
+
+# Names that are imported on first use, with their modules, so that `import flownb` stays quick.
+_LAZY: dict[str, str] = {}
+
+if not TYPE_CHECKING:  # a type checker would take any name for an attribute
+
+    def __getattr__(name):
+        if name not in _LAZY:
+            raise AttributeError(f"module 'flownb' has no attribute {name!r}")
+        return getattr(import_module(_LAZY[name]), name)
 
 
 def load_ipython_extension(shell: "InteractiveShell") -> None:

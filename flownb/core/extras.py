@@ -1,0 +1,20 @@
+"""Optional libraries, and how to get them."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+
+from flownb.core.errors import UsageError
+
+
+class MissingExtra(UsageError, ImportError):
+    pass
+
+
+def require(purpose: str, extra: str, *libraries: str) -> None:
+    """Raise with the install line unless the libraries, whose import and package names are alike, are installed."""
+    if missing := [name for name in libraries if find_spec(name) is None]:
+        raise MissingExtra(
+            f"{purpose} needs {' and '.join(missing)}. Install with `pip install {' '.join(missing)}`, "
+            f'or in a clone of flownb with `pip install ".[{extra}]"`.'
+        )
