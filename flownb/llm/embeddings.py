@@ -33,6 +33,9 @@ class _Embedder(Provider):
     def __getattr__(self, name: str) -> Any:
         return getattr(self._source, name)  # what prices go by
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Embedder, (self._source,)
+
     @property
     def _label(self) -> str:
         return getattr(self._source, "_label", type(self._source).__name__)
@@ -51,5 +54,9 @@ def embed(ctx: FlowContext, texts: Iterable[str], model: str | EmbeddingProvider
         provider = own or _Embedder(provider._innermost._embedding_model(model if isinstance(model, str) else None))
     if not texts:
         return []
-    reply = Dialogue(ctx, provider, [{"role": "user", "content": text} for text in texts], Toolbox()).ask_once()
+    from flownb.templates import Template
+
+    # With a template that is no request, ToolsProvider needs a stand-in, and never takes a text for a request.
+    messages = [{"role": "user", "content": text} for text in texts]
+    reply = Dialogue(ctx, provider, messages, Toolbox(), template=Template("")).ask_once()
     return None if reply.text is None else json.loads(reply.text)

@@ -8,10 +8,12 @@ from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Literal
 
+from flownb.core.awaiting import settled
 from flownb.core.calls import Call, Reply, Request
+from flownb.core.each import waiting_for_model
 from flownb.core.errors import NotRecorded, ProviderError, WrongType
-from flownb.core.places import give_back, take_place
-from flownb.core.runner import check_stop, value_of
+from flownb.core.places import place_of
+from flownb.core.runner import check_stop
 from flownb.recording.budget import Budget, account
 from flownb.recording.call_records import record_of, reply_of, request_digest
 from flownb.recording.effects import Effect
@@ -64,12 +66,13 @@ class Ledger:
         check_stop(ctx)
         request = provider._with_defaults(request)
         call = Call(request, Reply(), provider._label, _item=0 if ctx._item is None else ctx._item.position)
-        identity = None if provider._offline or self.store is None else getattr(provider, "recording_key", None)
+        identity = None if provider._offline or not self.keyed else getattr(provider, "recording_key", None)
         try:
             if provider._offline:
                 call.reply = provider.complete(request)
             elif identity is None:
-                self.pay(ctx, provider, call)
+                with waiting_for_model(ctx):
+                    self.pay(ctx, provider, call)
             else:
                 self._once(ctx, provider, call, request_digest(identity, request))
         except ProviderError as error:
@@ -80,29 +83,38 @@ class Ledger:
                 ctx._scope.calls.append(call)
         return call
 
+    @property
+    def keyed(self) -> bool:
+        """Whether calls get keys. The rows of a batch share answers by key even without a recording."""
+        return self.store is not None
+
     def _once(self, ctx: FlowContext, provider: Provider, call: Call, digest: str) -> None:
-        assert self.store is not None
         place = take_place(ctx, digest, self._first_place(ctx, digest) if ctx._run.canned else 0)
-        key = f"{CALL}{digest}:{place}{ctx._run.sample}"
         try:
-            if not self._replay(provider, call, key):
-                self._check_may_call(ctx, provider)
-                with self.store.claim(key):
-                    if not self._replay(provider, call, key):  # whoever held the claim may have asked the same
-                        self.pay(ctx, provider, call)
-                        self.store.put(record_of(key, ctx._run.flow, call))
-                        if self.mode == "fresh":
-                            self.renewed.add(key)
+            self.answer(ctx, provider, call, f"{CALL}{digest}:{place}{ctx._run.sample}")
         except BaseException:
             give_back(ctx, digest, place)
             raise
+
+    def answer(self, ctx: FlowContext, provider: Provider, call: Call, key: str) -> None:
+        """Fill in a call from the record of this key, or pay for it and record it."""
+        assert self.store is not None
+        if not self._replay(provider, call, key):
+            self._check_may_call(ctx, provider)
+            with self.store.claim(key):
+                if not self._replay(provider, call, key):  # whoever held the claim may have asked the same
+                    self.pay(ctx, provider, call)
+                    self.store.put(record_of(key, ctx._run.flow, call))
+                    if self.mode == "fresh":
+                        self.renewed.add(key)
         call._key = key
         if account.used is not None:
             account.used[key] = self.store
 
     def _first_place(self, ctx: FlowContext, digest: str) -> int:
         """For a step that runs alone: where its own answers began when it ran after the others."""
-        assert self.store is not None
+        if self.store is None:
+            return 0
         mine = (one for one in self.store.records(f"{CALL}{digest}:") if one.about.get("step") == ctx._step_name)
         places = (record.key.rpartition(":")[2] for record in mine)
         return min((int(place) for place in places if place.isdigit()), default=0)
@@ -156,7 +168,7 @@ class Ledger:
                     budget.charge(provider, call.cost)
 
     def effect_step(self, ctx: FlowContext, step: Step) -> Any:
-        return self._effect(Effect(ctx, step.action, step.output), lambda own: value_of(step, step.action, own))
+        return self._effect(Effect(ctx, step.action, step.output), lambda own: settled(step.action(own)))
 
     def effect_tool(
         self,
