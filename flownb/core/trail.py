@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from flownb.core.calls import Call, Spend
+from flownb.core.calls import Call, Message, Spend
 from flownb.core.copies import own_copy
 
 if TYPE_CHECKING:
@@ -60,6 +60,10 @@ class Entry:
     effects: Sequence[tuple[str, bool]] = ()
     # What the step used. Only a run with `keep_scopes` holds on to this.
     scope: Scope | None = None
+    # In a conversation: the step that this one's Goto named, and what a chat step added to which memory.
+    goto: str | None = None
+    memory: str | None = None
+    messages: Sequence[Message] = ()
 
     @property
     def result(self) -> Any:
