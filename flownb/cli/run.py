@@ -13,7 +13,7 @@ from flownb.cli.module import add_flow_options, load_flow
 from flownb.cli.status import COMPLETE
 from flownb.core.context import FlowContext
 from flownb.core.errors import StepError
-from flownb.core.secrets import redact
+from flownb.core.secrets import redact, redacted
 from flownb.core.text import as_data, by_type
 
 
@@ -47,6 +47,6 @@ def perform(options: argparse.Namespace) -> int:
 def _print(ctx: FlowContext, as_json: bool, failure: dict[str, str]) -> None:
     if as_json:
         data = as_data({"result": ctx.result, "results": ctx.results, **failure}, by_type)
-        print(redact(json.dumps(data, ensure_ascii=False)))
+        print(json.dumps(redacted(data), ensure_ascii=False))
     elif ctx.results:
         print(redact(ctx.trail()))

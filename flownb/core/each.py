@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from functools import cached_property
 from itertools import count
 from threading import Condition, Thread
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from flownb.core.errors import is_stop
 from flownb.core.text import as_data, by_type, digest
+
+if TYPE_CHECKING:
+    from flownb.core.context import FlowContext
 
 # How long an item waits for an earlier one that is busy with something other than a model. That one may be waiting
 # for a lock which this one holds, so the step then gives up on order; the number of answers is right regardless.
@@ -53,7 +56,6 @@ class Item:
 
     @contextmanager
     def in_call(self) -> Iterator[None]:
-        """Marks the time spent waiting for a model, which later items sit out however long it takes."""
         with self.group.changed:
             self.calling += 1
         try:
@@ -62,6 +64,17 @@ class Item:
             with self.group.changed:
                 self.calling -= 1
                 self.group.changed.notify_all()
+
+
+@contextmanager
+def waiting_for_model(ctx: FlowContext | None) -> Iterator[None]:
+    """Marks time that later items sit out however long it takes, also those of a step that is running this flow."""
+    with ExitStack() as marks:
+        while ctx is not None:
+            if ctx._item is not None:
+                marks.enter_context(ctx._item.in_call())
+            ctx = ctx._run.parent
+        yield
 
 
 class Items:

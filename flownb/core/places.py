@@ -6,6 +6,8 @@ Places are part of stored keys. A place is text: "2" for the third such request,
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from threading import Lock
 from typing import TYPE_CHECKING
@@ -28,9 +30,14 @@ class Asked:
     unanswered: dict[int, list[str]] = field(default_factory=dict)
 
 
-def take_place(ctx: FlowContext, request: str, at_least: int = 0) -> str:
-    """The place of a request, named by its digest. Under `each`, this waits for the earlier items to take theirs."""
-    run, item, position = ctx._run, ctx._item, _position(ctx)
+@contextmanager
+def place_of(ctx: FlowContext, request: str, at_least: int = 0) -> Iterator[str]:
+    """The place of a request, named by its digest. Under `each`, this waits for the earlier items to take theirs.
+
+    If the block fails, a retry takes the same place, so that the next run finds its answer on the first try.
+    """
+    run, item = ctx._run, ctx._item
+    position = 0 if item is None else item.position
     if item is not None:
         item.wait_for_turn()
     with _lock:
@@ -38,15 +45,20 @@ def take_place(ctx: FlowContext, request: str, at_least: int = 0) -> str:
         if asked is None:
             asked = ctx._scope.asked[request] = Asked(max(at_least, run.asked.get(request, 0)))
         failed = asked.unanswered.get(position)
-        retried = failed.pop() if failed else None
-        place = retried or _next_place(asked, position, item is not None)
+        place = failed.pop() if failed else _next_place(asked, position, item is not None)
     if item is not None:
         item.end_turn()
-    if retried or run.parent is None:
-        return place
-    if place == "0":
-        return take_place(run.parent, request)
-    return f"{take_place(run.parent, f'{request}/{place}')}/{place}"
+    try:
+        if run.parent is None:
+            yield place
+        else:
+            inner = "" if place == "0" else f"/{place}"
+            with place_of(run.parent, request + inner) as outer:
+                yield outer + inner
+    except BaseException:
+        with _lock:
+            asked.unanswered.setdefault(position, []).append(place)
+        raise
 
 
 def _next_place(asked: Asked, position: int, under_each: bool) -> str:
@@ -57,17 +69,7 @@ def _next_place(asked: Asked, position: int, under_each: bool) -> str:
     return f"{asked.before + rank}.{repeat}" if repeat else str(asked.before + rank)
 
 
-def give_back(ctx: FlowContext, request: str, place: str) -> None:
-    """The call failed. A retry takes the same place, so that the next run finds its answer on the first try."""
-    with _lock:
-        ctx._scope.asked[request].unanswered.setdefault(_position(ctx), []).append(place)
-
-
 def count_asked(totals: dict[str, int], scope: Scope) -> None:
     """Add a finished step's requests to those of the steps before it."""
     for request, asked in scope.asked.items():
         totals[request] = asked.before + asked.count
-
-
-def _position(ctx: FlowContext) -> int:
-    return 0 if ctx._item is None else ctx._item.position

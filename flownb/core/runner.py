@@ -16,6 +16,7 @@ from flownb.core.places import count_asked
 from flownb.core.run import Run, Scope, current_context
 from flownb.core.step import Action, Done, Goto, Step
 from flownb.core.stored import validated
+from flownb.core.text import as_text, by_type
 from flownb.core.trail import Entry, Status, Trail
 
 _LAST_EVENT: dict[Status, EventKind] = {"skipped": "step_skip", "failed": "step_error"}
@@ -82,16 +83,17 @@ def _outcome(step: Step, ctx: FlowContext) -> Entry:
         return Entry(step.name, "skipped", note="its condition is false")
     if run.listeners:
         emit("step_start", step.name, ctx)
-    errors: list[Exception] = []
+    errors: dict[int, Exception] = {}  # by the position of the item that fell back
     value = _with_fallbacks(step, ctx, errors) if step.each is None else _for_each(step, ctx, errors)
     if errors:
-        return Entry(step.name, "fallback", value, note=f"fell back after {describe(errors[0])}", error=errors[0])
+        first = errors[min(errors)]
+        return Entry(step.name, "fallback", value, note=f"fell back after {describe(first)}", error=first)
     entry = Entry(step.name, "ok", value)
     entry.from_json = step.effect
     return entry
 
 
-def _for_each(step: Step, ctx: FlowContext, errors: list[Exception]) -> list[Any]:
+def _for_each(step: Step, ctx: FlowContext, errors: dict[int, Exception]) -> list[Any]:
     assert step.each is not None
     values = settled(step.each(ctx._afresh(None)))
     if values is None and ctx._run.dry:
@@ -100,6 +102,8 @@ def _for_each(step: Step, ctx: FlowContext, errors: list[Exception]) -> list[Any
         raise WrongType(f"`each` must give a list of items, but gave a {type(values).__name__}.")
     if is_instance(values, "pandas", "DataFrame"):
         values = values.to_dict("records")  # type: ignore[attr-defined]
+    elif isinstance(values, (set, frozenset)):  # its own order differs from process to process
+        values = sorted(values, key=lambda value: as_text(value, by_type))
 
     def work(item: Item) -> Any:
         own = ctx._afresh(item)
@@ -109,10 +113,8 @@ def _for_each(step: Step, ctx: FlowContext, errors: list[Exception]) -> list[Any
     return Items(list(values)).map(work, ctx._run.concurrency)
 
 
-def _with_fallbacks(step: Step, ctx: FlowContext, errors: list[Exception]) -> Any:
+def _with_fallbacks(step: Step, ctx: FlowContext, errors: dict[int, Exception]) -> Any:
     try:
-        if step.effect:
-            return ctx._run.ledger.effect_step(ctx, step)
         return value_of(step, step.action, ctx)
     except Exception as first:
         if is_stop(first):
@@ -127,16 +129,17 @@ def _with_fallbacks(step: Step, ctx: FlowContext, errors: list[Exception]) -> An
                     raise
                 latest = error
             else:
-                errors.append(first)
+                errors[0 if ctx._item is None else ctx._item.position] = first
                 return value
         raise
 
 
 def value_of(step: Step, action: Action, ctx: FlowContext) -> Any:
     """Call a step's function or one of its fallbacks, and check what it gives."""
-    value = action(ctx)
+    # An effect is stored before it is checked: it has happened, whatever is wrong with its value.
+    value = ctx._run.ledger.effect_step(ctx, step) if step.effect else action(ctx)
     if type(value) not in ATOMS:
-        value = settled(value)
+        value = own_copy(settled(value))  # the step may have given a global, which others can change
         if isinstance(value, (Goto, Done)):
             if ctx._run.conversation is None:
                 raise UsageError(f"{type(value).__name__} works only in a conversation. Run the flow with FlowEngine.")
@@ -177,14 +180,14 @@ def _add_details(entry: Entry, scope: Scope, run: Run) -> None:
     if run.keep_scopes:
         entry.scope = scope
     if run.parent is not None:
-        _report_to(run.parent, scope)
+        _report_to(run.parent, entry, scope)
 
 
-def _report_to(parent: FlowContext, scope: Scope) -> None:
+def _report_to(parent: FlowContext, entry: Entry, scope: Scope) -> None:
     """An inner flow's calls and effects are also those of the step that ran it."""
-    for call in scope.calls:
+    for call in entry.calls:
         call._item = 0 if parent._item is None else parent._item.position
-    parent._scope.calls += scope.calls
+    parent._scope.calls += entry.calls
     parent._scope.effects += scope.effects
     parent._scope.notes += scope.notes
     parent._scope.providers += scope.providers

@@ -2,6 +2,7 @@
 
 import os
 import re
+from typing import Any
 
 HIDDEN = "[hidden]"
 
@@ -25,6 +26,15 @@ def redact(text: str) -> str:
     for key in tuple(_keys):
         text = text.replace(key, HIDDEN)
     return text
+
+
+def redacted(data: Any) -> Any:
+    """JSON data without any key. Doing this to its text could break a number or an escape, and miss an escaped key."""
+    if isinstance(data, dict):
+        return {redacted(name): redacted(part) for name, part in data.items()}
+    if isinstance(data, (list, tuple)):
+        return [redacted(part) for part in data]
+    return redact(data) if isinstance(data, str) and len(data) >= _SHORTEST_KEY else data
 
 
 def names_a_secret(name: str) -> bool:

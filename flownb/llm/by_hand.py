@@ -6,7 +6,7 @@ from flownb.core.calls import Reply
 from flownb.core.context import FlowContext
 from flownb.core.errors import UsageError
 from flownb.core.run import current_context
-from flownb.llm.dialogue import Dialogue
+from flownb.llm.dialogue import Dialogue, provider_for
 from flownb.providers.choice import is_offline
 from flownb.providers.provider import Provider
 
@@ -16,9 +16,10 @@ def perform(provider: Provider) -> str | None:
     if not state.messages and not is_offline(provider):
         raise UsageError("There is no prompt to send. Give one first: provider.prompt(text).")
     system = [{"role": "system", "content": "\n\n".join(state.instructions)}] if state.instructions else []
-    # Inside a step, the call is that step's: recorded, counted and capped with its others.
+    # Inside a step, the call is that step's: recorded, counted and capped with its others, and offline if they are.
     ctx = current_context.get() or FlowContext(provider=provider)
-    dialogue = Dialogue(ctx, provider, [*system, *state.messages], state.tools)
+    chosen = provider if is_offline(provider) else provider_for(ctx, provider)
+    dialogue = Dialogue(ctx, chosen, [*system, *state.messages], state.tools)
     reply = dialogue.answer()
     assert isinstance(reply, Reply)
     state.messages[:] = dialogue.messages[len(system) :]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -90,8 +89,7 @@ class Dialogue:
         exchange = current_exchange.set(Exchange(self._send, ctx, self.tools, self.template, on_text))
         context = current_context.set(ctx)  # the step may have started this thread itself
         try:
-            with nullcontext() if ctx._item is None else ctx._item.in_call():
-                return self._send(self.provider, request)
+            return self._send(self.provider, request)
         finally:
             current_context.reset(context)
             current_exchange.reset(exchange)

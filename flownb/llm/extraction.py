@@ -14,6 +14,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from flownb.core.calls import Reply
 from flownb.core.errors import ProviderError, UsageError, describe
+from flownb.core.secrets import redact
 from flownb.core.stored import adapter, problems
 from flownb.core.types import name_of
 from flownb.llm.dialogue import Dialogue
@@ -47,7 +48,7 @@ class Extraction:
         reason = None
         for candidate in self._candidates(text):
             try:
-                return self._validator.validate_json(candidate)
+                return self._validator.validate_json(candidate, by_name=True)  # a stand-in's model knows no aliases
             except ValidationError as error:
                 reason = reason or problems(error)
         raise Invalid(reason or "it holds no JSON")
@@ -117,5 +118,5 @@ def extract(dialogue: Dialogue, expected: Any, retries: int) -> Any:
     fix = "Mend its stand-in." if offline else "Make the prompt clearer, or give the step a fallback."
     raise ProviderError(
         f"{dialogue.provider._label} gave no valid {name_of(expected)} in {tries} {'try' if tries == 1 else 'tries'}: "
-        f"{reason}. It answered {text[:200]!r}. {fix}"
+        f"{reason}. It answered {redact(text)[:200]!r}. {fix}"
     )

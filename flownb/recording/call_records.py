@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 from flownb.core.calls import Call, Reply, Request, ToolCall, Usage
-from flownb.core.secrets import names_a_secret
+from flownb.core.secrets import names_a_secret, redacted
 from flownb.core.text import as_data, by_type, digest
 from flownb.recording.store import Record
 
@@ -47,7 +47,7 @@ def record_of(key: str, flow: str, call: Call) -> Record:
     about = {"flow": flow, "step": request.step, "provider": call.provider}
     return Record(
         key,
-        {name: value for name, value in answer.items() if value not in (None, [])},
+        redacted({name: value for name, value in answer.items() if value not in (None, [])}),
         about | {"request": {name: value for name, value in asked.items() if value}},
     )
 
@@ -69,7 +69,7 @@ def reply_of(answer: dict[str, Any]) -> Reply:
     if "usage" in answer:
         read, written, cached = answer["usage"]
         usage = Usage(read, written, _cached_tokens=cached)
-    if not isinstance(answer.get("text", ""), str) or "seconds" not in answer:
+    if not isinstance(answer.get("text", ""), str) or not isinstance(answer.get("seconds"), (int, float)):
         raise TypeError("not a reply")
     tool_calls = tuple(ToolCall(*one) for one in answer["tool_calls"]) if "tool_calls" in answer else ()
     return Reply(answer.get("text"), tool_calls=tool_calls, usage=usage, _native=answer.get("native", ()))

@@ -1,11 +1,13 @@
 """Effects happen at most once: an intent is stored first, then the result.
 
-An effect's record is `started`, `done`, or `unstored` if it happened but gave a value that JSON cannot hold.
+An effect's record is `started`, `done`, or `unstored` if it happened but gave a value that JSON cannot hold. One that
+was settled by hand is `done` and `accepted`, until a run has noted the results that it reads now.
 """
 
 from __future__ import annotations
 
 import copy
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,17 +17,19 @@ from flownb.core.errors import EffectAhead, EffectError, WrongType
 from flownb.core.reach import code_digest
 from flownb.core.run import current_context
 from flownb.core.runner import check_stop
+from flownb.core.secrets import redact, redacted
 from flownb.core.step import Done, Goto
 from flownb.core.stored import return_type, revive, to_stored
 from flownb.core.text import NotData, as_data, as_text, by_str, by_type, digest
 from flownb.core.trail import NOTHING
-from flownb.recording.store import EFFECT, EffectStore, Record
+from flownb.recording.store import EFFECT, EffectStore, Record, Store
 
 if TYPE_CHECKING:
     from flownb.core.context import FlowContext
     from flownb.recording.ledger import EffectPolicy
 
 Perform = Callable[["FlowContext"], Any]
+SHORT_ID = 10  # characters
 
 
 @dataclass
@@ -67,7 +71,11 @@ class Effect:
                 answer = None if policy == "repeat" else store.get(self.key)
                 if answer is None:
                     return self._revived(self._perform(perform, store))
-        return self._replayed(answer)
+        if answer.get("accepted"):
+            answer = {**answer, "accepted": False, "reads": self._circumstances(answer.get("reads", ()))["reads"]}
+            if policy != "replay":
+                store.put(Record(self.key, answer, self._about()))
+        return self._replayed(answer, store)
 
     def _unrecorded(self, perform: Perform) -> Any:
         """With nothing to store, the value is still revived, so that a module gives what its notebook gave."""
@@ -98,29 +106,31 @@ class Effect:
             current_context.reset(outer)
             ctx._scope.reads.update(own._scope.reads)
         try:
-            answer = {"state": "done", **self._packed(value), **self._circumstances(own._scope.reads)}
+            answer = {"state": "done", **redacted(self._packed(value)), **self._circumstances(own._scope.reads)}
         except WrongType as error:
             store.put(replace(intent, answer={"state": "unstored"}))
-            raise EffectError(f"{error} The effect has happened, and will not be repeated. {self._settle}") from None
+            raise self._unsettled(f"{error} The effect has happened, and will not be repeated.", store) from None
         store.put(replace(intent, answer=answer))
         ctx._scope.effects.append((self.key, False))
         return answer
 
-    def _replayed(self, answer: dict[str, Any]) -> Any:
+    def _replayed(self, answer: dict[str, Any], store: EffectStore) -> Any:
         if answer.get("state") == "unstored":
-            raise EffectError(f"{self._subject} has happened, but its result could not be stored. {self._settle}")
+            raise self._unsettled(f"{self._subject} has happened, but its result could not be stored.", store)
         if answer.get("state") != "done":
-            raise EffectError(
+            raise self._unsettled(
                 f"{self._subject} was started before and its outcome is unknown, so it did not run. "
-                f"Find out whether it happened. {self._settle}"
+                "Find out whether it happened.",
+                store,
             )
         then = answer.get("reads", {})
         now = self._circumstances(then)
         self.ctx._scope.reads.update(then)
         if changed := [name for name in then if name != "config" and then[name] != now["reads"][name]]:
-            raise EffectError(
+            raise self._unsettled(
                 f"{self._subject} has already happened for this input, but {', '.join(map(repr, changed))} changed "
-                f"since, so it did not run. To repeat it, run its cell with --fresh. {self._settle}"
+                "since, so it did not run. In a notebook, --fresh on its cell repeats it.",
+                store,
             )
         note = "effect replayed, not repeated" if self.tool is None else f"effect {self.tool} replayed, not repeated"
         if answer.get("code", now["code"]) != now["code"]:
@@ -153,25 +163,27 @@ class Effect:
         value = copy.deepcopy(answer.get("value"))
         if "goto" in answer:
             return Done(value) if answer["goto"] is None else Goto(answer["goto"], value)
-        return revive(value, self.output or return_type(self.function))
+        try:
+            return revive(value, self.output or return_type(self.function))
+        except WrongType as error:
+            raise WrongType(f"{error}. The effect has happened, and will not be repeated. Mend its type.") from None
 
     def _about(self) -> dict[str, Any]:
         run, item = self.ctx._run, self.ctx._item
         shown = {"input": run.input, "item": item and item.value, "arguments": self.arguments}
-        about = {name: as_text(value, by_type)[:200] for name, value in shown.items() if value is not None}
+        about = {name: redact(as_text(value, by_type))[:200] for name, value in shown.items() if value is not None}
         return {"flow": run.flow, "step": self.ctx._step_name, "tool": self.tool, **about}
 
     @property
     def _subject(self) -> str:
         return self.ctx._reader if self.tool is None else f"Tool {self.tool!r}"
 
-    @property
-    def _settle(self) -> str:
-        return (
-            f"Settle it with `flownb recording settle {short_id(self.key)}`, adding --done to keep it as it is "
-            "or --not-done to let it run."
-        )
+    def _unsettled(self, cause: str, store: EffectStore) -> EffectError:
+        if not isinstance(store, Store):  # the command settles only a recording's effects
+            return EffectError(cause)
+        command = f"flownb recording settle {short_id(self.key)} {shlex.quote(str(store.path))}"
+        return EffectError(f"{cause}\nTo count it as done: {command} --done\nTo let it run: {command} --not-done")
 
 
 def short_id(key: str) -> str:
-    return key.removeprefix(EFFECT)[:10]
+    return key.removeprefix(EFFECT)[:SHORT_ID]

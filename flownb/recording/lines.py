@@ -72,10 +72,12 @@ class LinesStore(Store):
             try:
                 found = json.loads(line)
                 if has_header and "flownb" not in found:  # two files joined end to end have two headers
-                    records[found["key"]] = Record(found["key"], {**found["answer"]}, {**found["about"]}, found["at"])
+                    records[found["key"]] = self._record(found["key"], found["answer"], found["about"], found["at"])
                 elif found["flownb"] == "recording":
                     self._check_version(found["version"])
                     has_header = True
+                else:
+                    raise ValueError
             except (ValueError, KeyError, TypeError, RecursionError):
                 if number < len(lines) or not has_header or not line.startswith(b'{"key":'[: len(line)]):
                     raise self.damaged(f"line {number} is not a {'record' if has_header else 'header'}") from None

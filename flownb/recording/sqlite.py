@@ -6,7 +6,7 @@ import json
 import os
 import sqlite3
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,14 @@ from flownb.recording.store import EFFECT, VERSION, Record, Store, as_json
 
 APPLICATION_ID = 0x666C6E62  # "flnb"
 _PAGE = 1000
+_PATIENCE = 60  # seconds to wait for another process to end its transaction
 
 
 class SqliteStore(Store):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self._db: sqlite3.Connection | None = None
+        self._disconnect: Callable[[], object] = lambda: None
         self._written = False
 
     def _get(self, key: str) -> dict[str, Any] | None:
@@ -47,7 +49,7 @@ class SqliteStore(Store):
                 db = self._db or self._connect()
                 rows = db.execute(query, (start, f"{prefix}\uffff", _PAGE)).fetchall() if db else []
             for key, at, answer, about in rows:
-                yield Record(key, self._parse(key, answer), self._parse(key, about), at)
+                yield self._record(key, self._parse(key, answer), self._parse(key, about), at)
             if len(rows) < _PAGE:
                 return
             start = f"{rows[-1][0]}\x01"
@@ -66,16 +68,19 @@ class SqliteStore(Store):
     def flush(self) -> None:
         if not self._written:
             return
-        # The answers are safe in the log whether or not this works.
+        # The answers are safe in the log whether or not this works, so it waits for nobody. The log is emptied because
+        # SQLite would apply what it holds to any file that is put in this one's place.
         with self._lock, suppress(sqlite3.Error):
             self._written = False
             if self._db is not None:
-                self._db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+                try:
+                    self._db.executescript("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)")
+                finally:
+                    self._db.execute(f"PRAGMA busy_timeout = {_PATIENCE * 1000}")
 
     def _reopen(self) -> None:
-        if self._db is not None:
-            self._db.close()
-            self._db = None
+        self._disconnect()
+        self._db = None
         with self._errors():
             self._connect()
 
@@ -93,8 +98,7 @@ class SqliteStore(Store):
             if application != APPLICATION_ID:
                 raise self.damaged("it is another program's database")
             self._check_version(version)
-            self._db = db
-            weakref.finalize(self, db.close)
+            self._db, self._disconnect = db, weakref.finalize(self, db.close)
             return db
         finally:
             if self._db is not db:
@@ -102,7 +106,7 @@ class SqliteStore(Store):
 
     def _open(self, options: str = "") -> sqlite3.Connection:
         db = sqlite3.connect(
-            self.path.as_uri() + options, uri=True, timeout=60, isolation_level=None, check_same_thread=False
+            self.path.as_uri() + options, uri=True, timeout=_PATIENCE, isolation_level=None, check_same_thread=False
         )
         db.execute("PRAGMA trusted_schema = OFF")
         return db

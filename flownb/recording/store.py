@@ -14,7 +14,7 @@ from time import time
 from typing import Any, Protocol
 
 from flownb.core.errors import RecordingError
-from flownb.core.secrets import redact
+from flownb.core.secrets import redacted
 from flownb.recording.claims import Claims
 
 VERSION = 1
@@ -113,11 +113,11 @@ class Store(ABC):
             self._claims.release(key)
 
     def _prepare(self) -> None:
-        if os.access(self.path, os.W_OK):
+        if os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK):
             return
         with self._errors():
             if self.path.exists():
-                raise PermissionError(13, "the file is read-only")
+                raise PermissionError(13, "it is read-only")
             self.path.parent.mkdir(parents=True, exist_ok=True)
             if self.path.parent.name == ".flownb":
                 (self.path.parent / ".gitignore").write_text("*\n")
@@ -138,7 +138,7 @@ class Store(ABC):
 
     def _unusable(self, reason: str) -> RecordingError:
         return RecordingError(
-            f"The recording {self.path} cannot be written: {reason}. If the disk is full, free some space; if the "
+            f"The recording {self.path} cannot be used: {reason}. If the disk is full, free some space; if the "
             "folder is read-only, choose another recording, or the mode `replay`."
         )
 
@@ -147,6 +147,12 @@ class Store(ABC):
             f"{self.path} is damaged or is not a flownb recording: {reason}. It was left as it is. "
             "Restore it from a copy, or move it away to start a new one."
         )
+
+    def _record(self, key: Any, answer: Any, about: Any, at: Any) -> Record:
+        """A record as it was read, which anyone may have written."""
+        if (type(key), type(answer), type(about)) != (str, dict, dict) or not isinstance(at, (int, float)):
+            raise self.damaged(f"{key!r:.80} is not a record")
+        return Record(key, answer, about, at)
 
     def _check_version(self, version: object) -> None:
         if not isinstance(version, int) or version < 1:
@@ -159,4 +165,4 @@ class Store(ABC):
 
 
 def as_json(data: Any) -> str:
-    return redact(json.dumps(data, separators=(",", ":")))
+    return json.dumps(redacted(data), separators=(",", ":"))

@@ -11,7 +11,7 @@ from flownb.core.text import as_text
 
 Schema = dict[str, Any]
 
-_NUMBER = re.compile(r"-?(0|[1-9]\d{0,99})(\.\d+)?([eE][-+]?\d+)?")
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,99})(\.\d+)?([eE][-+]?\d+)?", re.ASCII)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _JSON_TYPES = {type(None): "null", bool: "boolean", int: "integer", float: "number"}
 

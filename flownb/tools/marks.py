@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 from types import FunctionType
 from typing import Any, Literal, TypeVar, overload
 
@@ -67,8 +67,8 @@ def _marker(kind: MarkKind, function: Any, name: str | None, description: str | 
         mark = Mark(kind, name or _name_of(target), description, effect)
         if effect:
             target = _performed_once(target, mark.name)
-        elif not isinstance(target, FunctionType):
-            target = _forwarding(target)  # a bound method takes no attribute
+        elif not isinstance(target, FunctionType) or mark_of(target):
+            target = _forwarding(target)  # a bound method takes no attribute, and a marked function keeps its mark
         target._flownb_mark = mark
         return target
 
@@ -115,8 +115,8 @@ def marked(source: Any, kind: MarkKind) -> Iterator[tuple[Mark, Callable[..., An
     if isinstance(source, (list, tuple)):
         for part in source:
             yield from marked(part, kind)
-    elif inspect.isroutine(source) or hasattr(source, "func"):
-        yield mark_of(source) or Mark(kind, _name_of(source)), source
+    elif inspect.isroutine(source) or isinstance(source, partial):
+        yield mark_of(getattr(source, "func", source)) or Mark(kind, _name_of(source)), source
     elif source is None or isinstance(source, (str, int, float, Mapping, set)):
         raise UsageError(f"{source!r} is not a {kind}. Give a function, a list of them, an object or a module.")
     else:

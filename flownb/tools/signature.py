@@ -32,13 +32,15 @@ class _Schema(GenerateJsonSchema):
 
 class Signature:
     def __init__(self, function: Callable[..., Any]) -> None:
-        inner = getattr(function, "func", function)
+        # A partial has settled some arguments. A model must neither see nor change them.
+        bare = inspect.unwrap(function)
+        inner, self._fixed = getattr(bare, "func", function), {*getattr(bare, "keywords", ())}
         docs = docstring_parser.parse(inspect.getdoc(inner) or "")
         self.description = (docs.description or "").strip()
         self._signature = inspect.signature(function)
         every = self._signature.parameters.values()
         self._open = any(parameter.kind is parameter.VAR_KEYWORD for parameter in every)
-        named = [p for p in every if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+        named = [p for p in every if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL) and p.name not in self._fixed]
         self.supplied = [parameter.name for parameter in named if parameter.name in SUPPLIED]
         self._parameters = {parameter.name: parameter for parameter in named if parameter.name not in SUPPLIED}
         described = {parameter.arg_name: parameter.description for parameter in docs.params}
@@ -59,7 +61,7 @@ class Signature:
         """The arguments as their declared types. `place` says where a parameter was written, to begin an error."""
         extra = {name: value for name, value in written.items() if name not in self._parameters}
         for name in extra:
-            if not self._open or name in SUPPLIED:
+            if not self._open or name in SUPPLIED or name in self._fixed:
                 hint = suggest(name, self._parameters, "Its parameters")
                 raise ToolError(f"{place(name)}Tool {tool!r} has no parameter {name!r}.{hint}")
         for name in self.schema.get("required", ()):
@@ -94,10 +96,13 @@ def _field(parameter: inspect.Parameter, function: Any, description: str | None)
     return Annotated[declared, about], ... if parameter.default is parameter.empty else parameter.default
 
 
-_cached = lru_cache(maxsize=256)(Signature)
-
-
 def signature_of(function: Callable[..., Any]) -> Signature:
-    # A quoted annotation may mean another class the next time, so such a signature is not kept.
-    quoted = any(map(names_quoted, getattr(function, "__annotations__", {}).values()))
-    return Signature(function) if quoted else _cached(function)
+    # A quoted annotation may mean another class the next time.
+    inner = inspect.unwrap(getattr(function, "func", function))
+    quoted = (name for one in getattr(inner, "__annotations__", {}).values() for name in names_quoted(one))
+    return _cached(function, frozenset(id(getattr(inner, "__globals__", {}).get(name)) for name in quoted))
+
+
+@lru_cache(maxsize=256)
+def _cached(function: Callable[..., Any], meanings: frozenset[int]) -> Signature:
+    return Signature(function)

@@ -54,7 +54,10 @@ def read_yaml(text: str, vars: Mapping[str, Any] | None = None) -> Any:
     """One document, or `None` if there is none. Only with `vars`, even empty ones, is `{{ x }}` a template."""
     if len(text) > MAX_CHARACTERS:
         raise mistake(1, f"The YAML is over {MAX_CHARACTERS:,} characters. Pass large data by file name.")
-    text = _unfenced(textwrap.dedent(text.removeprefix("\ufeff").replace("\r\n", "\n")))
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+    if text.lstrip("\n")[:1].isspace():  # not otherwise, as this also empties a value's lines of spaces
+        text = textwrap.dedent(text)
+    text = _unfenced(text)
     templates: list[str] = []
 
     def set_aside(found: re.Match[str]) -> str:
