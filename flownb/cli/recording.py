@@ -1,0 +1,155 @@
+"""`flownb recording`: see what a recording holds, prune it, and settle an effect."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import re
+import shlex
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from flownb.cli.status import COMPLETE
+from flownb.core.errors import UsageError
+from flownb.core.trail import NOTHING
+from flownb.recording import upkeep
+from flownb.recording.effects import short_id
+from flownb.recording.recording import DEFAULT_PATH, Recording
+from flownb.recording.store import Record, Store
+
+_SECONDS = {"m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_DONE_SHOWN = 20
+_WIDEST = 60
+
+
+def add_to(commands: Any) -> None:
+    about = "see what a recording holds, prune it, or settle an effect"
+    parser = commands.add_parser("recording", help=about, description=f"{about.capitalize()}.", allow_abbrev=False)
+    actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
+
+    def action(perform: Callable[[Any], int], summary: str, example: str) -> Any:
+        name, epilog = perform.__name__, f"Example: flownb recording {perform.__name__} {example}"
+        parser = actions.add_parser(name, help=summary, description=perform.__doc__, epilog=epilog, allow_abbrev=False)
+        parser.set_defaults(perform=perform)
+        return parser
+
+    showing = action(show, "list its calls and effects", "tests/calls.jsonl")
+    showing.add_argument("--all", action="store_true", help=f"list every finished effect, not the latest {_DONE_SHOWN}")
+
+    pruning = action(prune, "delete its old calls", "--older-than 30d")
+    ages = "minutes, hours, days or weeks since a call was recorded: 90m, 12h, 30d, 2w"
+    pruning.add_argument("--older-than", metavar="AGE", type=_age, required=True, help=ages)
+
+    settling = action(settle, "say whether an effect happened", """3f9a1c07be --done --result '"txn-17"'""")
+    settling.add_argument("id", metavar="ID", help="the effect's id, as its error or `show` gives it")
+    outcome = settling.add_mutually_exclusive_group(required=True)
+    outcome.add_argument("--done", action="store_true", help="it happened: replay it from now on")
+    outcome.add_argument("--not-done", action="store_true", help="it did not happen: let the next run perform it")
+    result = "with --done, the result to replay (default: the stored one, or else null)"
+    settling.add_argument("--result", metavar="JSON", type=_json, default=NOTHING, help=result)
+
+    for each in (showing, pruning, settling):
+        each.add_argument("path", metavar="PATH", nargs="?", default=DEFAULT_PATH, help=f"default: {DEFAULT_PATH}")
+
+
+def show(options: argparse.Namespace) -> int:
+    """List the calls by flow, step and provider, with what they cost when they were made, and then the effects."""
+    store = _open(options.path)
+    tallies, effects, whole = upkeep.tally_calls(store), upkeep.list_effects(store), upkeep.Tally()
+    for tally in tallies.values():
+        whole.add(tally)
+    print(f"{options.path}: {_count(whole.calls, 'call')}, {_count(len(effects), 'effect')}, {_size(store)}")
+    if tallies:
+        rows = [(*group, *_figures(tally)) for group, tally in [*tallies.items(), (("total", "", ""), whole)]]
+        _print_table(("flow", "step", "provider", "calls", "tokens", "cost"), rows, figures=3)
+    unsettled = sum(upkeep.state_of(effect) != "done" for effect in effects)
+    shown = effects if options.all else effects[: unsettled + _DONE_SHOWN]
+    if shown:
+        _print_table(("effect", "state", "when", "flow", "step", "for"), [_effect_row(effect) for effect in shown])
+    if len(shown) < len(effects):
+        print(f"and {len(effects) - len(shown):,} more that are done; --all lists them")
+    if unsettled:
+        command = f"flownb recording settle ID {shlex.quote(str(options.path))}"
+        print(f"\n{_count(unsettled, 'effect')} to settle: {command} --done, or --not-done")
+    return COMPLETE
+
+
+def prune(options: argparse.Namespace) -> int:
+    """Delete old calls and give their space back. A deleted call is paid for again if it is made. Effects stay."""
+    store = _open(options.path)
+    before = _size(store)
+    count = upkeep.prune(store, time.time() - options.older_than)
+    print(f"Deleted {_count(count, 'call')}: {options.path} went from {before} to {_size(store)}. Effects were kept.")
+    return COMPLETE
+
+
+def settle(options: argparse.Namespace) -> int:
+    """Say whether an effect happened, after an EffectError. --done also accepts that results it read have changed."""
+    if options.not_done and options.result is not NOTHING:
+        raise UsageError("An effect that did not happen has no result. Use --result with --done.")
+    effect = upkeep.settle(_open(options.path), options.id, done=options.done, result=options.result)
+    id, _, _, flow, step, purpose = map(_cell, _effect_row(effect))
+    outcome = "counts as done, and will be replayed" if options.done else "is forgotten, and the next run performs it"
+    print(f"Effect {id} ({flow}, {step}{purpose and ', for '}{purpose}) {outcome}.")
+    return COMPLETE
+
+
+def _open(path: str | Path) -> Store:
+    if not Path(path).expanduser().exists():
+        raise UsageError(f"There is no recording at {path}. Give its path, or go to the notebook's folder.")
+    return Recording(path)._store
+
+
+def _age(text: str) -> float:
+    if not (found := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?)([mhdw])", text)):
+        raise argparse.ArgumentTypeError("it must be a number and a unit, as in 90m, 12h, 30d or 2w")
+    return float(found[1]) * _SECONDS[found[2]]
+
+
+def _json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError("""it must be JSON. Text needs two pairs of quotes: '"txn-17"'""") from None
+
+
+def _effect_row(effect: Record) -> tuple[str, ...]:
+    about = effect.about
+    step = f"{about.get('step')}: {about['tool']}" if about.get("tool") else str(about.get("step"))
+    purpose = " / ".join(str(about[part]) for part in ("arguments", "item", "input") if part in about)
+    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(effect.at))
+    return short_id(effect.key), upkeep.state_of(effect), when, str(about.get("flow")), step, purpose
+
+
+def _figures(tally: upkeep.Tally) -> tuple[str, str, str]:
+    tokens = "unknown" if tally.tokens is None else f"{tally.tokens:,}"
+    if tally.cost is None:
+        return f"{tally.calls:,}", tokens, "unknown"
+    return f"{tally.calls:,}", tokens, "<$0.0001" if 0 < tally.cost < 0.0001 else f"${tally.cost:,.4f}"
+
+
+def _print_table(head: Sequence[str], rows: Sequence[Sequence[str]], figures: int = 0) -> None:
+    """The last `figures` columns are set to the right."""
+    table = [[_cell(text) for text in row] for row in (head, *rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    sides = "<" * (len(head) - figures) + ">" * figures
+    print()
+    for row in table:
+        print("  ".join(f"{text:{side}{width}}" for text, side, width in zip(row, sides, widths, strict=True)).rstrip())
+
+
+def _cell(text: str) -> str:
+    """One short line. An input may hold line breaks, or codes that a terminal would obey."""
+    text = "".join(letter if letter.isprintable() else " " for letter in text)
+    return text if len(text) <= _WIDEST else f"{text[: _WIDEST - 1]}…"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _size(store: Store) -> str:
+    size = store.path.stat().st_size
+    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:,.0f} kB"
