@@ -19,6 +19,9 @@ from flownb.tools.marks import prompt, resource, tool
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+    from flownb.chat.engine import FlowEngine
+    from flownb.chat.errors import SessionConflict, UnknownSession
+
 __all__ = [
     "AccessError",
     "BudgetExceeded",
@@ -27,6 +30,7 @@ __all__ = [
     "EmbeddingProvider",
     "Flow",
     "FlowContext",
+    "FlowEngine",
     "FlownbError",
     "Goto",
     "NoneProvider",
@@ -37,9 +41,11 @@ __all__ = [
     "Recording",
     "Reply",
     "Request",
+    "SessionConflict",
     "StepError",
     "ToolCall",
     "ToolsProvider",
+    "UnknownSession",
     "Usage",
     "prompt",
     "resource",
@@ -47,7 +53,11 @@ __all__ = [
 ]
 
 # Names that are imported on first use, with their modules, so that `import flownb` stays quick.
-_LAZY: dict[str, str] = {}
+_LAZY: dict[str, str] = {
+    "FlowEngine": "flownb.chat.engine",
+    "SessionConflict": "flownb.chat.errors",
+    "UnknownSession": "flownb.chat.errors",
+}
 
 if not TYPE_CHECKING:  # a type checker would take any name for an attribute
 

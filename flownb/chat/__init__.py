@@ -1,0 +1,1 @@
+"""Conversations: chat steps, sessions and their stores, and HTTP."""

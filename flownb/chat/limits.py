@@ -1,0 +1,35 @@
+"""What a turn accepts from outside."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from flownb.core.errors import UsageError
+
+MAX_BODY = 1_000_000  # bytes of an HTTP request
+MAX_DEPTH = 64
+MAX_ID = 200
+
+
+def check_message(message: Any) -> None:
+    if not isinstance(message, str):
+        raise UsageError(f"A message must be text, not a {type(message).__name__}.")
+    if not message.strip():
+        raise UsageError("The message is empty. Send what the person said.")
+
+
+def check_session_id(session_id: Any) -> None:
+    """Being text is also what keeps an id from being read as a MongoDB operator."""
+    if not isinstance(session_id, str) or not 0 < len(session_id) <= MAX_ID or not session_id.isprintable():
+        raise UsageError(f"A session id is printable text of 1 to {MAX_ID} characters, not {session_id!r:.80}.")
+
+
+def check_depth(value: Any, subject: str) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        holders = {id(part): part for part in level if isinstance(part, (Mapping, list, tuple))}.values()
+        if not holders:
+            return
+        level = [part for one in holders for part in (one.values() if isinstance(one, Mapping) else one)]
+    raise UsageError(f"{subject} is nested more than {MAX_DEPTH} levels deep. Flatten it.")

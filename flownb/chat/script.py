@@ -1,0 +1,90 @@
+"""A conversation whose person is a script: how a notebook's cells, and the check of an export, play chat steps.
+
+It makes the requests that a session makes for the same messages, so a recording of one replays in the other. All that
+it remembers is on the trail's entries, so a step can be played alone on the entries before it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from flownb.chat.conversation import Conversation, RunStep, as_stored
+from flownb.core.calls import Message
+from flownb.core.context import FlowContext
+from flownb.core.errors import UsageError, Waiting
+from flownb.core.step import Done, Goto, Step
+from flownb.core.trail import NOTHING, Entry
+from flownb.llm.actions import ChatAction
+
+
+class Script(Conversation):
+    """Set as `run.conversation`, with the person's lines by step name: `{"name": ["Hi", "Ada"]}`.
+
+    A chat step whose lines run out is `waiting`, and so is every step after it. A Goto ahead skips the steps between.
+    A Goto back leaves its step `waiting`, because a trail shows each step once.
+    """
+
+    def __init__(self, lines: Mapping[str, Any] | None = None) -> None:
+        self._lines = {step: checked_lines(said) for step, said in (lines or {}).items() if said is not None}
+
+    def outcome(self, step: Step, ctx: FlowContext, run_step: RunStep) -> Entry:
+        if step.name not in ctx._run.pins and (held := not_reached(step.name, ctx._entries)):
+            return held
+        entry = super().outcome(step, ctx, run_step)
+        if entry.goto is not None and entry.goto in (step.name, *(earlier.step for earlier in ctx._entries)):
+            entry.status, entry.value = "waiting", NOTHING
+            entry.note = f"goes back to {entry.goto!r}, where a script cannot follow; try that path in `%flow chat`"
+        elif step.kind == "chat":
+            as_stored(step, entry)
+        return entry
+
+    def talk(self, ctx: FlowContext, action: ChatAction) -> Done | Goto:
+        lines = self._lines.get(ctx._step_name or "")
+        if not lines:
+            raise Waiting("waits for the person: script them with --say, or talk in `%flow chat`")
+        # The first chat step answers the first message. A later one is reached within a turn, and speaks first.
+        opening: list[str | None] = [None] if has_talked(ctx._entries) else []
+        memory = remembered(action.memory, ctx._entries)
+        for said, line in enumerate([*opening, *lines], 1 - len(opening)):
+            answer = self._answer(ctx, action, memory, line)
+            if not isinstance(answer, str):
+                if left := len(lines) - said:
+                    ctx._scope.notes.append(f"ended with {left} {'line' if left == 1 else 'lines'} of --say unsaid")
+                return answer
+        raise Waiting("has no result after the last line of --say: add a line, or talk in `%flow chat`")
+
+
+def checked_lines(lines: Any) -> list[str]:
+    listed = [lines] if isinstance(lines, str) else lines
+    if not isinstance(listed, (list, tuple)) or not all(isinstance(line, str) and line.strip() for line in listed):
+        raise UsageError(f'--say takes the person\'s messages as a list of text, ["Hi", "Ada"], not {lines!r:.80}.')
+    return list(listed)
+
+
+def not_reached(name: str, before: Sequence[Entry]) -> Entry | None:
+    """The entry of a step that the conversation does not come to, given the entries before it."""
+    jump = None
+    for entry in before:
+        if entry.status == "waiting":
+            return Entry(name, "waiting", note=f"comes after {entry.step!r}, which is waiting")
+        if entry.goto is not None:
+            jump = entry
+        elif jump is not None and jump.goto == entry.step:
+            jump = None
+    if jump is None or jump.goto == name:
+        return None
+    return Entry(name, "skipped", note=f"{jump.step!r} went to {jump.goto!r}")
+
+
+def has_talked(entries: Iterable[Entry]) -> bool:
+    return any(entry.memory is not None for entry in entries)
+
+
+def remembered(memory: str, entries: Iterable[Entry]) -> list[Message]:
+    return [message for entry in entries if entry.memory == memory for message in entry.messages]
+
+
+def lines_said(entries: Iterable[Entry]) -> list[str]:
+    """The lines that were used, in order: the messages that take a FlowEngine along the same trail."""
+    return [message["content"] for entry in entries for message in entry.messages if message["role"] == "user"]
