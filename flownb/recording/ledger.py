@@ -89,12 +89,9 @@ class Ledger:
         return self.store is not None
 
     def _once(self, ctx: FlowContext, provider: Provider, call: Call, digest: str) -> None:
-        place = take_place(ctx, digest, self._first_place(ctx, digest) if ctx._run.canned else 0)
-        try:
+        first = self._first_place(ctx, digest) if ctx._run.canned else 0
+        with place_of(ctx, digest, first) as place, waiting_for_model(ctx):
             self.answer(ctx, provider, call, f"{CALL}{digest}:{place}{ctx._run.sample}")
-        except BaseException:
-            give_back(ctx, digest, place)
-            raise
 
     def answer(self, ctx: FlowContext, provider: Provider, call: Call, key: str) -> None:
         """Fill in a call from the record of this key, or pay for it and record it."""
@@ -104,7 +101,9 @@ class Ledger:
             with self.store.claim(key):
                 if not self._replay(provider, call, key):  # whoever held the claim may have asked the same
                     self.pay(ctx, provider, call)
-                    self.store.put(record_of(key, ctx._run.flow, call))
+                    record = record_of(key, ctx._run.flow, call)
+                    self.store.put(record)
+                    call.reply = reply_of(record.answer)  # as every replay will give it: with any key hidden
                     if self.mode == "fresh":
                         self.renewed.add(key)
         call._key = key
