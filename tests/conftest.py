@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from tests.support.notebook import new_kernel, new_shell
 from tests.support.real import serve_local_model
 from tests.support.server import KEY, Server, status
 
@@ -52,3 +53,17 @@ def local_embeddings(tmp_path_factory):
     """The base URL of llama.cpp with a real embedding model, `all-MiniLM-L6-v2`."""
     with serve_local_model(tmp_path_factory.mktemp("llama"), "--embeddings") as url:
         yield url
+
+
+@pytest.fixture
+def nb(server):
+    """An IPython shell in this process, with the extension loaded."""
+    with new_shell() as notebook:
+        yield notebook
+
+
+@pytest.fixture
+def kernel(server):
+    """A real kernel, with the extension loaded."""
+    with new_kernel() as notebook:
+        yield notebook

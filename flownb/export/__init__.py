@@ -1,0 +1,1 @@
+"""From a notebook to a module that is checked to behave like it."""

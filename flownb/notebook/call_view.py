@@ -1,0 +1,89 @@
+"""A step's model calls as HTML: what was sent, what came back, and what it cost."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+from flownb.core.calls import Call, Message, Spend
+from flownb.core.html import escape
+from flownb.notebook.previews import counted, text_preview
+
+_MOST_CALLS, _MOST_MESSAGES = 6, 8
+
+
+def dollars(cost: float | None) -> str:
+    if cost is None:
+        return "unknown"
+    return f"${cost:,.2f}" if cost >= 1 or cost == 0 else f"${cost:.4f}" if cost >= 0.001 else f"${cost:.6f}"
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds >= 0.9995 else f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms"
+
+
+def call_counts(calls: Sequence[Call]) -> str:
+    """Such as "1 paid, 2 replayed"."""
+    spend = Spend.of(calls)
+    failed = sum(1 for call in calls if call.error and not call._paid)
+    counts = {"paid": spend.calls, "replayed": spend.replayed, "failed": failed}
+    counts["offline"] = len(calls) - sum(counts.values())
+    return ", ".join(f"{number:,} {word}" for word, number in counts.items() if number)
+
+
+def spend_line(calls: Sequence[Call]) -> str:
+    spend = Spend.of(calls)
+    parts = [f"{counted(len(calls), 'call')}: {call_counts(calls)}"]
+    if spend.calls:
+        parts.append("tokens unknown" if spend.tokens is None else counted(spend.tokens, "token"))
+        parts.append("cost unknown" if spend.cost is None else dollars(spend.cost))
+    if spend.saved:
+        parts.append(f"replay saved {dollars(spend.saved)}")
+    return " · ".join(parts)
+
+
+def folded_calls(calls: Sequence[Call]) -> str:
+    if not calls:
+        return ""
+    return f'<details><summary class="fnb-dim">{escape(spend_line(calls))}</summary>{calls_html(calls)}</details>'
+
+
+def calls_html(calls: Sequence[Call], most: int = _MOST_CALLS, limit: int = 1000) -> str:
+    """Up to `most` calls, with up to `limit` characters of each message."""
+    shown, earlier = [], None
+    for call in calls[:most]:
+        shown.append(_call(call, earlier, limit))
+        earlier = call
+    if len(calls) > most:
+        shown.append(f'<div class="fnb-dim">{len(calls) - most:,} more left out: see ctx.calls().</div>')
+    return "".join(shown)
+
+
+def _call(call: Call, earlier: Call | None, limit: int) -> str:
+    messages = call.request.messages
+    # In a tool round or a repair, a request repeats the one before it, with its reply and tool results.
+    said = len(earlier.request.messages) if earlier else 0
+    if earlier and len(messages) > said and messages[:said] == earlier.request.messages:
+        messages = messages[said + 1 + len(earlier.tool_results) :]
+    left_out = len(messages) - _MOST_MESSAGES
+    blocks = [(message["role"], _content(message)) for message in messages[-_MOST_MESSAGES:]]
+    if call.reply.text:
+        blocks.append(("reply, replayed" if call.replayed else "reply", call.reply.text))
+    for at, wanted in enumerate(call.reply.tool_calls[:_MOST_MESSAGES]):
+        arguments = wanted.arguments if isinstance(wanted.arguments, str) else json.dumps(wanted.arguments, default=str)
+        blocks.append((f"tool call {wanted.name[:64]}", arguments))
+        blocks += [("tool result", result) for result in call.tool_results[at : at + 1]]
+    if call.error:
+        blocks.append(("error", call.error))
+    html = "".join(
+        f'<div class="fnb-dim">{escape(who)}</div>{text_preview(text, limit).html()}' for who, text in blocks
+    )
+    remark = f'<div class="fnb-dim">{counted(left_out, "earlier message")} left out</div>' if left_out > 0 else ""
+    return f"<div>{remark}{html}</div>"
+
+
+def _content(message: Message) -> str:
+    content = message.get("content") or ""
+    if isinstance(content, str):
+        return content
+    return "\n".join(part.get("text") or f"[{'image' if 'image_url' in part else 'file'}]" for part in content)

@@ -1,0 +1,110 @@
+"""Builds a step from what the user wrote, through the same methods of Flow that an export calls."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from functools import cached_property
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from flownb.core.errors import UsageError
+from flownb.core.reach import names_read
+from flownb.core.step import Step
+from flownb.export.body import awaits, results_in
+from flownb.export.sources import StepSource
+from flownb.flow import Flow
+from flownb.notebook.arguments import evaluate
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+
+class Definition:
+    """A step's source, with the step that it means in the notebook as that is now."""
+
+    def __init__(self, source: StepSource, shell: InteractiveShell) -> None:
+        self.source = source
+        self._namespace = shell.user_ns
+        is_cell_of_python = source.kind == "python" and source.body
+        self._function = _compile(source, shell) if is_cell_of_python else source.function
+        self.step: Step = source.made or self._build()
+
+    def rebuild(self) -> Step:
+        """Look the flags up again, so that `--output Order` follows a new `Order`."""
+        if self.source.flags or self.source.options:
+            self.step = self._build()
+        return self.step
+
+    @cached_property
+    def names(self) -> set[str]:
+        """The variables that its flags or options name."""
+        codes = filter(None, (*self.source.flags.values(), self.source.say))
+        named = {name for code in codes for name in names_read(compile(code, "<flag>", "eval"))}
+        given = (part for value in self.source.options.values() for part in _parts(value))
+        return named | {part.__name__ for part in given if self._is_variable(part)}
+
+    def _build(self) -> Step:
+        source, flow = self.source, Flow()
+        options = {name: self._latest(value) for name, value in source.options.items()}
+        for flag, code in source.flags.items():
+            options[flag] = evaluate(code, self._namespace, f"Step {source.name!r}, --{flag}")
+        if self._function is not None:
+            flow.step(self._function, name=source.name, **options)
+        else:
+            getattr(flow, source.kind)(source.name, source.body, vars=self._namespace, **options)
+        return flow._steps[source.name]
+
+    def _latest(self, value: Any) -> Any:
+        """A decorator got its options as objects; those that are the notebook's functions or classes go by name."""
+        if isinstance(value, list):
+            return [self._latest(part) for part in value]
+        return self._namespace[value.__name__] if self._is_variable(value) else value
+
+    def _is_variable(self, value: Any) -> bool:
+        return (
+            isinstance(value, (type, FunctionType))
+            and value.__module__ == self._namespace["__name__"]
+            and value.__qualname__ in self._namespace
+        )
+
+
+def _parts(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _compile(source: StepSource, shell: InteractiveShell) -> Callable[..., Any]:
+    """The body as a function of `ctx`. It is wrapped as a tree, since indenting its text would change its strings."""
+    text = "\n" * (source.first_line - 2) + f"# %%flowstep {source.name}\n"
+    try:
+        try:
+            tree = ast.parse(text + source.body)
+        except SyntaxError:
+            tree = ast.parse(text + shell.input_transformer_manager.transform_cell(source.body))  # it may hold a magic
+        if not tree.body:
+            raise UsageError(f"Step {source.name!r} holds only comments. Write its code below the magic.")
+        filename = shell.compile.cache(text + source.body, source.cell.number)
+        code = compile(_as_function(source.name, tree), filename, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        line = "".join((text + source.body).split("\n")[(error.lineno or 1) - 1 :][:1]).strip()
+        raise UsageError(
+            f"Step {source.name!r} is not valid Python on line {error.lineno}: {error.msg}.\n    {line}\n"
+            "If the cell is a prompt, add --prompt."
+        ) from None
+    defined: dict[str, Any] = {}  # not the notebook's variables: a step may be named like a function that it calls
+    exec(code, shell.user_ns, defined)
+    function: Callable[..., Any] = defined[source.name]
+    return function
+
+
+def _as_function(name: str, tree: ast.Module) -> ast.Module:
+    results = set(results_in(tree.body))
+
+    class Returning(ast.NodeTransformer):
+        def visit_Expr(self, node: ast.Expr) -> ast.stmt:
+            return ast.copy_location(ast.Return(node.value), node) if node in results else node
+
+    module = ast.parse(f"{'async ' * awaits(tree)}def {name}(ctx): pass")
+    function: Any = module.body[0]
+    function.body, function.end_lineno = Returning().visit(tree).body, tree.body[-1].end_lineno
+    return module

@@ -1,0 +1,194 @@
+"""A draft: one flow as a notebook holds it, with its example input, its pins and each step's latest outcome."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+from flownb.core.context import FlowContext
+from flownb.core.copies import own_copy
+from flownb.core.errors import UsageError, suggest
+from flownb.core.trail import NOTHING, Entry, Trail
+from flownb.export.sources import Cell, Expression, StepSource
+from flownb.flow import _settings
+from flownb.notebook.arguments import evaluate, expression
+from flownb.notebook.definitions import Definition
+from flownb.notebook.live_flow import LiveFlow
+from flownb.notebook.retyping import Retyper, redefined
+from flownb.notebook.staleness import Outcome, Review
+from flownb.providers.choice import check
+
+if TYPE_CHECKING:
+    from flownb.notebook.workspace import Workspace
+
+Setting = Literal["input", "config", "provider"]
+
+
+@dataclass
+class Slot:
+    """A step's place in a draft."""
+
+    definition: Definition
+    outcome: Outcome | None = None
+    pin: Outcome | None = None
+    # The value before the latest one.
+    previous: Any = NOTHING
+    # Why it must run, whatever it used.
+    due: str | None = "has not run yet"
+    # Why it has no cell.
+    orphaned: str | None = None
+    # The step that the user put it after, which outranks the order of the saved notebook.
+    after: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.definition.source.name
+
+
+@dataclass
+class Progress:
+    """The step that is running, and the text that its model has sent so far."""
+
+    step: str
+    text: str = ""
+
+
+class Draft:
+    """Edits only mark steps; `flownb.notebook.running` runs them. Call `Workspace.publish` after either."""
+
+    def __init__(self, name: str, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.flow = LiveFlow(name, self)
+        self.slots: dict[str, Slot] = {}
+        self.input: Any = None
+        self.settings: dict[Setting, Expression] = {}
+        look = workspace.variables.look()
+        self.fingerprints = {"input": look.of(None), "config": look.of({})}
+        self.progress: Progress | None = None
+
+    @property
+    def name(self) -> str:
+        return self.flow.name
+
+    def review(self, until: str | None = None) -> Review:
+        """The trail as it stands now, with stale steps marked: all of it, or the part before a step."""
+        self.retype()
+        return Review(self, self.workspace.variables.look()).until(until)
+
+    def context(self, review: Review) -> FlowContext:
+        run = self.flow._start(self.input)
+        run.asked = dict(review.asked)
+        return FlowContext._at(run, Trail(review.entries))
+
+    def slot(self, name: str) -> Slot:
+        if name not in self.slots:
+            raise UsageError(f"Flow {self.name!r} has no step {name!r}.{suggest(name, self.slots, 'Its steps')}")
+        return self.slots[name]
+
+    def set(self, setting: Setting, code: str) -> None:
+        """Set the input, the config or the provider to the value of some Python source."""
+        expression(code, f"%flow {setting}")
+        value = evaluate(code, self.workspace.namespace, f"%flow {setting}")
+        if setting == "provider":
+            self.flow._provider = check(value)
+        else:
+            self._hold(setting, own_copy(value) if setting == "input" else _settings(value))
+        self.settings[setting] = Expression(code.strip(), self.workspace.cells.current)
+
+    def _hold(self, setting: str, value: Any) -> None:
+        self.fingerprints[setting] = self.workspace.variables.look().of(value)
+        if setting == "input":
+            self.input = value
+        else:
+            self.flow._config = value
+
+    def define(self, source: StepSource, *, after: str | None = None) -> Slot:
+        """Add a step or replace it in place. If its definition is refused, the flow stays as it was."""
+        definition = Definition(source, self.workspace.shell)
+        self.refuse_the_example(definition, self.review(source.name))
+        if after is not None:
+            self._check_move(source.name, after)
+        slot = self.slots.get(source.name)
+        if slot is None:
+            order = list(self.slots)
+            # A cell's earlier step under another name: this is that step, renamed.
+            renamed = [old.name for old in self.left_behind(source.cell)]
+            order.insert(order.index(renamed[0]) if renamed else len(order), source.name)
+            slot = self.slots[source.name] = Slot(definition)
+            self.arrange(order)
+        slot.definition, slot.orphaned = definition, None
+        slot.due = "has not run yet" if slot.outcome is None else "its cell changed"
+        self.flow._steps[source.name] = definition.step
+        if after is not None:
+            self.move(source.name, after)
+        return slot
+
+    def left_behind(self, cell: Cell) -> list[Slot]:
+        """The steps that an earlier run of this cell defined, and that this run has not."""
+        cells = ((slot, slot.definition.source.cell) for slot in self.slots.values())
+        return [slot for slot, own in cells if cell.id is not None and own.id == cell.id and own is not cell]
+
+    def refuse_the_example(self, definition: Definition, review: Review) -> None:
+        reached = review.variables_of(definition)
+        if "ctx" in reached:
+            reader = next((f"{name}, which reads" for name in reached if "ctx" in review.look.at(name).names), "")
+            raise UsageError(
+                f"Step {definition.source.name!r} reaches {reader or 'for'} the notebook's variable `ctx`. That is the "
+                "example's context, so every row would read the example. Pass the step's own `ctx` as an argument."
+            )
+
+    def pin(self, name: str, code: str | None = None) -> None:
+        slot = self.slot(name)
+        held = slot.pin or slot.outcome
+        if code:
+            expression(code, "%flow pin")
+            value = own_copy(evaluate(code, self.workspace.namespace, "%flow pin"))
+        elif held is None or held.entry.value is NOTHING:
+            raise UsageError(f"Step {name!r} has no result to hold. Give it one: %flow pin {name} VALUE")
+        else:
+            value = held.entry.value
+        entry = Entry(name, "pinned", value, from_json=not code and held is not None and held.entry.from_json)
+        slot.pin = Outcome(entry, self.workspace.variables.look().of(value))
+
+    def unpin(self, name: str) -> None:
+        slot = self.slot(name)
+        if slot.pin is None:
+            raise UsageError(f"Step {name!r} is not pinned.")
+        slot.pin = None
+
+    def drop(self, name: str) -> None:
+        self.slot(name)
+        self.arrange([other for other in self.slots if other != name])
+
+    def move(self, name: str, after: str) -> None:
+        slot = self.slot(name)
+        self._check_move(name, after)
+        order = [other for other in self.slots if other != name]
+        order.insert(order.index(after) + 1, name)
+        slot.after = after
+        self.arrange(order)
+
+    def _check_move(self, name: str, after: str) -> None:
+        if name == after:
+            raise UsageError(f"Step {name!r} cannot come after itself. Name another step.")
+        self.slot(after)
+
+    def arrange(self, order: list[str]) -> None:
+        """Keep these steps, in this order."""
+        self.slots = {name: self.slots[name] for name in order}
+        self.flow._steps = {name: slot.definition.step for name, slot in self.slots.items()}
+
+    def retype(self) -> bool:
+        """Follow classes that have been defined again unchanged. Says whether any value moved."""
+        look, moved = self.workspace.variables.look(), False
+        for setting, value in (("input", self.input), ("config", self.flow._config)):
+            if classes := redefined(self.fingerprints[setting], look):
+                self._hold(setting, Retyper(classes).copy(value))
+                moved = True
+        for slot in list(self.slots.values()):
+            for outcome in (slot.outcome, slot.pin):
+                if outcome and outcome.fingerprint.classes and (classes := redefined(outcome.fingerprint, look)):
+                    outcome.entry = replace(outcome.entry, value=Retyper(classes).copy(outcome.entry.value))
+                    outcome.fingerprint.classes = {classes.get(cls, cls) for cls in outcome.fingerprint.classes}
+                    moved = True
+        return moved

@@ -1,0 +1,47 @@
+"""Moves values over to a class that has been defined again, unchanged, so that `isinstance` and `==` still hold."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import Any
+
+from flownb.core.copies import Copier
+from flownb.notebook.fingerprints import Fingerprint
+from flownb.notebook.variables import Look
+
+
+def redefined(found: Fingerprint, look: Look) -> dict[type, type]:
+    """Those of a value's classes whose names now hold an equal class, each with that class."""
+    latest = {cls: look.namespace.get(cls.__qualname__) for cls in found.classes}
+    return {
+        old: new
+        for old, new in latest.items()
+        if new is not old and isinstance(new, type) and look.of(new).digest == look.of(old).digest
+    }
+
+
+class Retyper(Copier):
+    def __init__(self, classes: dict[type, type]) -> None:
+        super().__init__()
+        self._classes = classes
+
+    def copy(self, value: Any) -> Any:
+        cls = self._classes.get(type(value))
+        if type(value) in (set, frozenset):
+            return type(value)(map(self.copy, value))
+        if isinstance(value, Enum):
+            return value if cls is None else cls(value.value)
+        duplicate = super().copy(value)
+        if isinstance(duplicate, dict):
+            entries = [(self.copy(key), part) for key, part in duplicate.items()]
+            duplicate.clear()
+            for key, part in entries:
+                duplicate[key] = part
+        if cls is None:
+            return duplicate
+        if isinstance(duplicate, tuple):
+            return tuple.__new__(cls, duplicate)
+        if duplicate is value:  # an object that is shared rather than copied
+            duplicate = self._record(value)
+        object.__setattr__(duplicate, "__class__", cls)
+        return duplicate

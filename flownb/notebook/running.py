@@ -1,0 +1,101 @@
+"""Runs a draft's steps, one at a time, each on the results before it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from threading import Event
+
+from flownb.core.context import FlowContext
+from flownb.core.copies import own_copy
+from flownb.core.errors import is_stop
+from flownb.core.run import Run
+from flownb.core.runner import advance, check_stop
+from flownb.core.trail import NOTHING, Entry, Trail
+from flownb.notebook.draft import Draft, Progress, Slot
+from flownb.notebook.staleness import Review
+from flownb.recording.ledger import EffectPolicy
+
+
+@dataclass
+class Running:
+    """One request to run steps. A failure is raised, after it has been entered on the trail."""
+
+    draft: Draft
+    # Once set, the run ends before its next step or call, or in the middle of a stream.
+    stop: Event | None = None
+    # The stale steps that have been run again along the way.
+    refreshed: list[str] = field(default_factory=list)
+
+    def step(self, name: str, *, fresh: bool = False, effects: bool = True) -> None:
+        """Refresh what is stale before a step, then run it. With `fresh`, it asks anew and repeats its effect."""
+        with self.draft.workspace.one_run_at_a_time:
+            self.stale(before=name)
+            if self.draft.slot(name).pin is None:
+                self._run(self.draft.slot(name), fresh, "replay" if not effects else "repeat" if fresh else "perform")
+
+    def stale(self, *, before: str | None = None, failed_too: bool = False) -> None:
+        """Run the stale steps. A step that only read one is spared if that one comes out the same."""
+        with self.draft.workspace.one_run_at_a_time:
+            while slot := self._next_due(self.draft.review(before), failed_too):
+                self.refreshed.append(slot.name)
+                self._run(slot, False, "replay")
+
+    def everything(self, *, fresh: bool = False) -> None:
+        with self.draft.workspace.one_run_at_a_time:
+            self.draft.flow._plan()
+            for slot in list(self.draft.slots.values()):
+                if slot.pin is None and self._run(slot, fresh, "perform").status == "waiting":
+                    return
+
+    def _next_due(self, review: Review, failed_too: bool) -> Slot | None:
+        due = (e.step for e in review.entries if e.step in review.due or (failed_too and e.status == "failed"))
+        return next((self.draft.slots[name] for name in due if name not in self.refreshed), None)
+
+    def _run(self, slot: Slot, fresh: bool, effects: EffectPolicy) -> Entry:
+        draft, workspace = self.draft, self.draft.workspace
+        definition = slot.definition
+        step = draft.flow._steps[slot.name] = definition.rebuild()
+        review = draft.review(slot.name)
+        draft.refuse_the_example(definition, review)
+        run, trail = self._start(slot, review, fresh, effects), Trail(review.entries)
+        edits = workspace.edits
+        draft.progress = Progress(slot.name)
+        try:
+            workspace.notify()
+            with workspace.steps_running(review.variables_of(definition)):
+                return advance(step, run, trail)
+        finally:
+            draft.progress = None
+            run.ledger.close()
+            if len(trail.entries) > len(review.entries):
+                self._keep(slot, trail.entries[-1], undisturbed=workspace.edits == edits, asked_for=effects != "replay")
+            workspace.notify()
+
+    def _start(self, slot: Slot, review: Review, fresh: bool, effects: EffectPolicy) -> Run:
+        draft = self.draft
+        run = draft.flow._start(draft.input, fresh=fresh)
+        run.ledger.effects = effects
+        run.keep_scopes, run.asked, run.stop = True, dict(review.asked), self.stop
+        if draft.workspace.watchers:
+            run.on_text = self._hear
+        # CHAT: set run.conversation here for a chat step, from slot.definition.source.say.
+        return run
+
+    def _hear(self, ctx: FlowContext, text: str) -> None:
+        check_stop(ctx)
+        progress = self.draft.progress
+        if progress is not None and (ctx._item is None or ctx._item.position == 0):
+            progress.text += text
+            self.draft.workspace.notify()
+
+    def _keep(self, slot: Slot, entry: Entry, *, undisturbed: bool, asked_for: bool) -> None:
+        if entry.error is not None and is_stop(entry.error) and slot.outcome is not None and not asked_for:
+            return  # it was cut short rather than wrong, so it stays stale, with its old value
+        # A copy, since a step may return one of the notebook's variables, which a later cell may change.
+        entry = replace(entry, value=own_copy(entry.value))
+        outcome = self.draft.review(slot.name).outcome(slot.definition, entry)
+        old = slot.outcome
+        if old and old.entry.value is not NOTHING and old.fingerprint.digest != outcome.fingerprint.digest:
+            slot.previous = old.entry.value
+        slot.outcome = outcome
+        slot.due = None if undisturbed else "the notebook changed while it ran"
