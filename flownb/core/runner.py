@@ -45,7 +45,7 @@ def advance(step: Step, run: Run, trail: Trail) -> Entry:
     outer = current_context.set(ctx)
     started = perf_counter()
     try:
-        entry = _outcome(step, ctx)
+        entry = _outcome(step, ctx) if run.conversation is None else run.conversation.outcome(step, ctx, _outcome)
     except BaseException as error:
         entry = _interrupted(step, ctx, error)
     finally:
