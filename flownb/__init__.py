@@ -19,11 +19,13 @@ from flownb.tools.marks import prompt, resource, tool
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+    from flownb.batch.batch import Batch
     from flownb.chat.engine import FlowEngine
     from flownb.chat.errors import SessionConflict, UnknownSession
 
 __all__ = [
     "AccessError",
+    "Batch",
     "BudgetExceeded",
     "Done",
     "EffectError",
@@ -54,6 +56,7 @@ __all__ = [
 
 # Names that are imported on first use, with their modules, so that `import flownb` stays quick.
 _LAZY: dict[str, str] = {
+    "Batch": "flownb.batch.batch",
     "FlowEngine": "flownb.chat.engine",
     "SessionConflict": "flownb.chat.errors",
     "UnknownSession": "flownb.chat.errors",

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from flownb.core.calls import Message
 from flownb.core.context import FlowContext
@@ -23,6 +23,12 @@ from flownb.providers.provider import Provider
 from flownb.recording.ledger import Ledger
 from flownb.recording.recording import NOTEBOOK_RECORDING, Recording, as_recording
 from flownb.tools.toolbox import Toolbox
+
+if TYPE_CHECKING:
+    from flownb.batch.batch import Batch
+    from flownb.batch.comparison import Comparison
+    from flownb.batch.estimate import Estimate
+    from flownb.batch.job import MapOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
 ProviderLike = Provider | str | None
@@ -164,6 +170,36 @@ class Flow:
             return own_copy(advance(steps[position], replace(run, canned=True), trail).result)
         finally:
             run.ledger.close()
+
+    def map(self, data: Iterable[Any], **options: Unpack[MapOptions]) -> Batch:
+        """Run the flow on each row of a DataFrame, a Series or an iterable. A failed row does not end the others.
+
+        The options are `column`, `provider`, `config`, `concurrency`, `budget`, `share`, `recording` and `executor`.
+        """
+        from flownb.batch.job import map_flow
+
+        return map_flow(self, data, options)
+
+    def estimate(self, data: Iterable[Any], **options: Unpack[MapOptions]) -> Estimate:
+        """What `map` with the same arguments would replay and pay for. It calls no model and performs no effect."""
+        from flownb.batch.estimate import estimate_flow
+
+        return estimate_flow(self, data, options)
+
+    def compare(
+        self,
+        data: Iterable[Any],
+        variants: Mapping[str, Any],
+        *,
+        expected: Hashable | None = None,
+        step: str | None = None,
+        score: Callable[[Any, Any], float] | None = None,
+        **options: Unpack[MapOptions],
+    ) -> Comparison:
+        """Map each variant (a provider, a Flow, or a dict of `provider` and `config`) up to `step`, and score it."""
+        from flownb.batch.compare import compare_flow
+
+        return compare_flow(self, data, variants, expected, step, score, options)
 
     def __repr__(self) -> str:
         return f"<Flow {self.name!r}: {' → '.join(self._steps) or 'no steps yet'}>"

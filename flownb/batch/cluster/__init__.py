@@ -1,0 +1,5 @@
+"""Rows on a Dask cluster.
+
+Workers run the steps, and send every model call to the driver, which replays it or makes it. So there is one recording,
+one budget and one pace, workers need no key and no shared disk, and one that dies takes no paid answer with it.
+"""

@@ -1,0 +1,205 @@
+"""The driver's part: hand out chunks of rows, and answer the workers' model calls."""
+
+from __future__ import annotations
+
+import math
+import uuid
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from threading import Lock, Thread
+from time import monotonic
+from typing import Any
+
+from flownb.batch.rows import Plan, Row, Stop, Task
+from flownb.core.calls import Call, Reply
+from flownb.core.context import FlowContext
+from flownb.core.copies import is_instance
+from flownb.core.errors import ProviderError, Stopped, UsageError, describe
+from flownb.core.run import Scope
+from flownb.core.step import Step
+from flownb.core.trail import Trail
+from flownb.providers.exchange import Exchange, current_exchange
+from flownb.recording.call_records import request_digest
+from flownb.recording.store import CALL
+from flownb.tools.toolbox import Toolbox
+
+_LARGEST_CHUNK = 500
+_POLL = 0.02
+
+
+class Driver:
+    def __init__(self, client: Any, plan: Plan, tasks: Sequence[Task], stop: Stop) -> None:
+        _check(client, plan)
+        from distributed import Queue
+
+        from flownb.batch.cluster.shipping import pack
+
+        self.done: deque[tuple[int, Row]] = deque()
+        self._client, self._plan, self._stop = client, plan, stop
+        self._packed, self._wire = pack(plan)
+        self._slots = max(sum(client.nthreads().values()), 1)
+        self._threads = math.ceil(plan.run.concurrency / self._slots)
+        size = min(max(len(tasks) // (4 * self._slots), self._threads), max(_LARGEST_CHUNK, self._threads))
+        size = max(min(size, math.ceil(len(tasks) / self._slots)), 1)
+        self._chunks = deque(tasks[start : start + size] for start in range(0, len(tasks), size))
+        self._running: dict[Any, Sequence[Task]] = {}
+        self._reported: set[int] = set()
+        self._inbox: Any = Queue(f"flownb-{uuid.uuid4().hex}", client)
+        self._replies: dict[str, Any] = {}
+        # By row, until it ends. If its worker dies, the next gets the same calls, so what was paid is counted once.
+        self._answers: defaultdict[int, dict[str, Future[bytes]]] = defaultdict(dict)
+        self._lock = Lock()
+
+    def start(self) -> None:
+        # The result of a task, because data that was scattered is lost with the worker that held it.
+        self._shipped = self._client.submit(bytes, self._packed, pure=False)
+
+    def wait(self, seconds: float) -> bool:
+        deadline = monotonic() + seconds
+        while True:
+            ended = [future for future in self._running if future.done()]
+            self._read_reports(0 if ended or not self._running else _POLL)  # an ended task has made its last one
+            for future in ended:
+                self._settle(future, self._running.pop(future))
+            while self._chunks and len(self._running) < 2 * self._slots and not self._stop.is_set():
+                self._submit(self._chunks.popleft())
+            if not self._running or monotonic() >= deadline:
+                return not self._running
+
+    def close(self) -> None:
+        with suppress(Exception):  # the cluster may be gone, and the rows so far are worth keeping
+            self._client.cancel(list(self._running))
+            for replies in self._replies.values() if self._running else ():
+                replies.put([None, "close"])
+
+    def _submit(self, chunk: Sequence[Task]) -> None:
+        import cloudpickle
+
+        from flownb.batch.cluster.worker import run_chunk
+
+        try:
+            tasks = cloudpickle.dumps(chunk)
+        except Exception as error:
+            if len(chunk) > 1:
+                self._chunks.extend([task] for task in chunk)
+            else:
+                self._fail(chunk[0], f"The input cannot be sent to a Dask worker: {describe(error)}")
+            return
+        before_effects = self._plan.run.ledger.effects == "stop"
+        arguments = self._shipped, tasks, self._threads, self._inbox.name, before_effects
+        self._running[self._client.submit(run_chunk, *arguments, pure=False)] = chunk
+
+    def _settle(self, future: Any, chunk: Sequence[Task]) -> None:
+        """See to the rows that an ended task has not reported."""
+        from distributed import KilledWorker
+
+        missing = [task for task in chunk if task.position not in self._reported]
+        if not missing or self._stop.is_set():
+            return
+        try:
+            future.result()
+        except KilledWorker:
+            # Dask has given up on the chunk. One row at a time finds the row that is to blame.
+            if len(chunk) == 1:
+                self._fail(chunk[0], "This row ended every Dask worker that ran it. Look for a crash, or its memory.")
+            else:
+                self._chunks.extend([task] for task in missing)
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt):
+                raise
+            hint = "Check that the cluster is up, and that its workers can import flownb and what the steps use."
+            self._stop.because(Stopped(f"A Dask task failed with {describe(error).rstrip('.')}. {hint}"))
+        else:
+            self._chunks.append(missing)
+
+    def _fail(self, task: Task, error: str) -> None:
+        self._reported.add(task.position)
+        self.done.append((task.position, Row((), error)))
+
+    def _read_reports(self, seconds: float) -> None:
+        from distributed import Queue
+
+        try:
+            messages = self._inbox.get(batch=True)
+            with suppress(TimeoutError):
+                messages = messages or ([self._inbox.get(timeout=seconds)] if seconds else [])
+        except Exception as error:
+            self._stop.because(Stopped(f"The Dask cluster cannot be reached: {describe(error).rstrip('.')}."))
+            self._running.clear()
+            return
+        for report in map(self._wire.loads, messages):
+            if report.reply_to not in self._replies:
+                self._replies[report.reply_to] = Queue(report.reply_to, self._client)
+            replies = self._replies[report.reply_to]
+            if report.stopped is not None:
+                self._stop.because(report.stopped)
+            for position, row in report.rows:
+                self._reported.add(position)
+                self._answers.pop(position, None)
+                self.done.append((position, row))
+            for asked in report.questions:
+                Thread(target=self._reply, args=(replies, *asked), daemon=True).start()
+            if self._stop.is_set() or not report.questions:
+                replies.put([None, "stop" if self._stop.is_set() else "go"])
+
+    def _reply(self, replies: Any, number: int, position: int, data: bytes) -> None:
+        try:
+            answer = self._answer(position, self._wire.loads(data))
+        except Exception as error:
+            answer = self._wire.dumps((None, UsageError(f"The driver cannot make this call: {describe(error)}")))
+        with suppress(Exception):  # the batch may have ended, and its cluster with it
+            replies.put([number, answer])
+
+    def _answer(self, position: int, question: Any) -> bytes:
+        provider, request, place, item = question
+        call = Call(request, Reply(), provider._label, _item=item)
+        if place is None:
+            return self._made(provider, call, None)[0]
+        # Keyed here, because the key holds the endpoint, which comes from this process's environment.
+        key = f"{CALL}{request_digest(provider.recording_key, request)}:{place}"
+        mine: Future[bytes] = Future()
+        with self._lock:
+            answers = self._answers[position] if position >= 0 else {}
+            first = answers.setdefault(key, mine)
+        if first is mine:
+            answer, failed = self._made(provider, call, key)
+            if failed:
+                del answers[key]  # a step may try again
+            mine.set_result(answer)
+        return first.result()
+
+    def _made(self, provider: Any, call: Call, key: str | None) -> tuple[bytes, bool]:
+        run, step = self._plan.run, call.request.step
+        ctx = FlowContext._at(run, Trail(), Scope(Step(step, _elsewhere) if step else None))
+        current_exchange.set(Exchange(lambda inner, request: inner.complete(request), ctx, Toolbox()))
+        try:
+            if key is None:
+                run.ledger.pay(ctx, provider, call)
+            else:
+                run.ledger.answer(ctx, provider, call, key)
+            return self._wire.dumps((call, None)), False
+        except BaseException as error:
+            sent = ProviderError(describe(error)) if self._wire.fault_in(error) else error
+            return self._wire.dumps((None if self._wire.fault_in(call) else call, sent)), True
+
+
+def _elsewhere(ctx: FlowContext) -> None:
+    """Stands for a step that is running on a worker."""
+
+
+def _check(client: Any, plan: Plan) -> None:
+    if not is_instance(client, "distributed", "Client") or client.asynchronous:
+        raise UsageError(
+            f"`executor` takes a synchronous dask.distributed.Client, not a {type(client).__name__}. "
+            "For threads in this process, set `concurrency`."
+        )
+    if client.status != "running":
+        raise UsageError(f"The Dask client is {client.status}. Make a new one.")
+    for step in () if plan.run.dry or plan.run.ledger.effects == "stop" else plan.steps:
+        if step.effect:
+            raise UsageError(
+                f"Step {step.name!r} is an effect, and Dask runs a row again when its worker dies. "
+                "Map without `executor`, or leave the effect to a second flow over the results."
+            )

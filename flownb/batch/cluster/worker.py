@@ -1,0 +1,180 @@
+"""A worker's part: run a chunk of rows, reporting to the driver as it goes."""
+
+from __future__ import annotations
+
+import pickle
+import uuid
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, fields, replace
+from functools import lru_cache
+from itertools import count
+from queue import Empty, SimpleQueue
+from threading import Lock, Thread
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from distributed import Queue, get_client
+
+from flownb.batch.cluster.shipping import Question, Report, Wire, unpack
+from flownb.batch.ledger import BatchLedger
+from flownb.batch.rows import Row, Stop, Task, Threads, drained
+from flownb.core.calls import Call
+from flownb.core.errors import EffectAhead, EffectError, Stopped, UsageError, describe
+from flownb.core.trail import Entry
+
+if TYPE_CHECKING:
+    from flownb.core.context import FlowContext
+    from flownb.providers.provider import Provider
+    from flownb.recording.effects import Effect
+
+# How often a worker reports when it has no question, and how long it goes on without a word from the driver.
+_EVERY, _PATIENCE = 0.2, 120.0
+
+_position: ContextVar[int] = ContextVar("flownb_row")
+_unpacked = lru_cache(maxsize=1)(unpack)
+_lock = Lock()
+
+
+def run_chunk(packed: bytes, tasks: bytes, threads: int, inbox: str, before_effects: bool) -> None:
+    with _lock:  # unpickling a class changes it, so no other chunk may be using it meanwhile
+        plan, wire = _unpacked(packed)
+    line = _Line(inbox, wire)
+    ledger = _Remote(effects="stop" if before_effects else "perform", ask=line.ask)
+    plan = replace(plan, run=replace(plan.run, ledger=ledger, stop=line.stop))
+    line.serve(_Rows(plan, pickle.loads(tasks), threads, line.stop))
+
+
+class _Rows(Threads):
+    def _run(self, task: Task, trail: Any) -> Row:
+        _position.set(task.position)
+        return super()._run(task, trail)
+
+
+@dataclass
+class _Remote(BatchLedger):
+    ask: Callable[[Question], tuple[Call | None, BaseException | None]] | None = None
+
+    def answer(self, ctx: FlowContext, provider: Provider, call: Call, key: str) -> None:
+        self._relay(provider, call, key.rpartition(":")[2])
+
+    def pay(self, ctx: FlowContext, provider: Provider, call: Call) -> None:
+        self._relay(provider, call, None)
+
+    def _relay(self, provider: Provider, call: Call, place: str | None) -> None:
+        assert self.ask is not None
+        answered, error = self.ask(Question(provider, call.request, place, call._item))
+        for part in fields(Call) if answered is not None else ():
+            if part.name != "request":
+                setattr(call, part.name, getattr(answered, part.name))
+        if error is not None:
+            raise error
+
+    def _effect(self, effect: Effect, perform: Any) -> Any:
+        if self.effects == "stop" or effect.ctx._run.dry:
+            raise EffectAhead(f"{effect._subject} is an effect, so the run ends before it.")
+        raise EffectError(f"{effect._subject} is an effect, and Dask may run a row twice. Map without `executor`.")
+
+
+class _Line:
+    """Carries the questions of a chunk's threads to the driver, and its answers back."""
+
+    def __init__(self, inbox: str, wire: Wire) -> None:
+        client = get_client()
+        self.stop = Stop()
+        self._wire = wire
+        self._inbox: Any = Queue(inbox, client)
+        self._replies: Any = Queue(f"{inbox}-{uuid.uuid4().hex}", client)
+        self._unsent: SimpleQueue[tuple[int, int, bytes] | None] = SimpleQueue()
+        self._waiting: dict[int, Future[Any]] = {}
+        self._numbers = count()
+        self._heard = monotonic()
+        self._closed = False
+
+    def ask(self, question: Question) -> Any:
+        try:
+            data = self._wire.dumps(question)
+        except Exception as error:
+            raise UsageError(f"This call cannot be sent to the driver: {describe(error)}") from error
+        number = next(self._numbers)
+        answer = self._waiting[number] = Future()
+        self._unsent.put((number, _position.get(-1), data))
+        if self._closed:
+            raise Stopped("The run was stopped.")
+        return self._wire.loads(answer.result())
+
+    def serve(self, rows: Threads) -> None:
+        Thread(target=self._listen, daemon=True).start()
+        try:
+            rows.start()
+            Thread(target=self._wake_when_done, args=(rows,), daemon=True).start()
+            ended = False
+            while not ended and not self._closed and monotonic() - self._heard < _PATIENCE:
+                questions = self._questions()
+                ended = rows.wait(0)
+                self._report(rows.done, questions)
+        finally:
+            self._close()
+            self._replies.put([None, "close"])
+
+    def _wake_when_done(self, rows: Threads) -> None:
+        while not rows.wait(1) and not self._closed:
+            pass
+        self._unsent.put(None)
+
+    def _questions(self) -> list[tuple[int, int, bytes]]:
+        found = []
+        with suppress(Empty):
+            found.append(self._unsent.get(timeout=_EVERY))
+            while True:
+                found.append(self._unsent.get_nowait())
+        return [question for question in found if question is not None]
+
+    def _report(self, done: deque[tuple[int, Row]], questions: list[tuple[int, int, bytes]]) -> None:
+        rows = [(position, _without_errors(row)) for position, row in drained(done)]
+        if self._wire.fault_in(rows):
+            rows = [(position, self._sendable(row)) for position, row in rows]
+        signal = self.stop.signal
+        if signal is not None and self._wire.fault_in(signal):
+            signal = Stopped(describe(signal))
+        self._inbox.put(self._wire.dumps(Report(self._replies.name, rows, questions, signal)))
+
+    def _sendable(self, row: Row) -> Row:
+        for position, entry in enumerate(row.entries):
+            if fault := self._wire.fault_in(entry):
+                note = f"The result cannot be sent back from a Dask worker: {fault}. Return data."
+                return Row((*row.entries[:position], Entry(entry.step, "failed", calls=entry.calls, note=note)), note)
+        return row
+
+    def _listen(self) -> None:
+        """A message is a question's number with its answer, or a word: go, stop or close."""
+        try:
+            while True:
+                for number, message in [self._replies.get(), *self._replies.get(batch=True)]:
+                    self._heard = monotonic()
+                    if number is not None:
+                        if (answer := self._waiting.pop(number, None)) is not None:
+                            answer.set_result(message)
+                    elif message == "stop":
+                        self.stop.because(Stopped("The run was stopped."))
+                    elif message == "close":
+                        return
+        finally:
+            self._close()
+
+    def _close(self) -> None:
+        self._closed = True
+        self.stop.because(Stopped("The worker lost touch with the driver."))
+        with suppress(KeyError):
+            while True:
+                self._waiting.popitem()[1].set_exception(Stopped("The run was stopped."))
+
+
+def _without_errors(row: Row) -> Row:
+    """Each entry's note has its error's text. The exception itself often cannot be pickled."""
+    for entry in row.entries:
+        entry.error = None
+    return row

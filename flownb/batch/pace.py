@@ -1,0 +1,89 @@
+"""How many model requests a batch has under way, and how they all slow down when the service asks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from threading import Condition
+from time import monotonic
+
+from flownb.core.errors import RateLimited, Stopped, describe
+
+OnRateLimit = Callable[[float | None], None]
+
+# How often one request is sent, each time with the provider's own retries.
+TRIES = 9
+# So many requests in a row that used up their tries end the batch: the limit is then not one that waiting mends.
+HOPELESS = 10
+# The first pause, with and without a Retry-After. It doubles until a request gets through.
+_TOLD, _UNTOLD, _LONGEST = 0.02, 0.25, 30.0
+_LONGEST_ASKED = 120.0
+_POLL = 0.1
+
+
+class Pace:
+    """A window of requests that halves at a rate limit and grows back with each answer, as TCP's does."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._window = float(limit)
+        self._flying = 0
+        self._resume_at = 0.0
+        # Requests that were sent together are refused together, and count as one setback.
+        self._round = 0
+        self._setbacks = 0
+        self._given_up = 0
+        self._changed = Condition()
+
+    @property
+    def paused(self) -> bool:
+        return monotonic() < self._resume_at
+
+    def send(self, request: Callable[[OnRateLimit], None], check_stop: Callable[[], None]) -> None:
+        """Make a request when its turn comes, and again after a rate limit, of which it tells its argument."""
+        for tried in range(1, TRIES + 1):
+            sent_in = self._enter(check_stop)
+            try:
+                request(partial(self._slow_down, sent_in))
+            except RateLimited as error:
+                self._slow_down(sent_in, 0.0)
+                if tried == TRIES or self._setbacks >= TRIES:
+                    self._give_up(error)
+                    raise
+            else:
+                self._speed_up()
+                return
+            finally:
+                with self._changed:
+                    self._flying -= 1
+                    self._changed.notify(max(int(self._window) - self._flying, 0))
+
+    def _enter(self, check_stop: Callable[[], None]) -> int:
+        with self._changed:
+            while self._flying >= int(self._window) or self.paused:
+                check_stop()
+                pause = self._resume_at - monotonic()
+                self._changed.wait(min(pause, _POLL) if pause > 0 else _POLL)
+            self._flying += 1
+            return self._round
+
+    def _slow_down(self, sent_in: int, asked: float | None) -> None:
+        with self._changed:
+            if sent_in == self._round:
+                self._round += 1
+                self._setbacks += 1
+                self._window = max(self._window / 2, 1.0)
+            doublings = self._setbacks - 1 if 0 < self._setbacks < TRIES else 0
+            pause = min((_UNTOLD if asked is None else _TOLD) * 2**doublings, _LONGEST)
+            self._resume_at = max(self._resume_at, monotonic() + max(pause, min(asked or 0.0, _LONGEST_ASKED)))
+
+    def _speed_up(self) -> None:
+        with self._changed:
+            self._setbacks = self._given_up = 0
+            self._window = min(self._window + 1 / self._window, self._limit)
+
+    def _give_up(self, error: RateLimited) -> None:
+        with self._changed:
+            self._given_up += 1
+            if self._given_up >= HOPELESS:
+                raise Stopped(f"{HOPELESS} requests in a row stayed rate-limited. {describe(error)}") from None

@@ -1,0 +1,115 @@
+"""A batch's progress: a bar in a notebook or a terminal, and nothing in a log."""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from flownb.batch.figures import dollars, duration
+from flownb.batch.summary import warnings_of
+from flownb.core.calls import total
+from flownb.core.html import NO_MATH, escape
+
+if TYPE_CHECKING:
+    from flownb.batch.batch import Batch
+    from flownb.batch.pace import Pace
+    from flownb.batch.rows import Row
+
+_EVERY = 0.25
+# The time left goes by this many of the latest updates, because replayed rows at the start say nothing of the rest.
+_RECENT = 80
+
+
+class Progress:
+    def __init__(self, title: str, rows: int, pace: Pace, *, shown: bool) -> None:
+        self._title, self._rows, self._pace = title, rows, pace
+        self._done = self._failed = self._replayed = 0
+        self._cost: float | None = 0.0
+        self._history = deque([(monotonic(), 0)], maxlen=_RECENT)
+        self._paying = False
+        self._bar = _bar_here(rows) if shown else None
+
+    def add(self, row: Row) -> None:
+        if self._bar is None:
+            return
+        self._done += row.finished
+        self._failed += row.error is not None
+        for call in row.calls:
+            self._replayed += call.replayed
+            if call._paid:
+                self._cost = total((self._cost, call.cost))
+                if not self._paying and self._replayed:
+                    self._history = deque([(monotonic(), self._done)], maxlen=_RECENT)
+                self._paying = True
+
+    def show(self) -> None:
+        now = monotonic()
+        if self._bar is None or now - self._history[-1][0] < _EVERY:
+            return
+        self._history.append((now, self._done))
+        then, before = self._history[0]
+        if self._pace.paused:
+            left = "waiting out a rate limit"
+        elif self._done > before:
+            left = f"{duration((self._rows - self._done) * (now - then) / (self._done - before))} left"
+        else:
+            left = "time left unknown"
+        self._bar.draw(self._done, self._line(left), ())
+
+    def close(self, batch: Batch) -> None:
+        if self._bar is not None:
+            self._bar.draw(self._done, self._line(duration(batch._seconds)), warnings_of(batch))
+            self._bar.close()
+
+    def _line(self, time: str) -> str:
+        return (
+            f"{self._title}: {self._done:,}/{self._rows:,} rows, {self._failed:,} failed, "
+            f"{self._replayed:,} replayed, {dollars(self._cost)}, {time}"
+        )
+
+
+class _TerminalBar:
+    def __init__(self, rows: int) -> None:
+        from tqdm import tqdm
+
+        self._bar: Any = tqdm(total=rows, bar_format="{desc} |{bar}|", dynamic_ncols=True, file=sys.stderr)
+
+    def draw(self, done: int, line: str, warnings: Any) -> None:
+        self._bar.n = done
+        self._bar.set_description_str(line)
+
+    def close(self) -> None:
+        self._bar.close()
+
+
+class _NotebookBar:
+    """Plain HTML rather than a widget, so that a saved notebook still shows how the batch ended."""
+
+    def __init__(self, rows: int) -> None:
+        self._rows = rows
+        self._id: str | None = None
+
+    def draw(self, done: int, line: str, warnings: Any) -> None:
+        from IPython import display
+
+        bar = f'<progress max="{self._rows or 1}" value="{done if self._rows else 1}"></progress>'
+        notes = "".join(f"<div><b>{escape(warning)}</b></div>" for warning in warnings)
+        html = f'<div class="{NO_MATH}">{bar} {escape(line)}{notes}</div>'
+        bundle = {"text/html": html, "text/plain": "\n".join([line, *warnings])}
+        publish: Any = display.display
+        if self._id is None:
+            self._id = publish(bundle, raw=True, display_id=True).display_id
+        else:
+            publish(bundle, raw=True, display_id=self._id, update=True)
+
+    def close(self) -> None:
+        pass
+
+
+def _bar_here(rows: int) -> _TerminalBar | _NotebookBar | None:
+    ipython = sys.modules.get("IPython")
+    if ipython is not None and getattr(ipython.get_ipython(), "kernel", None) is not None:
+        return _NotebookBar(rows)
+    return _TerminalBar(rows) if sys.stderr is not None and sys.stderr.isatty() else None

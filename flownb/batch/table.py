@@ -1,0 +1,145 @@
+"""What a batch is given: a DataFrame, a Series or any iterable, as one input for each row."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from flownb.core.copies import is_instance
+from flownb.core.errors import UsageError, suggest
+from flownb.core.text import as_data, by_type, digest
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass
+class Table:
+    inputs: Sequence[Any]
+    # The caller's index and columns. An iterable has none, and needs no pandas until its frame is wanted.
+    source: pd.DataFrame | None = None
+
+    @classmethod
+    def of(cls, data: Any, column: Hashable | None = None, *, hidden: Hashable | None = None) -> Table:
+        """`hidden` is a column that no input may hold."""
+        if isinstance(data, (str, bytes, Mapping)) or not isinstance(data, Iterable):
+            fix = "Read a file with pandas first, or put" if isinstance(data, str) else "Put"
+            raise UsageError(
+                f"The data must be a DataFrame, a Series or a list of inputs, not a {type(data).__name__}. "
+                f"{fix} a single input in a list."
+            )
+        if is_instance(data, "pandas", "DataFrame"):
+            source = data.copy(deep=False)  # type: ignore[attr-defined]
+        elif column is not None or hidden is not None:
+            source = _from_records(data, hidden if column is None else column)
+        elif is_instance(data, "pandas", "Series"):
+            series: Any = data
+            return cls(cells(series), series.to_frame("input" if series.name is None else series.name))
+        else:
+            return cls([None if _is_missing(value) else value for value in data])
+        left_out = None if hidden is None else find_column(source, hidden)
+        if column is None:
+            return cls(_as_dicts(source, left_out), source)
+        if (position := find_column(source, column)) == left_out:
+            raise UsageError(f"{column!r} holds the expected values, so it cannot be the input too. Name another.")
+        return cls(cells(source.iloc[:, position]), source)
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame({"input": as_column(self.inputs)}) if self.source is None else self.source
+
+    def occurrences(self) -> list[int]:
+        """For each row, how many earlier ones have an equal input."""
+        seen: dict[Hashable, int] = {}
+        counts = []
+        for value in self.inputs:
+            identity = identity_of(value)
+            counts.append(count := seen.get(identity, 0))
+            seen[identity] = count + 1
+        return counts
+
+
+def identity_of(value: Any) -> Hashable:
+    """Equal for two values that are the same data, as an effect's key judges it."""
+    data = as_data(value, by_type)
+    return data if type(data) in (str, int) else (digest(data),)
+
+
+def find_column(frame: pd.DataFrame, name: Hashable) -> int:
+    """The position of a column. Capitals and surrounding spaces count only where they tell two columns apart."""
+    labels = list(frame.columns)
+    found = [position for position, label in enumerate(labels) if label == name] or [
+        position for position, label in enumerate(labels) if plain(label) == plain(name)
+    ]
+    if len(found) > 1:
+        raise UsageError(f"The data has {len(found)} columns named {name!r}. Rename all but one.")
+    if not found:
+        raise UsageError(f"The data has no column {name!r}.{suggest(str(name), map(str, labels), 'Its columns')}")
+    return found[0]
+
+
+def plain(label: object) -> str:
+    return str(label).strip().casefold()
+
+
+def cells(column: pd.Series[Any]) -> list[Any]:
+    """A column's values, with `None` for each empty cell."""
+    return [None if empty else value for value, empty in zip(column.tolist(), column.isna().tolist(), strict=True)]
+
+
+def as_column(values: Sequence[Any]) -> pd.Series[Any]:
+    """Values as a column whose type changes none of them: 7 beside a gap stays 7."""
+    import pandas as pd
+
+    kinds = set(map(type, values))
+    gaps = type(None) in kinds
+    kinds.discard(type(None))
+    names: dict[type, Any] = {
+        str: "str",
+        float: float,
+        int: "Int64" if gaps else int,
+        bool: "boolean" if gaps else bool,
+    }
+    if len(kinds) == 1 and (name := names.get(kinds.pop())):
+        try:
+            return pd.Series(values, dtype=name)
+        except (OverflowError, TypeError, ValueError):  # more than 64 bits, or text that is not valid Unicode
+            pass
+    return pd.Series(values, dtype=object)
+
+
+def _as_dicts(frame: pd.DataFrame, left_out: int | None) -> list[dict[Hashable, Any]]:
+    if not frame.columns.is_unique:
+        twice = frame.columns[frame.columns.duplicated()][0]
+        raise UsageError(f"The data has more than one column named {twice!r}. Rename one, or choose a `column`.")
+    columns = {label: cells(frame.iloc[:, at]) for at, label in enumerate(frame.columns) if at != left_out}
+    return [{label: values[row] for label, values in columns.items()} for row in range(len(frame))]
+
+
+def _from_records(data: Iterable[Any], wanted: Hashable) -> pd.DataFrame:
+    records = list(data)
+    if not all(isinstance(record, Mapping) for record in records):
+        raise UsageError(f"Only a DataFrame or a list of dicts has a column such as {wanted!r}. Pass one of those.")
+    frame = frame_of_records(records)
+    return frame.set_axis(data.index) if is_instance(data, "pandas", "Series") else frame  # type: ignore[attr-defined]
+
+
+def frame_of_records(records: Sequence[Mapping[Any, Any]]) -> pd.DataFrame:
+    import pandas as pd
+
+    labels = dict.fromkeys(label for record in records for label in record)
+    columns = {label: as_column([record.get(label) for record in records]) for label in labels}
+    return pd.DataFrame(columns, index=pd.RangeIndex(len(records)))
+
+
+def _is_missing(value: Any) -> bool:
+    if isinstance(value, float):
+        return value != value
+    return type(value) not in (str, int, dict) and is_instance(value, "pandas.api.typing", "NAType", "NaTType")

@@ -1,0 +1,88 @@
+"""`flownb map`: a module's flow over each row of a file."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from flownb.cli.module import add_flow_options, load_flow
+from flownb.cli.status import COMPLETE, FAILED, STOPPED
+from flownb.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from flownb.batch.job import MapOptions
+
+
+def add_to(commands: Any) -> None:
+    parser = commands.add_parser(
+        "map",
+        help="run a module's flow on each row of a table",
+        description="Run a module's flow on each row of a table, and write the table with the results. "
+        "After an interruption, the same command pays only for what is missing.",
+        epilog="Example: flownb map orders.py orders.csv -o results.csv --column text --budget 5",
+        allow_abbrev=False,
+    )
+    parser.add_argument("module", metavar="MODULE.py", type=Path, help="a module with a flow, such as an export")
+    parser.add_argument("data", metavar="DATA", type=Path, help="a .csv, .tsv, .jsonl, .parquet or .xlsx file")
+    parser.add_argument("-o", "--output", metavar="OUT", type=Path, help="the file to write, in any of those formats")
+    parser.add_argument("--column", metavar="NAME", help="the column that is the input (default: the row, as a dict)")
+    parser.add_argument("--concurrency", metavar="N", type=int, default=16, help="model requests at once (default: 16)")
+    parser.add_argument("--budget", metavar="DOLLARS", type=float, help="stop when this much is spent")
+    parser.add_argument("--estimate", action="store_true", help="print the calls and cost to expect, and call no model")
+    add_flow_options(parser, recording="default: .flownb/recording.db")
+    reading = parser.add_argument_group("reading DATA")
+    reading.add_argument("--sep", metavar="CHARACTER", type=_separator, help="between a CSV's cells: ';', tab, ...")
+    reading.add_argument("--encoding", metavar="NAME", help="of a text file, such as cp1252 (default: utf-8)")
+    reading.add_argument("--skip-rows", metavar="N", type=_count, default=0, help="lines above the header")
+    parser.set_defaults(perform=perform)
+
+
+def _separator(text: str) -> str:
+    separator = "\t" if text.lower() in ("tab", r"\t") else text
+    if len(separator) != 1 or separator in '"\r\n':
+        raise argparse.ArgumentTypeError("it must be one character, such as ';', or the word tab")
+    return separator
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or len(text) > 12:
+        raise argparse.ArgumentTypeError("it must be a number of lines, such as 2")
+    return int(text)
+
+
+def perform(options: argparse.Namespace) -> int:
+    from flownb.batch.files.formats import format_of
+    from flownb.batch.files.reading import TableFile
+    from flownb.batch.files.writing import check_writable, write_table
+    from flownb.batch.table import find_column
+
+    if options.output is None and not options.estimate:
+        raise UsageError("Name the file to write with -o OUT, or pass --estimate.")
+    data = TableFile(options.data, options.sep, options.encoding, options.skip_rows, options.column).read()
+    if options.column is not None and len(data.columns):
+        try:
+            find_column(data, options.column)
+        except UsageError as error:
+            raise UsageError(f"{error} Check --column; if those look wrong, --sep and --skip-rows.") from None
+    flow = load_flow(options.module, options.flow)
+    settings: MapOptions = {
+        "column": options.column if len(data.columns) else None,
+        "provider": options.provider,
+        "config": options.config,
+        "concurrency": options.concurrency,
+        "budget": options.budget,
+        "recording": options.recording,
+    }
+    if options.estimate:
+        print(flow.estimate(data, **settings))
+        return COMPLETE
+    check_writable(options.output, len(data))
+    if options.output.exists() and options.output.samefile(options.data):
+        raise UsageError(f"{options.output} is the input. Name another file with -o, so that the input is kept.")
+    batch = flow.map(data, **settings)
+    print(batch, file=sys.stderr)
+    write_table(batch.flat, options.output, verbatim=set(data.columns) if format_of(options.data) == "csv" else ())
+    print(f"Wrote {options.output}", file=sys.stderr)
+    return STOPPED if batch.stopped else FAILED if batch.flat["flow_error"].notna().any() else COMPLETE
