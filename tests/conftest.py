@@ -67,3 +67,19 @@ def kernel(server):
     """A real kernel, with the extension loaded."""
     with new_kernel() as notebook:
         yield notebook
+
+
+@pytest.fixture(scope="module")
+def lab_server(tmp_path_factory):
+    """For one module only: while Playwright is open, the main thread has a running event loop, as in a kernel."""
+    from tests.support.lab import serve_lab
+
+    with serve_lab(tmp_path_factory.mktemp("lab")) as running:
+        yield running
+
+
+@pytest.fixture
+def lab(lab_server, server):
+    """Real JupyterLab in a real browser. See tests/support/lab.py."""
+    yield lab_server
+    lab_server.close_notebooks()
