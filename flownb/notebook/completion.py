@@ -15,7 +15,7 @@ _SPECS = ["none", "tools:yaml", "openai:"]
 
 
 def matcher_for(workspace: Workspace) -> Any:
-    @context_matcher(priority=200, identifier="flownb")
+    @context_matcher(priority=200, identifier="flownb")  # type: ignore[untyped-decorator]
     def matcher(context: CompletionContext) -> Any:
         *words, typed = f"{context.text_until_cursor}|".split()
         typed, is_ours = typed[:-1], words[:1] in (["%flow"], ["%%flowstep"])

@@ -93,7 +93,9 @@ def _compile(source: StepSource, shell: InteractiveShell) -> Callable[..., Any]:
         ) from None
     defined: dict[str, Any] = {}  # not the notebook's variables: a step may be named like a function that it calls
     exec(code, shell.user_ns, defined)
-    function: Callable[..., Any] = defined[source.name]
+    function: FunctionType = defined[source.name]
+    # A traceback then takes its lines from the whole cell, rather than look for an indented block.
+    function.__code__ = function.__code__.replace(co_name="<module>")
     return function
 
 
