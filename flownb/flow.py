@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, overload
 
@@ -256,6 +257,10 @@ class Flow:
         else:
             run.ledger = Ledger.of(as_recording(self._recording_for(recording)), fresh=fresh, within=within)
         return run
+
+    def _in_a_turn(self) -> AbstractContextManager[None]:
+        """Around each turn of a conversation. A notebook's flow needs to know that its steps are running."""
+        return nullcontext()
 
     def _recording_for(self, given: RecordingLike) -> RecordingLike:
         """The call's recording, else the flow's, else that of the notebook in which the flow was made."""

@@ -104,7 +104,7 @@ class FlowEngine:
         if session_id is None:
             session_id, create = secrets.token_hex(16), True
         check_session_id(session_id)
-        with self._claims.holding(session_id) as claim:
+        with flow._in_a_turn(), self._claims.holding(session_id) as claim:
             effects = SessionEffects(self._store, claim)
             saved = next(iter(self._store.read(claim, STATE)), None)
             if saved is None:
@@ -121,7 +121,7 @@ class FlowEngine:
             try:
                 return self._take(flow, run, state, saved, message, claim, effects)
             except Exception as error:
-                if saved is None and effects.used:
+                if saved is None and effects.started:
                     # Without the id, sending the message again would start another session and repeat the effect.
                     error.session_id = session_id  # type: ignore[attr-defined]
                     error.add_note(f"An effect was started. To go on, send the message to session {session_id!r}.")
@@ -178,7 +178,6 @@ def _overlay(config: Settings) -> dict[str, Any]:
 def _beginning(effects: SessionEffects, new: State | None, session_id: str) -> State:
     """The state of a session with no saved turn. If one that failed left an effect, its input stays the flow's."""
     for effect in effects.all():
-        effects.used = True
         return State(**effect["beginning"])
     if new is None:
         raise UnknownSession(f"There is no session {session_id!r}. Leave the id out to start one.")

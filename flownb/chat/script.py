@@ -29,8 +29,11 @@ class Script(Conversation):
         self._lines = {step: checked_lines(said) for step, said in (lines or {}).items() if said is not None}
 
     def outcome(self, step: Step, ctx: FlowContext, run_step: RunStep) -> Entry:
-        if step.name not in ctx._run.pins and (held := not_reached(step.name, ctx._entries)):
-            return held
+        if step.name not in ctx._run.pins and (cause := held_by(step.name, ctx._entries)):
+            if cause.status == "waiting":
+                return Entry(step.name, "waiting", note=f"comes after {cause.step!r}, which is waiting")
+            ctx._scope.reads.add(cause.step)
+            return Entry(step.name, "skipped", note=f"{cause.step!r} went to {cause.goto!r}")
         entry = super().outcome(step, ctx, run_step)
         if entry.goto is not None and entry.goto in (step.name, *(earlier.step for earlier in ctx._entries)):
             entry.status, entry.value = "waiting", NOTHING
@@ -46,6 +49,7 @@ class Script(Conversation):
         # The first chat step answers the first message. A later one is reached within a turn, and speaks first.
         opening: list[str | None] = [None] if has_talked(ctx._entries) else []
         memory = remembered(action.memory, ctx._entries)
+        ctx._scope.reads.update(entry.step for entry in ctx._entries if entry.memory == action.memory)
         for said, line in enumerate([*opening, *lines], 1 - len(opening)):
             answer = self._answer(ctx, action, memory, line)
             if not isinstance(answer, str):
@@ -62,19 +66,26 @@ def checked_lines(lines: Any) -> list[str]:
     return list(listed)
 
 
-def not_reached(name: str, before: Sequence[Entry]) -> Entry | None:
-    """The entry of a step that the conversation does not come to, given the entries before it."""
+def held_by(name: str, before: Iterable[Entry]) -> Entry | None:
+    """The entry that keeps the conversation from coming to a step: one that waits, or whose Goto leads past it."""
     jump = None
     for entry in before:
         if entry.status == "waiting":
-            return Entry(name, "waiting", note=f"comes after {entry.step!r}, which is waiting")
+            return entry
         if entry.goto is not None:
             jump = entry
         elif jump is not None and jump.goto == entry.step:
             jump = None
-    if jump is None or jump.goto == name:
-        return None
-    return Entry(name, "skipped", note=f"{jump.step!r} went to {jump.goto!r}")
+    return None if jump is None or jump.goto == name else jump
+
+
+def situation(step: Step, before: Sequence[Entry]) -> Any:
+    """All that a script takes from the entries before a step, apart from their results."""
+    if (cause := held_by(step.name, before)) is not None:
+        return cause.step, cause.goto
+    if isinstance(step.action, ChatAction):
+        return has_talked(before), remembered(step.action.memory, before)
+    return None
 
 
 def has_talked(entries: Iterable[Entry]) -> bool:

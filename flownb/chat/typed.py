@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from flownb.core.calls import Reply, Request, ToolCall
 from flownb.core.context import FlowContext
 from flownb.core.errors import TemplateError, describe
@@ -46,5 +48,12 @@ class Typed(Provider):
 
 
 def _invitation(request: Request) -> str:
-    tools = [f"{tool['name']}({', '.join(tool['parameters'].get('properties', ()))})" for tool in request.tools]
-    return f"Step {request.step!r} takes a tool request. Its tools: {', '.join(tools) or 'none'}."
+    if not request.tools:
+        return f"Step {request.step!r} has no tools and no `output`, so without a model there is nothing to say to it."
+    return "\n".join([f"Step {request.step!r} takes a tool request:", *map(_example, request.tools)])
+
+
+def _example(tool: dict[str, Any]) -> str:
+    """On one line, since a chat's box sends at the end of a line."""
+    params = ", ".join(f"{name}: …" for name in tool["parameters"].get("properties", ()))
+    return f"{{tool: {tool['name']}, params: {{{params}}}}}" if params else f"tool: {tool['name']}"

@@ -130,6 +130,14 @@ def run(workspace: Workspace, given: Arguments) -> None:
 
 
 @command
+def chat(workspace: Workspace, given: Arguments) -> None:
+    """chat: Talk with the flow, beside the trail of that conversation."""
+    from flownb.notebook.chat_widget import show_chat
+
+    show_chat(workspace.current)
+
+
+@command
 def pin(workspace: Workspace, given: Arguments) -> None:
     """pin STEP [EXPR]: Hold a step at its current result, or at this one, in the notebook's trail only."""
     workspace.current.pin(*given.words)

@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
+from flownb.chat.script import checked_lines
 from flownb.core.context import FlowContext
 from flownb.core.copies import own_copy
 from flownb.core.errors import UsageError, suggest
 from flownb.core.trail import NOTHING, Entry, Trail
 from flownb.export.sources import Cell, Expression, StepSource
 from flownb.flow import _settings
+from flownb.llm.actions import ChatAction
 from flownb.notebook.arguments import evaluate, expression
 from flownb.notebook.definitions import Definition
 from flownb.notebook.live_flow import LiveFlow
@@ -65,6 +67,8 @@ class Draft:
         look = workspace.variables.look()
         self.fingerprints = {"input": look.of(None), "config": look.of({})}
         self.progress: Progress | None = None
+        # The input's setting, while that is the first line of a script rather than the user's own.
+        self._first_line: Expression | None = None
 
     @property
     def name(self) -> str:
@@ -94,6 +98,20 @@ class Draft:
         else:
             self._hold(setting, own_copy(value) if setting == "input" else _settings(value))
         self.settings[setting] = Expression(code.strip(), self.workspace.cells.current)
+
+    def lines(self, slot: Slot) -> list[str]:
+        """What the person says to a step, by its --say."""
+        if (code := slot.definition.source.say) is None:
+            return []
+        return checked_lines(evaluate(code, self.workspace.namespace, f"Step {slot.name!r}, --say"))
+
+    def hear_first_line(self) -> None:
+        """A session's first message is its input. So is a script's, unless `%flow input` has set another."""
+        if self.settings.get("input") is self._first_line:
+            first = next((slot for slot in self.slots.values() if slot.definition.source.say), None)
+            for line in self.lines(first)[:1] if first else ():
+                self.set("input", repr(line))
+                self._first_line = self.settings["input"]
 
     def _hold(self, setting: str, value: Any) -> None:
         self.fingerprints[setting] = self.workspace.variables.look().of(value)
@@ -148,6 +166,8 @@ class Draft:
         else:
             value = held.entry.value
         entry = Entry(name, "pinned", value, from_json=not code and held is not None and held.entry.from_json)
+        if isinstance(action := slot.definition.step.action, ChatAction):  # later chat steps go on from this one
+            entry.memory, entry.messages = action.memory, () if held is None else held.entry.messages
         slot.pin = Outcome(entry, self.workspace.variables.look().of(value))
 
     def unpin(self, name: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
@@ -42,6 +43,9 @@ class LiveFlow(Flow):
     def _names(self) -> set[str]:
         """The variables that its steps' flags name, for the staleness of a step that runs this flow."""
         return {name for slot in self._draft.slots.values() for name in slot.definition.names}
+
+    def _in_a_turn(self) -> AbstractContextManager[None]:
+        return self._draft.workspace.steps_running()
 
     def _plan(self, named: Iterable[str] = ()) -> list[Step]:
         self._steps = {name: slot.definition.rebuild() for name, slot in self._draft.slots.items()}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from threading import Event
 
+from flownb.chat.script import Script
 from flownb.core.context import FlowContext
 from flownb.core.copies import own_copy
 from flownb.core.errors import is_stop
@@ -36,6 +37,7 @@ class Running:
     def stale(self, *, before: str | None = None, failed_too: bool = False) -> None:
         """Run the stale steps. A step that only read one is spared if that one comes out the same."""
         with self.draft.workspace.one_run_at_a_time:
+            self.draft.hear_first_line()
             while slot := self._next_due(self.draft.review(before), failed_too):
                 self.refreshed.append(slot.name)
                 self._run(slot, False, "replay")
@@ -43,9 +45,10 @@ class Running:
     def everything(self, *, fresh: bool = False) -> None:
         with self.draft.workspace.one_run_at_a_time:
             self.draft.flow._plan()
+            self.draft.hear_first_line()
             for slot in list(self.draft.slots.values()):
-                if slot.pin is None and self._run(slot, fresh, "perform").status == "waiting":
-                    return
+                if slot.pin is None:
+                    self._run(slot, fresh, "perform")
 
     def _next_due(self, review: Review, failed_too: bool) -> Slot | None:
         due = (e.step for e in review.entries if e.step in review.due or (failed_too and e.status == "failed"))
@@ -78,7 +81,7 @@ class Running:
         run.keep_scopes, run.asked, run.stop = True, dict(review.asked), self.stop
         if draft.workspace.watchers:
             run.on_text = self._hear
-        # CHAT: set run.conversation here for a chat step, from slot.definition.source.say.
+        run.conversation = Script({slot.name: draft.lines(slot)})
         return run
 
     def _hear(self, ctx: FlowContext, text: str) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from flownb.chat.script import situation
 from flownb.core.places import count_asked
 from flownb.core.run import Run, Scope
 from flownb.core.step import RESERVED, Step
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 
 class Key(NamedTuple):
-    kind: str  # variable, provider, stand-in, dry run, input, config, result, trail, step, request
+    kind: str  # variable, provider, stand-in, dry run, input, config, result, trail, step, request, conversation
     name: str = ""
     # For a provider or a stand-in: the spec that the call or its step named, or OWN for an object.
     named: str | None = None
@@ -43,6 +44,7 @@ _WORDS = {
     "result": "the order of the steps before it changed",
     "trail": "the order of the steps before it changed",
     "request": "the steps before it make its request more or less often",
+    "conversation": "the conversation before it changed",
 }
 
 
@@ -70,6 +72,8 @@ class Review:
         # The steps whose results cannot be relied on, each with the words for its state.
         self._doubtful: dict[str, str] = {}
         self._doubtful_result: str | None = None
+        # The entries from the first that talks, waits or names a Goto. Most flows have none, and pay nothing for it.
+        self._conversation: list[Entry] = []
         self._providers: dict[Key, Fingerprint] = {}
         self._run = Run(provider=resolve(draft.flow._provider, look.namespace), namespace=look.namespace)
 
@@ -100,6 +104,8 @@ class Review:
         if slot.orphaned:
             entry = replace(entry, status="orphaned", note="; ".join(filter(None, (slot.orphaned, reason))))
         self.entries.append(entry)
+        if self._conversation or entry.memory or entry.goto or entry.status == "waiting":
+            self._conversation.append(entry)
 
     def _why_stale(self, outcome: Outcome) -> str | None:
         changed = [key for key, then in outcome.used.items() if self.mark(key) != then]
@@ -147,6 +153,8 @@ class Review:
                 return is_dry(self._run.provider)
             case "request":
                 return self.asked.get(key.name, 0)
+            case "conversation":
+                return situation(self._draft.slots[key.name].definition.step, self._conversation)
         return self._provider(key).digest
 
     def _provider(self, key: Key) -> Fingerprint:
@@ -206,6 +214,7 @@ class Review:
             *(Key("step", name) for name in sorted(map(str, entry.scope.reads.difference(RESERVED)))),
             *(Key(kind) for kind in ("result", "trail") if kind in entry.scope.reads),
             *(Key("request", digest) for digest in entry.scope.asked),
+            Key("conversation", entry.step),
         ]
         live = [one for name in variables for one in self.look.at(name).live]
         return Outcome(entry, value, {key: self.mark(key) for key in keys}, live)

@@ -48,6 +48,15 @@ border-top:1px solid var(--line)}
 .fnb :is(.fnb-failed,.fnb-orphaned){color:color-mix(in srgb,#ef4444 80%,currentColor)}
 .fnb :is(.fnb-pinned,.fnb-waiting){color:color-mix(in srgb,#3b82f6 80%,currentColor)}
 .fnb .fnb-skipped{opacity:.68}
+.fnb .fnb-exchange{display:flex;flex-direction:column;gap:5px;max-width:640px;margin:6px 0 8px}
+.fnb .fnb-exchange>div{max-width:85%;align-self:flex-start;white-space:pre-wrap;overflow-wrap:anywhere}
+.fnb .fnb-exchange>:is(.fnb-person,.fnb-model){padding:5px 11px;border-radius:12px;background:var(--line)}
+.fnb .fnb-exchange>.fnb-person{align-self:flex-end;background:color-mix(in srgb,#3b82f6 26%,transparent)}
+.fnb .fnb-exchange>.fnb-model:empty::after{content:"…"}
+.fnb .fnb-exchange>.fnb-tool{padding-left:8px;border-left:2px solid var(--line);font:11.5px/1.5 var(--mono);opacity:.75}
+.fnb .fnb-exchange>.fnb-mark{align-self:center;font-size:11.5px;opacity:.68}
+.fnb .fnb-chat{display:flex;flex-direction:column-reverse;box-sizing:border-box;height:340px;overflow-y:auto;
+padding:4px 10px;border:1px solid var(--line);border-radius:4px}
 """.replace("\n", "")
 
 

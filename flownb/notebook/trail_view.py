@@ -10,6 +10,7 @@ from flownb.core.calls import Spend
 from flownb.core.html import escape, shown
 from flownb.core.trail import NOTHING, Entry
 from flownb.notebook.call_view import call_counts, dollars, duration, folded_calls, spend_line
+from flownb.notebook.exchange_view import exchange_html, exchange_plain, lines_of
 from flownb.notebook.previews import aligned, brief, counted, preview
 from flownb.notebook.style import SIGNS, badge, styled
 
@@ -34,6 +35,7 @@ class TrailView:
 
     def plain(self) -> str:
         lines = [brief(note, 400) for note in self.notes]
+        lines += exchange_plain(list(lines_of(self._entry.messages))) if self._entry else []
         if self._entry and self._entry.value is not NOTHING:
             lines += [preview(self._entry.value).plain(), ""]
         rows = [["step", "status", "value", "calls", "note"]]
@@ -111,6 +113,7 @@ def _result_html(entry: Entry) -> str:
     return (
         f'<div class="fnb-head"><span class="fnb-name">{escape(entry.step)}</span>{badge(entry.status)}'
         f'<span class="fnb-dim">{escape(" · ".join(facts))}</span></div>'
+        f"{exchange_html(list(lines_of(entry.messages)))}"
         f"{preview(entry.value).html() if stored else ''}{folded_calls(entry.calls)}"
     )
 
