@@ -23,7 +23,7 @@ class Claims:
 
     @contextmanager
     def holding(self, session: str) -> Iterator[Claim]:
-        """The block is to end with a save. If it raises, the claim is released."""
+        """The block is to end with a save or a release. If it raises, the claim is released."""
         claim = self._take(session)
         try:
             with self._lock:

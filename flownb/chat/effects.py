@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
+from pathlib import Path
 from threading import Lock, RLock
 from typing import Any
 
-from flownb.chat.store import Claim, SessionStore
-from flownb.recording.store import Record, Store, as_json
+from flownb.chat.claims import Claims
+from flownb.chat.store import IN_MEMORY, Claim, SessionStore, open_store
+from flownb.core.errors import UsageError
+from flownb.core.trail import NOTHING
+from flownb.recording.effects import SHORT_ID
+from flownb.recording.store import EFFECT, Record, Store, as_json
 
 
 class SessionEffects:
@@ -19,12 +24,13 @@ class SessionEffects:
         self._claim = claim
         self._lock = Lock()
         self._keys: dict[str, RLock] = {}
+        self.address = [] if store.name == IN_MEMORY else [store.name, f"--session={claim.session}"]
         # The step that is running, which may be running another flow.
         self.step: str | None = None
         # During a first turn, how the session began: there is no saved state yet to say so.
         self.beginning: dict[str, Any] | None = None
-        # Whether the session is known to have an effect.
-        self.used = False
+        # The effects that this turn has started, and that have not raised.
+        self.started: set[str] = set()
         # In the mode `replay`, the recording: the effects of the script that it was made from are there.
         self.recorded: Store | None = None
 
@@ -42,13 +48,31 @@ class SessionEffects:
         text = as_json(kept | {"step": self.step, "beginning": self.beginning})
         if record.answer["state"] == "started":
             self._store.start_effect(self._claim, record.key, text)
-            self.used = True
+            self.started.add(record.key)
         else:
             self._store.end_effect(self._claim.session, record.key, text)
 
     def delete(self, keys: Iterable[str]) -> None:
         for key in keys:
             self._store.end_effect(self._claim.session, key, None)
+            self.started.discard(key)
 
     def all(self) -> list[dict[str, Any]]:
         return [self._store.parse(text) for text in self._store.effects(self._claim.session).values()]
+
+
+def settle(place: str, session: str, id: str, *, done: bool, result: Any = NOTHING) -> Record:
+    """Count a session's effect as done, so that it is replayed, or forget it. Gives its record as it was."""
+    if "://" not in place and not Path(place).expanduser().is_file():
+        raise UsageError(f"There is no session store at {place}. Give its path or URL before --session.")
+    with closing(open_store(place)) as store, Claims(store).holding(session) as claim:
+        effects = store.effects(session)
+        keys = [key for key in effects if len(id) >= SHORT_ID and key.startswith(EFFECT + id)]
+        if len(keys) != 1:
+            raise UsageError(f"Session {session!r} has no effect {id!r}. Copy the command from its EffectError.")
+        kept = store.parse(effects[keys[0]])
+        value = kept["answer"].get("value") if result is NOTHING else result
+        answer = kept["answer"] | {"state": "done", "value": value, "accepted": True}
+        store.end_effect(session, keys[0], as_json(kept | {"answer": answer}) if done else None)
+        store.release(claim)
+    return Record(keys[0], kept["answer"], kept["about"], kept["at"])

@@ -68,7 +68,11 @@ class MongoSessions(SessionStore):
         holder = os.urandom(16).hex()
         # By the database's clock, since those of the machines may differ. A missing date is less than any.
         free = {"$lte": ["$expires", "$$NOW"]}
-        taken: Document = {"holder": holder, "expires": _in(seconds), "number": {"$add": [{"$ifNull": ["$number", 0]}, 1]}}
+        taken: Document = {
+            "holder": holder,
+            "expires": _in(seconds),
+            "number": {"$add": [{"$ifNull": ["$number", 0]}, 1]},
+        }
         # Parts name an owner rather than the id, so that none passes to a later session with the same id.
         new: Document = {"owner": holder, "saved": 0, "void": []}
         change = {name: {"$cond": [free, value, f"${name}"]} for name, value in taken.items()}

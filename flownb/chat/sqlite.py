@@ -12,7 +12,7 @@ from pathlib import Path
 from threading import RLock
 
 from flownb.chat.errors import StoreError
-from flownb.chat.store import VERSION, Claim, SessionStore, claim_lost
+from flownb.chat.store import IN_MEMORY, VERSION, Claim, SessionStore, claim_lost
 from flownb.core.errors import UsageError
 
 APPLICATION_ID = 0x666C6E73  # "flns"
@@ -31,7 +31,7 @@ class SqliteSessions(SessionStore):
     def __init__(self, path: Path | None) -> None:
         if path is not None and path.is_dir():
             raise UsageError(f"{path} is a folder. A session store is a file, such as {path / 'sessions.db'}.")
-        self.name = str(path or ":memory:")
+        self.name = str(path or IN_MEMORY)
         self._path = path
         self._lock = RLock()
         self._db: sqlite3.Connection | None = None

@@ -20,6 +20,7 @@ from flownb.core.extras import require
 
 VERSION = 1
 DEFAULT_PATH = Path(".flownb", "sessions.db")
+IN_MEMORY = ":memory:"
 
 StoreLike = str | os.PathLike[str] | None
 
@@ -121,4 +122,4 @@ def open_store(place: StoreLike) -> SessionStore:
         return MongoSessions(place)
     from flownb.chat.sqlite import SqliteSessions
 
-    return SqliteSessions(None if place == ":memory:" else Path(place or DEFAULT_PATH).expanduser().resolve())
+    return SqliteSessions(None if place == IN_MEMORY else Path(place or DEFAULT_PATH).expanduser().resolve())

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from flownb.chat.effects import settle as settle_in_session
 from flownb.cli.status import COMPLETE
 from flownb.core.errors import UsageError
 from flownb.core.trail import NOTHING
@@ -49,6 +50,7 @@ def add_to(commands: Any) -> None:
     outcome.add_argument("--not-done", action="store_true", help="it did not happen: let the next run perform it")
     result = "with --done, the result to replay (default: the stored one, or else null)"
     settling.add_argument("--result", metavar="JSON", type=_json, default=NOTHING, help=result)
+    settling.add_argument("--session", metavar="ID", help="it is that session's effect, and PATH is the session store")
 
     for each in (showing, pruning, settling):
         each.add_argument("path", metavar="PATH", nargs="?", default=DEFAULT_PATH, help=f"default: {DEFAULT_PATH}")
@@ -89,7 +91,12 @@ def settle(options: argparse.Namespace) -> int:
     """Say whether an effect happened, after an EffectError. --done also accepts that results it read have changed."""
     if options.not_done and options.result is not NOTHING:
         raise UsageError("An effect that did not happen has no result. Use --result with --done.")
-    effect = upkeep.settle(_open(options.path), options.id, done=options.done, result=options.result)
+    if options.session is None:
+        effect = upkeep.settle(_open(options.path), options.id, done=options.done, result=options.result)
+    else:
+        effect = settle_in_session(
+            str(options.path), options.session, options.id, done=options.done, result=options.result
+        )
     id, _, _, flow, step, purpose = map(_cell, _effect_row(effect))
     outcome = "counts as done, and will be replayed" if options.done else "is forgotten, and the next run performs it"
     print(f"Effect {id} ({flow}, {step}{purpose and ', for '}{purpose}) {outcome}.")

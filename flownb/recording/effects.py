@@ -22,7 +22,7 @@ from flownb.core.step import Done, Goto
 from flownb.core.stored import return_type, revive, to_stored
 from flownb.core.text import NotData, as_data, as_text, by_str, by_type, digest
 from flownb.core.trail import NOTHING
-from flownb.recording.store import EFFECT, EffectStore, Record, Store
+from flownb.recording.store import EFFECT, EffectStore, Record
 
 if TYPE_CHECKING:
     from flownb.core.context import FlowContext
@@ -179,9 +179,9 @@ class Effect:
         return self.ctx._reader if self.tool is None else f"Tool {self.tool!r}"
 
     def _unsettled(self, cause: str, store: EffectStore) -> EffectError:
-        if not isinstance(store, Store):  # the command settles only a recording's effects
+        if not store.address:
             return EffectError(cause)
-        command = f"flownb recording settle {short_id(self.key)} {shlex.quote(str(store.path))}"
+        command = shlex.join(["flownb", "recording", "settle", short_id(self.key), *store.address])
         return EffectError(f"{cause}\nTo count it as done: {command} --done\nTo let it run: {command} --not-done")
 
 

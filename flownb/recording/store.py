@@ -34,6 +34,9 @@ class Record:
 class EffectStore(Protocol):
     """Where effects are kept: a recording's store, or a session."""
 
+    # The arguments by which `flownb recording settle` finds it. Empty if another process cannot.
+    address: list[str]
+
     def claim(self, key: str) -> Any:
         """A context manager, inside which no other thread or process is at work on this key."""
 
@@ -47,6 +50,7 @@ class Store(ABC):
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.address = [str(path)]
         self._lock = RLock()
         self._claims = Claims(path.with_name(f"{path.name}-lock"))
         self._opened_as: tuple[int, ...] | None = None
