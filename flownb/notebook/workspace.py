@@ -195,7 +195,7 @@ class Workspace:
                 self.settle_leftovers(draft, cell)
         if self._published is not None and self.namespace.get("ctx") is self._published[1]:
             draft, ctx = self._published
-            if draft.retype():
+            if draft.retype() or [entry.step for entry in ctx._entries] != list(draft.slots):
                 self.publish(draft)
             else:  # a new snapshot, so that a cell's own `ctx.llm` calls replay when it is run again
                 self._bind(draft, ctx._snapshot())
