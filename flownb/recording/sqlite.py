@@ -99,6 +99,7 @@ class SqliteStore(Store):
                 raise self.damaged("it is another program's database")
             self._check_version(version)
             self._db, self._disconnect = db, weakref.finalize(self, db.close)
+            self._opened_as = None  # if it was missing when last looked at, its deletion would pass for no change
             return db
         finally:
             if self._db is not db:
