@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -109,9 +110,10 @@ class Draft:
         """A session's first message is its input. So is a script's, unless `%flow input` has set another."""
         if self.settings.get("input") is self._first_line:
             first = next((slot for slot in self.slots.values() if slot.definition.source.say), None)
-            for line in self.lines(first)[:1] if first else ():
-                self.set("input", repr(line))
-                self._first_line = self.settings["input"]
+            with suppress(UsageError):  # a mistake in --say is for its own step to report
+                for line in self.lines(first)[:1] if first else ():
+                    self.set("input", repr(line))
+                    self._first_line = self.settings["input"]
 
     def _hold(self, setting: str, value: Any) -> None:
         self.fingerprints[setting] = self.workspace.variables.look().of(value)
