@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from flownb.chat.script import checked_lines
+from flownb.chat.script import checked_lines, lines_said
 from flownb.core.context import FlowContext
 from flownb.core.copies import own_copy
 from flownb.core.errors import UsageError, suggest
@@ -114,6 +114,14 @@ class Draft:
                 for line in self.lines(first)[:1] if first else ():
                     self.set("input", repr(line))
                     self._first_line = self.settings["input"]
+
+    def input_notes(self, slot: Slot) -> list[str]:
+        """For the cell of the step that hears the first message: a note, if `%flow input` is something else."""
+        said = ((one, lines_said([one.outcome.entry])) for one in self.slots.values() if one.outcome)
+        first, lines = next((found for found in said if found[1]), (None, []))
+        if first is not slot or (isinstance(self.input, str) and self.input == lines[0]):
+            return []
+        return [f"A session would have its first message, {lines[0]!r}, as the input. `%flow input` has set another."]
 
     def _hold(self, setting: str, value: Any) -> None:
         self.fingerprints[setting] = self.workspace.variables.look().of(value)

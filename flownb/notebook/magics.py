@@ -119,6 +119,7 @@ def _define_and_run(workspace: Workspace, source: StepSource, after: str | None,
         with output.streaming() if source.kind in ("prompt", "chat") else nullcontext():
             running.step(source.name, fresh=fresh)
     finally:
+        notes += draft.input_notes(slot)
         if running.refreshed:
             notes.append(f"Refreshed stale steps first: {', '.join(running.refreshed)}.")
         output.show(TrailView(draft.name, workspace.publish(draft).entries, source.name, notes))
