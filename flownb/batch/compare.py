@@ -9,7 +9,7 @@ from numbers import Real
 from typing import Any, cast
 
 from flownb.batch.comparison import Comparison, Variant
-from flownb.batch.job import Job, MapOptions
+from flownb.batch.job import Job, MapOptions, budget_of
 from flownb.batch.rows import Row
 from flownb.batch.table import Table, cells, find_column
 from flownb.core.awaiting import settled
@@ -45,7 +45,7 @@ def compare_flow(
     if not isinstance(expected, Hashable) or is_instance(expected, "pandas", "Series"):
         raise UsageError("`expected` is the name of a column of the data. Add the values to the data as a column.")
     # Every variant is checked before the first is paid for.
-    budget = Budget(options.get("budget"))
+    budget = budget_of(options)
     jobs = {name: _job(flow, name, variant, step, options, budget) for name, variant in variants.items()}
     table = Table.of(data, options.get("column"), hidden=expected)
     labels = [None] * len(table) if expected is None else cells(table.frame.iloc[:, find_column(table.frame, expected)])

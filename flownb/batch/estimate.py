@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from flownb.batch.figures import counted, dollars
 from flownb.batch.forecast import UNANSWERED, Forecast
-from flownb.batch.job import Job, MapOptions
+from flownb.batch.job import Job, MapOptions, budget_of
 from flownb.batch.ledger import BatchLedger
 from flownb.batch.table import Table
 from flownb.core.awaiting import settled
@@ -19,7 +19,6 @@ from flownb.core.run import Run
 from flownb.core.runner import advance
 from flownb.core.step import Action, Step
 from flownb.core.trail import Entry, Trail
-from flownb.recording.budget import Budget
 
 if TYPE_CHECKING:
     from flownb.core.context import FlowContext
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Estimate:
-    """What `map` would replay and pay for. `tokens` and `cost` are `None` if unknown; `basis` says why, or how known."""
+    """What `map` would replay and pay for. `tokens` and `cost` are `None` if unknown; `basis` gives the grounds."""
 
     rows: int
     replayed: int
@@ -47,7 +46,7 @@ class Estimate:
 
 
 def estimate_flow(flow: Flow, data: Any, options: MapOptions) -> Estimate:
-    budget = Budget(options.get("budget"))
+    budget = budget_of(options)
     job = Job.of(flow, flow._plan(), options, budget)
     table = Table.of(data, options.get("column"))
     plan, run = job.plan, job.plan.run

@@ -43,8 +43,12 @@ class MapOptions(TypedDict, total=False):
 
 
 def map_flow(flow: Flow, data: Any, options: MapOptions) -> Batch:
-    job = Job.of(flow, flow._plan(), options, Budget(options.get("budget")))
+    job = Job.of(flow, flow._plan(), options, budget_of(options))
     return job.run(Table.of(data, options.get("column")))
+
+
+def budget_of(options: MapOptions) -> Budget:
+    return Budget(options.get("budget"), raise_with="`budget=` or --budget")
 
 
 @dataclass

@@ -71,8 +71,12 @@ class Driver:
     def close(self) -> None:
         with suppress(Exception):  # the cluster may be gone, and the rows so far are worth keeping
             self._client.cancel(list(self._running))
-            for replies in self._replies.values() if self._running else ():
-                replies.put([None, "close"])
+            if self._running:  # calls may be in flight, and will want their queues
+                for replies in self._replies.values():
+                    replies.put([None, "close"])
+            else:
+                for queue in (self._inbox, *self._replies.values()):
+                    queue.close()
 
     def _submit(self, chunk: Sequence[Task]) -> None:
         import cloudpickle

@@ -6,6 +6,7 @@ import io
 import pickle
 from collections.abc import Sequence
 from dataclasses import replace
+from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -13,6 +14,7 @@ import cloudpickle
 from flownb.batch.rows import Plan, Row
 from flownb.core.calls import Request
 from flownb.core.errors import UsageError, describe
+from flownb.core.run import current_context
 from flownb.core.step import Step
 from flownb.providers.provider import Provider
 from flownb.providers.yaml_tools import NOTEBOOK_STAND_INS, ToolsProvider
@@ -72,6 +74,15 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def persistent_id(self, part: Any) -> Any:
         return self.number_of(part)
+
+    def reducer_override(self, part: Any) -> Any:
+        if part is current_context:  # a global of the wrapper around an effect tool
+            return resolve_name, ("flownb.core.run:current_context",)
+        reduced = super().reducer_override(part)
+        if isinstance(reduced, tuple) and len(reduced) > 2 and getattr(part, "__pydantic_complete__", False):
+            # A model that was defined in a function holds on to all of that function's variables.
+            reduced[2][0]["__pydantic_parent_namespace__"] = None
+        return reduced
 
 
 class _Unpickler(pickle.Unpickler):

@@ -24,7 +24,7 @@ from flownb.batch.ledger import BatchLedger
 from flownb.batch.rows import Row, Stop, Task, Threads, drained
 from flownb.core.calls import Call
 from flownb.core.errors import EffectAhead, EffectError, Stopped, UsageError, describe
-from flownb.core.trail import Entry
+from flownb.core.trail import Entry, Trail
 
 if TYPE_CHECKING:
     from flownb.core.context import FlowContext
@@ -49,7 +49,7 @@ def run_chunk(packed: bytes, tasks: bytes, threads: int, inbox: str, before_effe
 
 
 class _Rows(Threads):
-    def _run(self, task: Task, trail: Any) -> Row:
+    def _run(self, task: Task, trail: Trail) -> Row:
         _position.set(task.position)
         return super()._run(task, trail)
 
@@ -107,7 +107,8 @@ class _Line:
         return self._wire.loads(answer.result())
 
     def serve(self, rows: Threads) -> None:
-        Thread(target=self._listen, daemon=True).start()
+        listener = Thread(target=self._listen, daemon=True)
+        listener.start()
         try:
             rows.start()
             Thread(target=self._wake_when_done, args=(rows,), daemon=True).start()
@@ -119,6 +120,9 @@ class _Line:
         finally:
             self._close()
             self._replies.put([None, "close"])
+            listener.join()
+            self._replies.close()
+            self._inbox.close()
 
     def _wake_when_done(self, rows: Threads) -> None:
         while not rows.wait(1) and not self._closed:

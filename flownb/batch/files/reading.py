@@ -73,7 +73,8 @@ class TableFile:
         except csv.Error as error:
             raise UsageError(
                 f"Line {number} of {self.path} has a quote that is not closed, or text after one ({error}). "
-                "Inside a quoted cell, write a quote twice. If cells are separated otherwise, pass --sep ';' or the like."
+                "Inside a quoted cell, write a quote twice. If another character separates the cells, name it, "
+                "as in --sep ';' or --sep tab."
             ) from None
 
     def _sheet(self) -> Iterator[Line]:

@@ -56,7 +56,7 @@ def write_table(frame: pd.DataFrame, path: Path, *, verbatim: Collection[str] = 
                     _write_sheet(columns, draft)
     except OSError as error:
         raise UsageError(
-            f"{path} cannot be written: {error.strerror or error}. Mend that and run again; recorded calls are replayed."
+            f"{path} cannot be written: {error.strerror or error}. Mend that and run again: calls are replayed."
         ) from None
 
 

@@ -1,0 +1,113 @@
+import os
+import signal
+import threading
+import time
+
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from pydantic import BaseModel
+
+from flownb import Flow, Provider, Reply, tool
+from tests.support.server import status
+
+
+@pytest.fixture(scope="module")
+def client(closed_service):
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**options, silence_logs=50) as cluster, Client(cluster) as client:
+        yield client
+
+
+def test_the_frame_equals_the_local_one(client, server):
+    class Size(BaseModel):
+        n: int
+
+    server.answer = lambda request: status(400) if request.prompt == "Say q3" else f"<{request.prompt}>"
+    flow = Flow("both", provider="openai:gpt-4o-mini")
+    flow.prompt("said", "Say {{ input }}")
+    flow.prompt("votes", "Vote {{ input }}", each=lambda ctx: range(2))
+    flow.step(lambda ctx: Size(n=12 // int(ctx.input[1:])), name="size")
+    flow.step(lambda ctx: len(ctx.llm.embed([ctx.input], model="text-embedding-3-small")), name="vectors")
+    data = pd.DataFrame({"text": [f"q{n}" for n in range(30)]}, index=range(30, 0, -1))
+
+    remote = flow.map(data, column="text", executor=client, concurrency=4)
+    assert server.peak <= 4
+    local = flow.map(data, column="text", recording="other.db")
+
+    pd.testing.assert_frame_equal(remote.frame, local.frame)
+    assert remote.usage == local.usage and type(remote[1]["size"]) is Size
+    assert flow.map(data, column="text").usage.calls == 0
+
+
+def test_steps_run_on_the_workers_and_calls_on_the_driver(client):
+    class Here(Provider):
+        def complete(self, request):
+            return Reply(str(os.getpid()))
+
+    flow = Flow(provider=Here())
+    flow.step(lambda ctx: os.getpid(), name="pid")
+    flow.prompt("caller", "Who?")
+    frame = flow.map(range(8), executor=client).frame
+    assert os.getpid() not in set(frame["pid"]) and set(frame["caller"]) == {str(os.getpid())}
+
+
+def test_the_driver_keeps_the_budget_and_can_estimate(client, server, echoing):
+    options = {"provider": server.provider(price=(1000, 0)), "executor": client, "concurrency": 1}
+    assert "budget" in echoing.map(range(40), budget=0.035, **options).stopped and server.count == 4
+    assert echoing.estimate(range(40), **options).new_calls == 36
+
+
+def test_effects_are_refused(client):
+    @tool(effect=True)
+    def send() -> str:
+        return "sent"
+
+    flow = Flow()
+    flow.step(lambda ctx: send(), name="sneak")
+    assert "Map without `executor`" in flow.map([1], executor=client).frame["flow_error"][0]
+    flow.step(lambda ctx: 1, name="pay", effect=True)
+    with pytest.raises(ValueError, match="'pay' is an effect"):
+        flow.map([1], executor=client)
+
+
+def test_what_cannot_travel_is_named(client):
+    flow = Flow()
+    flow.step(lambda ctx: threading.Lock() if ctx.input else "fine", name="made")
+    errors = flow.map([0, 1, threading.Lock()], executor=client).frame["flow_error"]
+    assert pd.isna(errors[0]) and "result cannot be sent" in errors[1] and "input cannot be sent" in errors[2]
+    lock = threading.Lock()
+    flow.step(lambda ctx: lock.locked(), name="locked")
+    with pytest.raises(ValueError, match="Step 'locked' cannot be sent"):
+        flow.map([0], executor=client)
+
+
+def test_an_interrupt_returns_the_partial_batch_and_frees_the_workers(client, server, echoing):
+    release = threading.Event()
+
+    def hang(request):
+        if request.prompt == "5":
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return "ok" if int(request.prompt) < 5 or release.wait(60) else "late"
+
+    server.answer = hang
+    batch = echoing.map(range(100), executor=client, concurrency=100)
+    assert batch.stopped == "Interrupted." and batch.frame["said"][5:].isna().all()
+    assert len(client.gather([client.submit(time.time, workers=[name], pure=False) for name in client.nthreads()])) == 2
+    release.set()
+
+
+def test_killing_a_worker_loses_no_row_and_pays_for_none_twice(client, server, echoing, tmp_path):
+    marker = tmp_path / "killed"
+
+    def die_once(ctx):
+        if ctx.input == 25 and not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return ctx["said"]
+
+    echoing.step(die_once)
+    batch = echoing.map(range(60), executor=client)
+    assert marker.exists()
+    assert batch.frame["die_once"].tolist() == [f"echo: {n}" for n in range(60)]
+    assert server.count == batch.usage.calls == 60
