@@ -1,0 +1,123 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from flownb.cli import main
+from tests.support.server import BAD_KEY, KEY
+
+MODULE = """
+from flownb import Flow, tool
+
+STAND_INS = "reply: {tool: shout, params: {text: {{ input }}}}"
+
+@tool
+def shout(text: str):
+    return text.upper()
+
+other = Flow("other")
+other.step(lambda ctx: "the other flow", name="which")
+
+orders = Flow("orders", provider="openai:gpt-4o-mini", config={"by": 1})
+orders.prompt("reply", "{{ input }}")
+
+@orders.step
+def share(ctx):
+    print("sharing")
+    return {"each": 6 // ctx.config["by"]}
+"""
+
+
+@pytest.fixture
+def run(capsys, monkeypatch):
+    """Gives the exit status, the output and the errors of `flownb run`."""
+    Path("orders.py").write_text(MODULE)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(*arguments):
+        try:
+            status = main(["run", *arguments])
+        except SystemExit as exit:
+            status = exit.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def test_the_installed_command_runs_a_module_that_imports_its_neighbour(server):
+    Path("shop").mkdir()
+    Path("shop/orders.py").write_text(MODULE)
+    Path("shop/email.py").write_text("from orders import orders")
+    command = [Path(sys.executable).with_name("flownb"), "run", "shop/email.py", "hi"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, 'sharing\nreply → echo: hi\nshare → {"each": 6}\n', "")
+
+
+def test_json_is_alone_on_the_output(run, server):
+    status, out, err = run("orders.py", "12", "--json", "--config", '{"by": 2}')
+    assert (status, err) == (0, "sharing\n")
+    assert json.loads(out) == {"result": {"each": 3}, "results": {"reply": "echo: 12", "share": {"each": 3}}}
+
+
+def test_tools_yaml_uses_the_modules_stand_ins(run, server):
+    assert "reply → HI\n" in run("orders.py", "hi", "--provider", "tools:yaml")[1]
+    assert server.count == 0
+
+
+def test_flow_chooses_among_several(run):
+    assert run("orders.py", "hi", "--flow", "other") == (0, "which → the other flow\n", "")
+
+
+def test_it_records_only_when_asked(run, server):
+    for options in ([], [], ["--recording", "r.db"], ["--recording", "r.db"]):
+        assert run("orders.py", "hi", *options)[0] == 0
+    assert (server.count, Path(".flownb").exists()) == (3, False)
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_no_key_is_printed(run, server, options):
+    assert "echo: [hidden]" in run("orders.py", KEY, *options)[1]
+
+
+def test_a_failed_step_gives_1_and_the_results_so_far(run, server):
+    status, out, err = run("orders.py", "hi", "--config", '{"by": 0}')
+    assert (status, out) == (1, "sharing\nreply → echo: hi\n")
+    assert err.startswith("flownb: Step 'share' failed: ZeroDivisionError")
+    status, out, _ = run("orders.py", "hi", "--config", '{"by": 0}', "--json")
+    assert (status, json.loads(out)["step"], json.loads(out)["results"]) == (1, "share", {"reply": "echo: hi"})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("orders.py", "required: INPUT"),
+        ("orders.py hi --prov none", "unrecognized arguments"),
+        ("orders.py hi --provider nnoe", "Did you mean 'none'"),
+        ("orders.py hi --config [1]", "must be a JSON object"),
+        ("orders.py hi --flow order", "Did you mean 'orders'"),
+        ("gone.py hi", "not a Python file that exists"),
+        ("orders.ipynb hi", "flownb export"),
+        ("empty.py hi", "holds no Flow"),
+        ("broken.py hi", "line 2: NameError"),
+    ],
+)
+def test_wrong_usage_gives_2(run, arguments, message):
+    Path("empty.py").touch()
+    Path("broken.py").write_text("\nnonsense")
+    status, out, err = run(*arguments.split())
+    assert (status, out) == (2, "")
+    assert message in err
+
+
+@pytest.mark.parametrize(("name", "value"), [("OPENAI_API_KEY", BAD_KEY), ("FLOWNB_MODE", "replay")])
+def test_a_stop_signal_gives_3(run, server, monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    status, _, err = run("orders.py", "hi")
+    assert (status, err.startswith("flownb: "), BAD_KEY in err) == (3, True, False)
+
+
+def test_an_interrupt_gives_3(run):
+    Path("slow.py").write_text("raise KeyboardInterrupt")
+    assert run("slow.py", "hi") == (3, "", "flownb: interrupted.\n")

@@ -1,0 +1,136 @@
+import random
+import sqlite3
+from collections import OrderedDict, defaultdict, deque, namedtuple
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pytest
+from pydantic import BaseModel
+
+from flownb import Flow, FlowContext
+
+Pair = namedtuple("Pair", "left right")
+
+
+@dataclass(frozen=True, slots=True)
+class Box:
+    part: Any
+
+
+class Model(BaseModel, extra="allow"):
+    part: Any
+
+
+def objects(parts):
+    array = np.empty(len(parts), dtype=object)
+    for position, part in enumerate(parts):
+        array[position] = part
+    return array
+
+
+MAKERS = [
+    list,
+    tuple,
+    deque,
+    lambda parts: dict(enumerate(parts)),
+    lambda parts: OrderedDict(enumerate(parts)),
+    lambda parts: defaultdict(list, enumerate(parts)),
+    lambda parts: Pair(*parts),
+    lambda parts: Box(list(parts)),
+    lambda parts: Model(part=parts[0], extra=parts[1]),
+    objects,
+    lambda parts: pd.Series(objects(parts), dtype=object),
+    lambda parts: pd.DataFrame({"n": [1, 2], "cells": objects(parts)}),
+]
+
+
+def made_up(chance, depth=3):
+    if depth == 0:
+        return chance.choice([1, "a", None, [1], {1}, bytearray(b"a"), np.arange(2), pd.Series([1, 2])])
+    return chance.choice(MAKERS)([made_up(chance, chance.randrange(depth)) for _ in range(2)])
+
+
+def parts_of(value):
+    match value:
+        case dict():
+            return list(value.values())
+        case Box() | Model():
+            return [value.part, getattr(value, "extra", None)]
+        case pd.DataFrame():
+            return list(value.to_numpy().flat)
+        case list() | tuple() | deque() | set() | bytearray() | np.ndarray() | pd.Series():
+            return list(value)
+    return None
+
+
+def picture(value):
+    parts = parts_of(value)
+    return value if parts is None else (type(value), [picture(part) for part in parts])
+
+
+def spoil(value):
+    for part in parts_of(value) or ():
+        spoil(part)
+    match value:
+        case list() | deque() | dict() | set() | bytearray():
+            value.clear()
+        case Model():
+            value.part = value.extra = 99
+        case pd.DataFrame():
+            value.loc[0, "n"] = value["added"] = 99
+        case np.ndarray() | pd.Series():
+            value[0] = 99
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_copy_is_equal_and_shares_nothing_that_can_change(seed):
+    chance = random.Random(seed)
+    for _ in range(30):
+        value = made_up(chance)
+        expected = picture(value)
+
+        def vandal(ctx):
+            for mine in (ctx.input, ctx["first"], ctx.config["value"]):
+                spoil(mine)
+
+        flow = Flow(config={"value": value})
+        flow.step(lambda ctx: ctx.input, name="first")
+        flow.step(vandal)
+        ctx = flow.run(value)
+        assert [picture(one) for one in (value, ctx.input, ctx["first"], ctx.config["value"])] == [expected] * 4
+
+
+def test_a_step_keeps_its_own_copy_between_reads():
+    def grow(ctx):
+        ctx["first"].append(2)
+        return ctx["first"]
+
+    flow = Flow()
+    flow.step(lambda ctx: [1], name="first")
+    flow.step(grow)
+    for _ in range(3):
+        assert dict(flow.run().results) == {"first": [1], "grow": [1, 2]}
+
+
+def test_a_result_does_not_change_with_the_variable_that_it_came_from():
+    basket = ["watch"]
+    flow = Flow()
+    flow.step(lambda ctx: basket, name="first")
+    flow.step(lambda ctx: basket.append("strap"), name="second")
+    assert flow.run()["first"] == ["watch"]
+
+
+def test_other_objects_are_shared_also_inside_data():
+    connection = sqlite3.connect(":memory:")
+    ctx = FlowContext(connection, {"a": {"box": Box([connection])}})
+    assert ctx.input is connection is ctx["a"]["box"].part[0]
+    connection.close()
+
+
+def test_data_that_holds_itself_keeps_its_shape():
+    loop = []
+    loop.append(loop)
+    mine = FlowContext({"a": loop, "b": loop}).input
+    assert mine["a"] is mine["b"] is mine["a"][0] is not loop

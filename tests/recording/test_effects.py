@@ -1,0 +1,226 @@
+import shlex
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import date
+
+import pytest
+from pydantic import BaseModel
+
+from flownb import EffectError, Flow, Recording, StepError, tool
+from flownb.cli import main
+from tests.recording.forks import Fork, append, die, lines_of
+from tests.support.server import tool_call
+
+
+class Receipt(BaseModel):
+    id: str
+    day: date
+
+
+@dataclass
+class Parcel:
+    sizes: tuple[int, ...]
+
+
+RECEIPT = Receipt(id="txn-1", day=date(2026, 1, 2))
+
+
+def paying(path, function=lambda ctx: "txn", *, name="orders", **options):
+    """A flow whose effect leaves a line in the file `paid`."""
+    flow = Flow(name, recording=path, config={"price": 10, "note": ""})
+    flow.step(lambda ctx: ctx.config["price"], name="price")
+    flow.step(lambda ctx: ctx.config["note"], name="note")
+    flow.step(lambda ctx: append("paid", ctx.input) or function(ctx), name="pay", effect=True, **options)
+    return flow
+
+
+def paid():
+    return lines_of("paid")
+
+
+def follow(error, ending, *more):
+    """Run the command that an error prints."""
+    (line,) = (line for line in str(error.value).splitlines() if line.endswith(f" {ending}"))
+    assert main([*shlex.split(line.partition(": flownb ")[2]), *more]) == 0
+
+
+def test_an_effect_happens_once_for_each_flow_and_input(path):
+    runs = [paying(path, name=name).run(order) for name, order in ["fa", "fa", "fb", "ga", "fb"]]
+    assert ([ctx.result for ctx in runs], paid()) == (["txn"] * 5, ["a", "b", "a"])
+    assert [ctx.to_frame().note[2] for ctx in runs[:2]] == ["", "effect replayed, not repeated"]
+
+
+def test_without_a_recording_it_happens_every_time():
+    for _ in range(2):
+        paying(None).run("a")
+    assert paid() == ["a", "a"]
+
+
+def test_each_item_is_an_effect_of_its_own_also_an_equal_one(path):
+    done = []
+    for items in (["x", "y", "x"], ["z", "x", "x", "y"]):
+        flow = paying(path, lambda ctx: done.append(ctx.item) or ctx.item, each=lambda ctx, items=items: items)
+        assert flow.run("a").result == items
+    assert sorted(done) == ["x", "x", "y", "z"]
+
+
+def test_the_mode_fresh_does_not_repeat_it(path):
+    for mode in ("auto", "fresh"):
+        paying(Recording(path, mode=mode)).run("a")
+    assert paid() == ["a"]
+
+
+def test_the_mode_replay_replays_it_or_raises(path):
+    replaying = paying(Recording(path, mode="replay"))
+    with pytest.raises(EffectError, match="never performs one"):
+        replaying.run("a")
+    paying(path).run("a")
+    assert (replaying.run("a").result, paid()) == ("txn", ["a"])
+
+
+def test_a_dry_run_skips_it(path):
+    ctx = paying(path).run("a", provider="none")
+    assert (ctx.to_frame().status[2], paid(), path.exists()) == ("skipped", [], False)
+
+
+def test_one_that_raised_may_be_tried_again(path):
+    with pytest.raises(StepError):
+        paying(path, lambda ctx: 1 / 0).run("a")
+    assert (paying(path).run("a").result, paid()) == ("txn", ["a", "a"])
+
+
+def test_the_note_says_if_its_code_has_changed(path):
+    def noted(source):
+        flow = Flow(recording=path)
+        flow.step(eval(source), name="pay", effect=True)
+        return flow.run("a").to_frame().loc[0, ["value", "note"]].tolist()
+
+    noted("lambda ctx: 1")
+    assert noted("lambda ctx: (\n1)  # a comment") == [1, "effect replayed, not repeated"]
+    assert noted("lambda ctx: 2") == [1, "effect replayed, not repeated; its code has changed since"]
+
+
+def test_many_threads_perform_it_once(path):
+    together = threading.Barrier(8)
+    flow = paying(path, when=lambda ctx: together.wait(30) + 1)
+    with ThreadPoolExecutor(8) as pool:
+        assert [ctx.result for ctx in pool.map(flow.run, "a" * 8)] == ["txn"] * 8
+    assert paid() == ["a"]
+
+
+def test_an_input_that_is_not_data_cannot_tell_effects_apart(path):
+    with pytest.raises(StepError, match="must be data"):
+        paying(path).run(object())
+    assert paid() == []
+
+
+class TestAnUnknownOutcome:
+    @pytest.fixture
+    def error(self, path, tmp_path, monkeypatch):
+        self.path = tmp_path / "Ada's orders" / path
+        assert Fork(paying(self.path, die).run, "a").result() == "killed"
+        with pytest.raises(EffectError, match=r"Step 'pay'.*outcome is unknown") as error:
+            paying(self.path).run("a")
+        assert paid() == ["a"]
+        return error
+
+    def test_settled_as_not_done_it_runs(self, error):
+        follow(error, "--not-done")
+        assert (paying(self.path).run("a").result, paid()) == ("txn", ["a", "a"])
+
+    def test_settled_as_done_it_replays_none(self, error):
+        follow(error, "--done")
+        assert (paying(self.path).run("a").result, paid()) == (None, ["a"])
+
+    def test_settled_with_a_result_it_replays_that(self, error):
+        follow(error, "--done", "--result", RECEIPT.model_dump_json())
+        for mode in ("replay", "auto", "auto"):
+            assert paying(Recording(self.path, mode=mode), output=Receipt).run("a").result == RECEIPT
+        assert paid() == ["a"]
+
+    def test_an_interrupt_leaves_one_too(self, path):
+        def interrupted(ctx):
+            raise KeyboardInterrupt
+
+        with pytest.raises(KeyboardInterrupt):
+            paying(path, interrupted).run("a")
+        with pytest.raises(EffectError, match="outcome is unknown"):
+            paying(path).run("a")
+
+
+def test_a_change_in_what_it_read_stops_it_until_that_is_accepted(path):
+    flow = paying(path, lambda ctx: ctx["price"])
+    flow.run("a")
+    assert flow.run("a", config={"note": "not read"}).result == 10
+    with pytest.raises(EffectError, match="'price' changed") as error:
+        flow.run("a", config={"price": 20})
+    follow(error, "--done")
+    assert [flow.run("a", config={"price": 20}).result for _ in range(2)] == [10, 10]
+    with pytest.raises(EffectError, match="'price' changed"):
+        flow.run("a", config={"price": 30})
+    assert paid() == ["a"]
+
+
+class TestStoredResults:
+    @pytest.mark.parametrize("recorded", [True, False])
+    def test_the_output_or_the_annotation_revives_it_on_the_first_run_too(self, path, recorded):
+        flow = paying(recorded and path, lambda ctx: dict(RECEIPT), output=Receipt)
+
+        @flow.step(effect=True)
+        def ship(ctx) -> "list[Parcel]":
+            return [Parcel((1, 2))]
+
+        flow.step(lambda ctx: RECEIPT, name="bare", effect=True)
+        for _ in range(2):
+            ctx = flow.run("a")
+            assert (ctx["pay"], ctx["ship"]) == (RECEIPT, [Parcel((1, 2))])
+            assert (ctx["bare"], ctx.get("bare", Receipt)) == ({"id": "txn-1", "day": "2026-01-02"}, RECEIPT)
+
+    def test_a_value_that_does_not_fit_its_output_does_not_repeat_the_effect(self, path):
+        for _ in range(2):
+            with pytest.raises(StepError, match=r"not a valid Receipt.*will not be repeated"):
+                paying(path, output=Receipt).run("a")
+        assert (paying(path, output=str).run("a").result, paid()) == ("txn", ["a"])
+
+    def test_a_value_that_cannot_be_stored_is_an_error_at_once(self, path):
+        flow = paying(path, lambda ctx: {"handle": object()})
+        with pytest.raises(EffectError, match="cannot be stored as JSON: it holds a object"):
+            flow.run("a")
+        with pytest.raises(EffectError, match="could not be stored") as error:
+            flow.run("a")
+        follow(error, "--done", "--result", '"txn"')
+        assert (flow.run("a").result, paid()) == ("txn", ["a"])
+
+
+class TestTools:
+    @staticmethod
+    @tool(effect=True)
+    def send(to: str, copies: int = 1) -> Receipt:
+        append("paid", to)
+        return RECEIPT
+
+    def test_one_that_a_model_calls_happens_once_for_its_arguments(self, server, path):
+        flow = Flow(provider=server.provider(), recording=path)
+        flow.prompt("a", "Tell them", tools=[self.send])
+        calls = [tool_call("send", to="Ada"), tool_call("send", to="Bo"), tool_call("send", to="Ada", copies=1)]
+        server.say(calls, "Sent")
+        assert [flow.run("x").result for _ in range(2)] == ["Sent", "Sent"]
+        assert (paid(), server.count) == (["Ada", "Bo"], 2)
+
+    def test_so_does_one_that_a_python_or_yaml_step_calls(self, path):
+        flow = Flow(recording=path)
+        flow.step(lambda ctx: self.send("Ada"), name="a")
+        flow.yaml("b", "tool: send\nparams: {to: Bo}", tools=[self.send])
+        assert flow.run("x", provider="none").results == {}
+        assert [list(flow.run("x").results.values()) for _ in range(2)] == [[RECEIPT] * 2] * 2
+        assert paid() == ["Ada", "Bo"]
+
+    def test_its_error_is_not_handed_to_the_model(self, server, path):
+        flow = Flow(provider=server.provider(), recording=path)
+        flow.prompt("a", "Tell them", tools=[tool(lambda: die(), name="send", effect=True)])
+        server.say(tool_call("send"))
+        assert Fork(flow.run, "x").result() == "killed"
+        with pytest.raises(EffectError, match="Tool 'send'"):
+            flow.run("x")
+        assert server.count == 1

@@ -1,0 +1,198 @@
+import gc
+import json
+import os
+import pickle
+import resource
+import shutil
+import signal
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from flownb import Flow, FlownbError, Recording, StepError
+from tests.recording.forks import Fork, append, lines_of
+
+NOBODY = 65534
+
+
+@pytest.fixture
+def flow(server):
+    flow = Flow(provider=server.provider())
+    flow.prompt("reply", "{{ input }}", fallback=lambda ctx: "hidden")
+    return flow
+
+
+def record(flow, path, *inputs):
+    """Leaves a recording that no process has open."""
+    for text in inputs:
+        flow.run(text, recording=path)
+    gc.collect()
+
+
+def sql(path, statement, *values):
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute(statement, values)
+
+
+def set_answers(path, answer):
+    if path.suffix == ".db":
+        return sql(path, "UPDATE records SET answer = ?", json.dumps(answer))
+    header, *lines = map(json.loads, path.read_text().splitlines())
+    return path.write_text(
+        "".join(f"{json.dumps(one)}\n" for one in [header, *(line | {"answer": answer} for line in lines)])
+    )
+
+
+def refused(flow, path, message):
+    before = path.read_bytes()
+    with pytest.raises(FlownbError, match=message) as caught:
+        flow.run("a", recording=path)
+    assert not isinstance(caught.value, StepError)
+    assert path.name in str(caught.value)
+    del caught
+    gc.collect()
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda path: path.write_text("Dear Ada,\nthese are my notes.\n"),
+        lambda path: path.write_text('{"flownb": "something else"}\n'),
+        lambda path: path.write_text('{"text": "a data set"}'),
+        lambda path: path.write_bytes(path.read_bytes()[:20]),
+        lambda path: path.write_bytes(path.read_bytes()[:100] + b"\xff" * 20_000 + b"\n"),
+        lambda path: set_answers(path, [1]),
+        lambda path: set_answers(path, {"text": 1, "seconds": 0}),
+        lambda path: set_answers(path, {"text": "a", "seconds": 0, "tool_calls": [1]}),
+    ],
+)
+def test_a_damaged_recording_is_refused_and_left_as_it_was(server, flow, path, damage):
+    record(flow, path, "a")
+    damage(path)
+    refused(flow, path, "damaged or is not a flownb recording")
+    assert server.count == 1
+
+
+def test_another_programs_database_is_left_alone(flow):
+    sql("shop.db", "CREATE TABLE orders (id)")
+    refused(flow, Path("shop.db"), "another program's database")
+
+
+def test_a_newer_recording_is_refused_and_left_as_it_was(flow, path):
+    record(flow, path, "a")
+    if path.suffix == ".db":
+        sql(path, "PRAGMA user_version = 2")
+    else:
+        path.write_text(path.read_text().replace('"version":1', '"version":2'))
+    refused(flow, path, r"newer flownb \(format version 2.*Upgrade")
+
+
+def test_a_folder_or_a_value_is_no_recording(flow):
+    for wrong, message in [(".", "is a folder"), (True, "takes a Recording, a path or False")]:
+        with pytest.raises(ValueError, match=message):
+            flow.run("a", recording=wrong)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: text + text.splitlines()[1][:40],
+        lambda text: text.rstrip("\n"),
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: text + text,
+    ],
+    ids=["a torn last line", "no last line break", "saved on Windows", "two joined"],
+)
+def test_json_lines_survive_what_happens_to_text_files(server, flow, change):
+    record(flow, "first.jsonl", "a")
+    Path("r.jsonl").write_bytes(change(Path("first.jsonl").read_text()).encode())
+    record(flow, "r.jsonl", "a", "b")
+    record(flow, Recording(shutil.copy("r.jsonl", "copy.jsonl"), mode="replay"), "a", "b")
+    assert server.prompts == ["a", "b"]
+
+
+def test_someone_elses_recording_runs_no_code(flow, path):
+    class Touch:
+        def __reduce__(self):
+            return open, ("touched", "w")
+
+    source = "open('touched', 'w')"
+    texts = [pickle.dumps(Touch(), 0).decode(), f"!!python/object/apply:eval [{source!r}]", "{{ %s }}" % source, source]  # noqa: UP031
+    flow.step(lambda ctx: None, name="pay", effect=True)
+    flow.step(lambda ctx: ctx.llm.ask(str(ctx["reply"]), provider="none"), name="after")
+    record(flow, path, "a")
+    for text in texts:
+        value = {"py/reduce": text, "__class__": "os.system"}
+        set_answers(path, {"text": text, "seconds": 0, "state": "done", "value": value, "code": text, "type": text})
+        assert list(flow.run("a", recording=path).results.values()) == [text, value, None]
+        gc.collect()
+    assert not Path("touched").exists()
+
+
+@pytest.mark.parametrize(
+    ("folder_mode", "file_mode"), [(0o555, 0o444), (0o555, 0o666), (0o777, 0o444)], ids=["both", "folder", "file"]
+)
+def test_a_read_only_recording_replays_and_pays_for_nothing_new(server, flow, path, folder_mode, file_mode):
+    def run(text, name):
+        if os.getuid() == 0:  # root may write anything
+            os.setuid(NOBODY)
+        return flow.run(text, recording=folder / name).result
+
+    with tempfile.TemporaryDirectory() as name:  # pytest's own folders are closed to other users
+        folder = Path(name)
+        record(flow, folder / path, "a")
+        before = (folder / path).read_bytes()
+        for file in folder.iterdir():
+            file.chmod(file_mode)
+        folder.chmod(folder_mode)
+        assert Fork(run, "a", path).result() == "echo: a"
+        assert "read-only" in Fork(run, "b", path).result()
+        if folder_mode == 0o555:
+            assert "cannot be used: Permission denied" in Fork(run, "b", f"new{path.suffix}").result()
+        assert (server.count, (folder / path).read_bytes()) == (1, before)
+
+
+class TestAFullDisk:
+    @staticmethod
+    def limit_files(size):
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.getrlimit(resource.RLIMIT_FSIZE)[1]))
+
+    def test_it_stops_the_run_and_leaves_the_file_as_it_was(self, server, flow, path):
+        record(flow, path, "a")
+        before = path.read_bytes()
+        outcome = Fork(lambda: self.limit_files(40_000) or flow.run("b" * 50_000, recording=path)).result()
+        assert "If the disk is full" in outcome
+        assert path.read_bytes() == before
+        assert (flow.run("a", recording=path).result, server.count) == ("echo: a", 2)
+
+    def test_nothing_more_is_paid_and_the_answer_is_written_once_there_is_room(self, server, flow, path):
+        def work():
+            recording, room = Recording(path), resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+            self.limit_files(40_000)
+            for letter in "bc":
+                with pytest.raises(FlownbError, match="If the disk is full"):
+                    flow.run(letter * 50_000, recording=recording)
+            self.limit_files(room)
+            return flow.run("b" * 50_000, recording=recording).calls()[0].replayed
+
+        record(flow, path, "a")
+        assert (Fork(work).result(), server.count) == (True, 2)
+
+    def test_an_effect_does_not_start_unless_its_intent_is_written(self, path):
+        flow = Flow()
+        flow.step(lambda ctx: append("paid", ctx.input), name="pay", effect=True)
+
+        def work():
+            held = flow.run("a", recording=path)
+            self.limit_files(300)
+            return held and flow.run("b", recording=path)
+
+        assert Fork(work).result().startswith("RecordingError")
+        assert lines_of("paid") == ["a"]
+        flow.run("b", recording=path)
+        assert lines_of("paid") == ["a", "b"]
