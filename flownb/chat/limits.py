@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,6 +18,8 @@ def check_message(message: Any) -> None:
         raise UsageError(f"A message must be text, not a {type(message).__name__}.")
     if not message.strip():
         raise UsageError("The message is empty. Send what the person said.")
+    if re.search("[\ud800-\udfff]", message):
+        raise UsageError("The message holds half of a character, as when text is cut inside an emoji. Send it whole.")
 
 
 def check_session_id(session_id: Any) -> None:
