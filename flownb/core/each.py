@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import copy_context
 from functools import cached_property
 from itertools import count
@@ -55,26 +55,23 @@ class Item:
             self.group.changed.notify_all()
 
     @contextmanager
-    def in_call(self) -> Iterator[None]:
+    def in_call(self, parent: FlowContext | None) -> Iterator[None]:
         with self.group.changed:
             self.calling += 1
         try:
-            yield
+            with waiting_for_model(parent):
+                yield
         finally:
             with self.group.changed:
                 self.calling -= 1
                 self.group.changed.notify_all()
 
 
-@contextmanager
-def waiting_for_model(ctx: FlowContext | None) -> Iterator[None]:
+def waiting_for_model(ctx: FlowContext | None) -> AbstractContextManager[object]:
     """Marks time that later items sit out however long it takes, also those of a step that is running this flow."""
-    with ExitStack() as marks:
-        while ctx is not None:
-            if ctx._item is not None:
-                marks.enter_context(ctx._item.in_call())
-            ctx = ctx._run.parent
-        yield
+    while ctx is not None and ctx._item is None:
+        ctx = ctx._run.parent
+    return nullcontext() if ctx is None or ctx._item is None else ctx._item.in_call(ctx._run.parent)
 
 
 class Items:

@@ -117,14 +117,13 @@ class Store(ABC):
             self._claims.release(key)
 
     def _prepare(self) -> None:
-        if os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK):
-            return
         with self._errors():
-            if self.path.exists():
+            if not self.path.exists():
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                if self.path.parent.name == ".flownb":
+                    (self.path.parent / ".gitignore").write_text("*\n")
+            elif not (os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)):
                 raise PermissionError(13, "it is read-only")
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            if self.path.parent.name == ".flownb":
-                (self.path.parent / ".gitignore").write_text("*\n")
 
     def _state(self) -> tuple[int, ...]:
         try:
