@@ -38,6 +38,9 @@ class LiveFlow(Flow):
 
     run = _running_steps(Flow.run)
     run_step = _running_steps(Flow.run_step)
+    map = _running_steps(Flow.map)
+    estimate = _running_steps(Flow.estimate)
+    compare = _running_steps(Flow.compare)
 
     @property
     def _names(self) -> set[str]:
