@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
@@ -34,4 +33,6 @@ def emit(kind: EventKind, step: str | None, ctx: FlowContext, error: BaseExcepti
         try:
             listener(event)
         except Exception:
+            import logging
+
             logging.getLogger("flownb").exception("A listener failed on %s; the run goes on.", kind)

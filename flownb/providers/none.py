@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
 from flownb.core.calls import Reply, Request
 from flownb.core.secrets import redact
 from flownb.providers.provider import ByHand, Provider
-
-log = logging.getLogger("flownb.providers")
 
 
 class NoneProvider(Provider):
@@ -60,4 +57,6 @@ class NoneProvider(Provider):
 
     def _log(self, method: str, given: object) -> None:
         if self.model == "log":
-            log.info("%s: %s", method, redact(str(given)))
+            import logging
+
+            logging.getLogger("flownb.providers").info("%s: %s", method, redact(str(given)))

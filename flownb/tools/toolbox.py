@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
     from flownb.core.context import FlowContext
     from flownb.tools.signature import Signature
 
-log = logging.getLogger("flownb.tools")
 _SHORT = 160
 
 
@@ -131,6 +129,9 @@ def answer_of(value: Any) -> str:
 
 
 def _log(message: str, tool: str, payload: Any) -> None:
+    import logging  # here, as it would be a tenth of the time that importing flownb takes
+
+    log = logging.getLogger("flownb.tools")
     if log.isEnabledFor(logging.INFO):
         text = redact(answer_of(payload))
         log.info(message, tool, text if len(text) <= _SHORT else f"{text[: _SHORT - 1]}…")
