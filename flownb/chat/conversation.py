@@ -91,15 +91,11 @@ class _ChatDialogue(Dialogue):
 
 
 def as_stored(step: Step, entry: Entry) -> Any:
-    """Give the entry its value as a later turn will find it, so that no step depends on where a turn ended.
-
-    Returns the value's JSON data.
-    """
+    """The JSON data of the entry's value. Until the turn ends, steps go on reading the value itself."""
     if entry.value is NOTHING:
         return None
-    data = to_stored(entry.value, f"Step {step.name!r}")
-    entry.value, entry.from_json = revived(step, data), True
-    return data
+    entry.from_json = True  # so that `get` with a type works in this turn as it will in the next
+    return to_stored(entry.value, f"Step {step.name!r}")
 
 
 def revived(step: Step, data: Any) -> Any:

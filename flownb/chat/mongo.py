@@ -17,7 +17,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from pymongo import MongoClient, ReadPreference, ReturnDocument, WriteConcern
-from pymongo.errors import DuplicateKeyError, PyMongoError
+from pymongo.errors import DocumentTooLarge, DuplicateKeyError, PyMongoError
 
 from flownb.chat.errors import StoreError
 from flownb.chat.store import VERSION, Claim, SessionStore, claim_lost
@@ -168,6 +168,8 @@ class MongoSessions(SessionStore):
     def _errors(self) -> Iterator[None]:
         try:
             yield
+        except DocumentTooLarge:  # only an effect is not cut into pieces
+            raise StoreError("MongoDB cannot keep an effect's result of over 16 MB. Return less of it.") from None
         except PyMongoError as error:
             reason = str(error).partition(" (configured timeouts")[0].partition(", Timeout:")[0][:300]
             for password in filter(None, (self._password, unquote(self._password))):

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from flownb.chat.conversation import Conversation, RunStep, as_stored
+from flownb.chat.conversation import Conversation, RunStep, as_stored, revived
 from flownb.core.calls import Message
 from flownb.core.context import FlowContext
 from flownb.core.errors import UsageError, Waiting
@@ -38,8 +38,10 @@ class Script(Conversation):
         if entry.goto is not None and entry.goto in (step.name, *(earlier.step for earlier in ctx._entries)):
             entry.status, entry.value = "waiting", NOTHING
             entry.note = f"goes back to {entry.goto!r}, where a script cannot follow; try that path in `%flow chat`"
-        elif step.kind == "chat":
-            as_stored(step, entry)
+        elif entry.value is not NOTHING and (step.kind == "chat" or has_talked(ctx._entries)):
+            now, later = type(entry.value).__name__, type(revived(step, as_stored(step, entry))).__name__
+            if now != later and step.output is None:
+                ctx._scope.notes.append(f"later turns get this {now} as a {later}; give the step an --output")
         return entry
 
     def talk(self, ctx: FlowContext, action: ChatAction) -> Done | Goto:

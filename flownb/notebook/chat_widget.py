@@ -22,6 +22,7 @@ from flownb.core.runner import check_stop
 from flownb.core.trail import Entry
 from flownb.notebook.draft import Draft
 from flownb.notebook.exchange_view import Line, exchange_html, lines_of
+from flownb.notebook.previews import brief
 from flownb.notebook.style import badge, styled
 from flownb.notebook.trail_view import TrailView
 
@@ -37,6 +38,7 @@ class Talk:
         self._engine = FlowEngine(draft.flow, store=":memory:")
         self._name = draft.name
         self._calls: dict[str, list[Call]] = {}
+        self._seconds: dict[str, float] = {}
         self._entries: list[Entry] = []
         self._heard_at = 0.0
         self.stop = Event()
@@ -49,7 +51,10 @@ class Talk:
     @property
     def trail(self) -> list[Entry]:
         """A session keeps no calls, so each step gets here all that it has made since the start."""
-        return [replace(entry, calls=list(self._calls.get(entry.step, ()))) for entry in self._entries]
+        return [
+            replace(entry, calls=list(self._calls.get(entry.step, ())), seconds=self._seconds.get(entry.step, 0.0))
+            for entry in self._entries
+        ]
 
     def say(self, message: str) -> bool:
         """Take a turn. One that fails leaves the panel as it leaves the session: as it was."""
@@ -86,6 +91,7 @@ class Talk:
         entry = ctx._entries[-1]
         self._entries = list({one.step: one for one in ctx._entries}.values())
         self._calls.setdefault(entry.step, []).extend(entry.calls)
+        self._seconds[entry.step] = self._seconds.get(entry.step, 0.0) + entry.seconds
         self.lines += (line for line in lines_of(entry.messages) if line.kind != "person")
         if entry.goto is not None or (entry.memory is not None and entry.status in ("ok", "fallback")):
             self.lines.append(Line("mark", f"{entry.step} {entry.note if entry.goto else 'ended'}"))
@@ -174,9 +180,15 @@ class ChatWidget(widgets.HBox):  # type: ignore[misc]
             hint = '<div class="fnb-dim">The first message starts a session, and is the flow\'s input.</div>'
             self._transcript.value = styled(f'<div class="fnb-chat">{exchange_html(lines, _MOST_LINES) or hint}</div>')
             self._head.value = styled(f'<div class="fnb-head">{self._status(talk)}</div>')
-            self._trail.value = TrailView(self._draft.name, talk.trail).html() if talk.trail else ""
+            self._trail.value = self._trail_html(talk)
             self._send.disabled, self._box.disabled = talk.busy or talk.done, talk.done
             self._box.placeholder = "Finished. Restart to talk again." if talk.done else "Message"
+
+    def _trail_html(self, talk: Talk) -> str:
+        trail, names = talk.trail, list(self._draft.slots)
+        ahead = [] if talk.done else names[names.index(talk.step) + 1 :] if talk.step in names else names
+        coming = f'<div class="fnb-note fnb-dim">To come: {escape(brief(" → ".join(ahead), 400))}</div>'
+        return (TrailView(self._draft.name, trail).html() if trail else "") + (styled(coming) if ahead else "")
 
     def _status(self, talk: Talk) -> str:
         name = f'<span class="fnb-name">{escape(talk.step or self._draft.name)}</span>'

@@ -11,6 +11,7 @@ from flownb import (
     Flow,
     FlowEngine,
     Goto,
+    OpenAIProvider,
     ProviderAdapter,
     StepError,
     ToolsProvider,
@@ -155,7 +156,7 @@ class Plan:
     seats: int
 
 
-def test_results_are_the_same_in_the_turn_that_made_them_and_in_later_ones(server, engines):
+def test_a_later_turn_gets_a_result_back_by_its_annotation_or_by_the_type_passed_to_get(server, engines):
     flow = Flow(provider=server.provider())
 
     @flow.step
@@ -169,9 +170,9 @@ def test_results_are_the_same_in_the_turn_that_made_them_and_in_later_ones(serve
     flow.step(lambda ctx: Plan(4), name="untyped")
     flow.chat("talk", "Talk.")
     engine = engines(flow)
-    for _ in range(2):
+    for untyped in (Plan(4), {"seats": 4}):
         ctx = engine.run("flow", "Hi", session_id="s", create=True).context
-        assert dict(ctx.results) == {"typed": Plan(1), "many": [Plan(2), Plan(3)], "untyped": {"seats": 4}}
+        assert dict(ctx.results) == {"typed": Plan(1), "many": [Plan(2), Plan(3)], "untyped": untyped}
         assert ctx.get("untyped", Plan) == Plan(4)
 
 
@@ -379,3 +380,20 @@ def test_by_default_sessions_are_in_a_folder_that_git_ignores_and_nothing_is_rec
         engine.run("signup", "Hi")
     assert sorted(path.name for path in (tmp_path / ".flownb").iterdir()) == [".gitignore", "sessions.db"]
     assert server.count == 2
+
+
+def test_a_real_model_speaks_first_and_then_answers(local_model, engines):
+    flow = Flow(
+        provider=OpenAIProvider(
+            "smol", base_url=local_model, params={"max_tokens": 200, "stop": [".", "!", "?"], "temperature": 0}
+        )
+    )
+    flow.chat("name", "Ask.", tools=[save_name], provider="tools:yaml")
+    flow.chat("talk", "Greet the person in one short sentence.")
+    engine = engines(flow)
+    first = engine.run("flow", "{tool: save_name, params: {name: Ada}}")
+    second = engine.run("flow", "Say hello.", session_id=first.session_id)
+
+    session = engine.session(first.session_id)
+    assert first.reply and second.reply and session.tokens > 0
+    assert [message["role"] for message in session.memory["talk"]] == ["assistant", "user", "assistant"]

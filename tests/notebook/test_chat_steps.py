@@ -68,6 +68,15 @@ def test_the_first_line_is_the_input_unless_one_is_set(nb):
     assert nb.values["first"] == "Mine"
 
 
+def test_a_cell_says_when_a_session_would_keep_its_result_as_something_else(nb):
+    nb.run(*SETUP, "from dataclasses import dataclass\n\n@dataclass\nclass Plan:\n    seats: int", NAME)
+    nb.run("%%flowstep plan\nPlan(1)")
+    assert nb.notes == {"plan": "later turns get this Plan as a dict; give the step an --output"}
+    nb.run("%%flowstep plan --output Plan\nPlan(1)")
+    assert nb.notes == {}
+    assert "cannot be stored" in nb.fails("%%flowstep opaque\nobject()").message
+
+
 def test_a_goto_ahead_skips_steps_and_a_goto_back_waits(nb):
     check = "%%flowstep check\nGoto('bye', 'known') if ctx['name'] in KNOWN else Goto('name')"
     nb.run(*SETUP, "KNOWN = ['Ada']", NAME, check, "%%flowstep create\n1 / 0", "%%flowstep bye\nctx['check']")

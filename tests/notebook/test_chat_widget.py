@@ -55,6 +55,7 @@ def test_a_person_talks_a_flow_to_its_end_and_starts_again(lab, server):
     expect(box).to_have_value("Ada")
     panel.get_by_role("button", name="Send").click()
     expect(head).to_have_text("age… waiting")
+    expect(panel).to_contain_text("To come: welcome")
     expect(panel.locator(".fnb-tool")).to_have_text('save({"name": "Ada"}) → Ada')
     expect(trail.locator("tbody tr").first.locator("td")).to_contain_text(["name", "ok", "Ada", "2 paid", "30"])
 
