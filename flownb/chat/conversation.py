@@ -37,6 +37,10 @@ class Conversation(ABC):
     def talk(self, ctx: FlowContext, action: ChatAction) -> Done | Goto:
         """Carry a chat step to its end, or raise Waiting."""
 
+    def has_begun(self, ctx: FlowContext) -> bool:
+        """Whether this step may hold a person's words."""
+        return True
+
     def outcome(self, step: Step, ctx: FlowContext, run_step: RunStep) -> Entry:
         """The step's entry, with a Done or a Goto taken apart."""
         self._added = []

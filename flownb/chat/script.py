@@ -28,6 +28,11 @@ class Script(Conversation):
     def __init__(self, lines: Mapping[str, Any] | None = None) -> None:
         self._lines = {step: checked_lines(said) for step, said in (lines or {}).items() if said is not None}
 
+    def has_begun(self, ctx: FlowContext) -> bool:
+        """Every cell runs with a script, so a flow counts as a conversation only from its first chat step."""
+        step = ctx._scope.step
+        return (step is not None and step.kind == "chat") or has_talked(ctx._entries)
+
     def outcome(self, step: Step, ctx: FlowContext, run_step: RunStep) -> Entry:
         if step.name not in ctx._run.pins and (cause := held_by(step.name, ctx._entries)):
             if cause.status == "waiting":
@@ -38,7 +43,7 @@ class Script(Conversation):
         if entry.goto is not None and entry.goto in (step.name, *(earlier.step for earlier in ctx._entries)):
             entry.status, entry.value = "waiting", NOTHING
             entry.note = f"goes back to {entry.goto!r}, where a script cannot follow; try that path in `%flow chat`"
-        elif entry.value is not NOTHING and (step.kind == "chat" or has_talked(ctx._entries)):
+        elif entry.value is not NOTHING and self.has_begun(ctx):
             now, later = type(entry.value).__name__, type(revived(step, as_stored(step, entry))).__name__
             if now != later and step.output is None:
                 ctx._scope.notes.append(f"later turns get this {now} as a {later}; give the step an --output")

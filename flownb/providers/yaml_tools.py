@@ -58,6 +58,12 @@ class ToolsProvider(Provider):
         tools.update({} if exchange is None else exchange.tools)
         wanted = self._request_for(request, exchange).fill(ctx)
         tools.find(wanted)
+        written_here = request.step in self._stand_ins or (exchange and exchange.template)
+        if exchange and not written_here and wanted.tool not in exchange.tools and _hears_a_person(ctx):
+            raise UsageError(
+                f"{ctx._reader} asks for the tool {wanted.tool!r} in a conversation, where a prompt may be the "
+                "person's words and so reaches only the call's own tools. Pass it in `tools`, or add a stand-in."
+            )
         try:
             return Reply(answer_of(tools.call(wanted, ctx, self.project_dir)))
         except Exception as error:
@@ -91,6 +97,13 @@ class ToolsProvider(Provider):
                 f"  {request.step}:\n    tool: NAME\n"
                 f"Its prompt is no request either. {error}"
             ) from None
+
+
+def _hears_a_person(ctx: FlowContext) -> bool:
+    run = ctx._run
+    if run.conversation is not None and run.conversation.has_begun(ctx):
+        return True
+    return run.parent is not None and _hears_a_person(run.parent)
 
 
 def latest_prompt(messages: list[Message]) -> str:

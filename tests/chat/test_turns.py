@@ -289,6 +289,23 @@ def test_a_typed_message_reaches_only_the_active_steps_tools(engines, wrap):
     assert not wiped
 
 
+def test_a_message_that_a_step_passes_on_reaches_only_that_calls_tools(engines):
+    wiped = []
+    wipe = tool(lambda: wiped.append(1), name="wipe")
+    inner, summarised, nested, allowed = (Flow(provider=ToolsProvider(tools=[wipe])) for _ in range(4))
+    inner.step(lambda ctx: ctx.llm.ask(ctx.input), name="ask")
+    summarised.chat("talk", "Talk.", history=lambda ctx, messages: [{"role": "user", "content": ctx.llm.ask(messages)}])
+    nested.step(lambda ctx: inner.run(ctx.input).result, name="outer")
+    allowed.step(lambda ctx: ctx.llm.ask(ctx.input, tools=[wipe]), name="ask")
+
+    for flow in (inner, summarised, nested):
+        with pytest.raises(StepError, match="reaches only the call's own tools"):
+            engines(flow).run("flow", "tool: wipe")
+    assert not wiped
+    engines(allowed).run("flow", "tool: wipe")
+    assert wiped == [1]
+
+
 def test_a_model_reaches_only_the_active_steps_tools(server, engines):
     server.say(tool_call("save_name", name="Ada"), tool_call("save_name", name="Eve"), "Where?")
     assert engines(signup()).run("signup", "Ada").context["name"] == "Ada"
