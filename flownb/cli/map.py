@@ -61,14 +61,14 @@ def perform(options: argparse.Namespace) -> int:
     if options.output is None and not options.estimate:
         raise UsageError("Name the file to write with -o OUT, or pass --estimate.")
     data = TableFile(options.data, options.sep, options.encoding, options.skip_rows, options.column).read()
-    if options.column is not None and len(data.columns):
+    if options.column is not None:
         try:
             find_column(data, options.column)
         except UsageError as error:
             raise UsageError(f"{error} Check --column; if those look wrong, --sep and --skip-rows.") from None
     flow = load_flow(options.module, options.flow)
     settings: MapOptions = {
-        "column": options.column if len(data.columns) else None,
+        "column": options.column,
         "provider": options.provider,
         "config": options.config,
         "concurrency": options.concurrency,
@@ -84,5 +84,6 @@ def perform(options: argparse.Namespace) -> int:
     batch = flow.map(data, **settings)
     print(batch, file=sys.stderr)
     write_table(batch.flat, options.output, verbatim=set(data.columns) if format_of(options.data) == "csv" else ())
-    print(f"Wrote {options.output}", file=sys.stderr)
-    return STOPPED if batch.stopped else FAILED if batch.flat["flow_error"].notna().any() else COMPLETE
+    marked = int(batch.flat["flow_error"].notna().sum())
+    print(f"Wrote {options.output}" + (f", with {marked:,} marked in flow_error" if marked else ""), file=sys.stderr)
+    return STOPPED if batch.stopped else FAILED if marked else COMPLETE

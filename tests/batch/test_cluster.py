@@ -86,7 +86,7 @@ def test_an_interrupt_returns_the_partial_batch_and_frees_the_workers(client, se
     release = threading.Event()
 
     def hang(request):
-        if request.prompt == "5":
+        if request.prompt == "5" and not release.is_set():
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         return "ok" if int(request.prompt) < 5 or release.wait(60) else "late"
 
@@ -108,6 +108,6 @@ def test_killing_a_worker_loses_no_row_and_pays_for_none_twice(client, server, e
 
     echoing.step(die_once)
     batch = echoing.map(range(60), executor=client)
-    assert marker.exists()
+    assert batch.stopped is None and marker.exists(), str(batch)
     assert batch.frame["die_once"].tolist() == [f"echo: {n}" for n in range(60)]
     assert server.count == batch.usage.calls == 60

@@ -89,6 +89,13 @@ def test_awkward_values_are_written_in_every_format(server):
     assert KEY not in Path("out.csv").read_text()
 
 
+def test_the_sheet_with_the_column_is_read():
+    with pd.ExcelWriter("in.xlsx") as book:
+        pd.DataFrame({"Exported in March": []}).to_excel(book, sheet_name="Cover", index=False)
+        pd.DataFrame({"text": ["a"]}).to_excel(book, sheet_name="Data", index=False)
+    assert flownb_map(None, name="in.xlsx") == 0 and rows_of()[0]["said"] == "a"
+
+
 def test_a_sheets_dates_stay_dates():
     pd.DataFrame({"text": ["a"], "at": [datetime(2026, 1, 2, 3, 4)]}).to_excel("in.xlsx", index=False)
     flownb_map(None, name="in.xlsx", output="out.xlsx")
@@ -126,6 +133,7 @@ def test_a_file_as_people_save_it_gives_the_same_result_or_names_the_flag(capsys
     [
         (None, {}, "in.csv cannot be read"),
         ("", {}, "is empty"),
+        ("", {"name": "in.jsonl"}, "is empty"),
         ("id,txt\n1,a\n", {}, "Did you mean 'txt'"),
         ("text,text\na,b\n", {}, "more than one column"),
         ("id,text\n1,a\n2,b, c\n", {}, "Line 3 of in.csv has a value in column 3"),

@@ -8,8 +8,8 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from threading import Event as Flag
 from threading import Lock, Thread
-from time import monotonic
 from typing import Any
 
 from flownb.batch.rows import Plan, Row, Stop, Task
@@ -51,32 +51,52 @@ class Driver:
         # By row, until it ends. If its worker dies, the next gets the same calls, so what was paid is counted once.
         self._answers: defaultdict[int, dict[str, Future[bytes]]] = defaultdict(dict)
         self._lock = Lock()
+        self._ended = Flag()
+        self._closed = False
 
     def start(self) -> None:
-        # The result of a task, because data that was scattered is lost with the worker that held it.
-        self._shipped = self._client.submit(bytes, self._packed, pure=False)
+        # On a thread of its own, so that an interrupt never lands in the middle of a message.
+        Thread(target=self._drive, daemon=True).start()
 
     def wait(self, seconds: float) -> bool:
-        deadline = monotonic() + seconds
-        while True:
-            ended = [future for future in self._running if future.done()]
-            self._read_reports(0 if ended or not self._running else _POLL)  # an ended task has made its last one
-            for future in ended:
-                self._settle(future, self._running.pop(future))
-            while self._chunks and len(self._running) < 2 * self._slots and not self._stop.is_set():
-                self._submit(self._chunks.popleft())
-            if not self._running or monotonic() >= deadline:
-                return not self._running
+        return self._ended.wait(seconds)
 
     def close(self) -> None:
-        with suppress(Exception):  # the cluster may be gone, and the rows so far are worth keeping
+        self._closed = True
+
+    def _drive(self) -> None:
+        try:
+            # The result of a task, because data that was scattered is lost with the worker that held it.
+            self._shipped = self._client.submit(bytes, self._packed, pure=False)
+            while not self._closed and self._hand_out():
+                ended = [future for future in self._running if future.done()]
+                self._read_reports(wait=not ended)  # first, because an ended task's last report may be among them
+                for future in ended:
+                    self._settle(future, self._running.pop(future))
+            self._leave()
+        except BaseException as error:
+            hint = "Check that the cluster is up, and that its workers can import flownb and what the steps use."
+            self._stop.because(Stopped(f"Dask failed with {describe(error).rstrip('.')}. {hint}"))
+            with suppress(Exception):
+                self._leave()
+        finally:
+            self._ended.set()
+
+    def _hand_out(self) -> bool:
+        """Keep every worker busy, and say whether any chunk is out."""
+        while self._chunks and len(self._running) < 2 * self._slots and not self._stop.is_set():
+            self._submit(self._chunks.popleft())
+        return bool(self._running)
+
+    def _leave(self) -> None:
+        from distributed import Event
+
+        if self._running:  # the queues stay, for calls that are in flight
+            Event(self._inbox.name, self._client).set()
             self._client.cancel(list(self._running))
-            if self._running:  # calls may be in flight, and will want their queues
-                for replies in self._replies.values():
-                    replies.put([None, "close"])
-            else:
-                for queue in (self._inbox, *self._replies.values()):
-                    queue.close()
+        else:
+            for queue in (self._inbox, *self._replies.values()):
+                queue.close()
 
     def _submit(self, chunk: Sequence[Task]) -> None:
         import cloudpickle
@@ -110,11 +130,6 @@ class Driver:
                 self._fail(chunk[0], "This row ended every Dask worker that ran it. Look for a crash, or its memory.")
             else:
                 self._chunks.extend([task] for task in missing)
-        except BaseException as error:
-            if isinstance(error, KeyboardInterrupt):
-                raise
-            hint = "Check that the cluster is up, and that its workers can import flownb and what the steps use."
-            self._stop.because(Stopped(f"A Dask task failed with {describe(error).rstrip('.')}. {hint}"))
         else:
             self._chunks.append(missing)
 
@@ -122,17 +137,13 @@ class Driver:
         self._reported.add(task.position)
         self.done.append((task.position, Row((), error)))
 
-    def _read_reports(self, seconds: float) -> None:
+    def _read_reports(self, *, wait: bool) -> None:
         from distributed import Queue
 
-        try:
-            messages = self._inbox.get(batch=True)
+        messages = self._inbox.get(batch=True)
+        if wait and not messages:
             with suppress(TimeoutError):
-                messages = messages or ([self._inbox.get(timeout=seconds)] if seconds else [])
-        except Exception as error:
-            self._stop.because(Stopped(f"The Dask cluster cannot be reached: {describe(error).rstrip('.')}."))
-            self._running.clear()
-            return
+                messages = [self._inbox.get(timeout=_POLL)]
         for report in map(self._wire.loads, messages):
             if report.reply_to not in self._replies:
                 self._replies[report.reply_to] = Queue(report.reply_to, self._client)

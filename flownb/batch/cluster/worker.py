@@ -17,7 +17,7 @@ from threading import Lock, Thread
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from distributed import Queue, get_client
+from distributed import Event, Queue, get_client
 
 from flownb.batch.cluster.shipping import Question, Report, Wire, unpack
 from flownb.batch.ledger import BatchLedger
@@ -88,6 +88,7 @@ class _Line:
         self._wire = wire
         self._inbox: Any = Queue(inbox, client)
         self._replies: Any = Queue(f"{inbox}-{uuid.uuid4().hex}", client)
+        self._left: Any = Event(inbox, client)
         self._unsent: SimpleQueue[tuple[int, int, bytes] | None] = SimpleQueue()
         self._waiting: dict[int, Future[Any]] = {}
         self._numbers = count()
@@ -113,7 +114,7 @@ class _Line:
             rows.start()
             Thread(target=self._wake_when_done, args=(rows,), daemon=True).start()
             ended = False
-            while not ended and not self._closed and monotonic() - self._heard < _PATIENCE:
+            while not ended and not self._closed and not self._abandoned():
                 questions = self._questions()
                 ended = rows.wait(0)
                 self._report(rows.done, questions)
@@ -123,6 +124,11 @@ class _Line:
             listener.join()
             self._replies.close()
             self._inbox.close()
+
+    def _abandoned(self) -> bool:
+        """Whether the driver has said that it has left, or has been silent for so long that it must have died."""
+        silence = monotonic() - self._heard
+        return silence > _PATIENCE or (silence > 2 * _EVERY and self._left.is_set())
 
     def _wake_when_done(self, rows: Threads) -> None:
         while not rows.wait(1) and not self._closed:

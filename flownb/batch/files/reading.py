@@ -82,8 +82,9 @@ class TableFile:
 
         try:
             with self.path.open("rb") as file, closing(openpyxl.load_workbook(file, True, data_only=True)) as book:
-                sheet = book.worksheets[0]
-                sheet.reset_dimensions()  # some programs write wrong ones, which would hide rows
+                for sheet in book.worksheets:
+                    sheet.reset_dimensions()  # some programs write wrong ones, which would hide rows
+                sheet = next(filter(self._has_column, book.worksheets), book.worksheets[0])
                 rows = list(sheet.iter_rows(values_only=True))
         except OSError:
             raise
@@ -91,6 +92,12 @@ class TableFile:
             raise UsageError(f"{self.path} is not an xlsx workbook ({describe(error)}). Save it as one.") from None
         for number, cells in islice(enumerate(rows, 1), self.skip_rows, None):
             yield number, [None if cell == "" else cell for cell in cells]
+
+    def _has_column(self, sheet: Any) -> bool:
+        return any(map(self._names_column, sheet.iter_rows(max_row=self.skip_rows + _TITLE_LINES, values_only=True)))
+
+    def _names_column(self, cells: Sequence[Any]) -> bool:
+        return self.column is not None and plain(self.column) in (plain(cell) for cell in cells if cell is not None)
 
     def _under_header(self, lines: list[Line]) -> pd.DataFrame:
         lines = [(number, cells) for number, cells in lines if _width(cells)]
@@ -133,7 +140,7 @@ class TableFile:
     def _check_title(self, lines: Sequence[Line]) -> None:
         """Refuse a first line that is a title: the wanted column is named further down, or it is one lone cell."""
         top, first = lines[:_TITLE_LINES], lines[0][1]
-        named = [number for number, cells in top if self.column and plain(self.column) in map(plain, cells)]
+        named = [number for number, cells in top if self._names_column(cells)]
         if named:
             header = named[0]
         elif _filled(first) == 1 and first[0] is not None and 2 * sum(_filled(one) > 1 for _, one in top) >= len(top):
@@ -163,6 +170,8 @@ class TableFile:
                     "--skip-rows leaves out lines at the top."
                 )
             records.append(record)
+        if not records:
+            raise UsageError(f"{self.path} is empty. It needs a JSON object on each line.")
         return frame_of_records(records)
 
     def _parquet(self) -> pd.DataFrame:
