@@ -53,7 +53,7 @@ def estimate_flow(flow: Flow, data: Any, options: MapOptions) -> Estimate:
     run.ledger = ledger = _Unpaid.like(run.ledger, effects="stop")
     run.listeners, run.keep_scopes = (), True
     job.plan = replace(plan, steps=[_every_item(step) for step in plan.steps], walk=_walk)
-    batch = job.run(table, f"{run.flow} (estimate)")
+    batch = job.run(table, f"{run.flow} (estimate)", keep_bar=False)
     if batch.stopped is not None:
         raise job.stop.signal or Stopped(batch.stopped)
 

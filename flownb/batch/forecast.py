@@ -75,7 +75,7 @@ class Forecast:
         calls = [call for entry, _ in reached for call in entry.calls]
         samples = _samples(calls) or self._recorded[step.name]
         wanted, shared = self._asked(asking, ran)
-        notes = [f"{round(sum(one.calls for one in wanted)):,} from its unanswered requests"] if wanted else []
+        notes = [f"the recording lacks an answer for {counted(len(asking), 'row')}"] if asking else []
         if blind:
             provider = self._provider(step, calls)
             rate, reason = _calls_a_row(step, ran, asking, bool(samples))
@@ -87,7 +87,9 @@ class Forecast:
                 again = blind[True] if getattr(provider, "recording_key", None) else 0
                 wanted.append(Wanted(provider, rate * (blind.total() - again), None))
                 shared += rate * again
-                notes.append(f"{rate:.3g} for each of {counted(blind.total(), 'row')} not yet there, {reason}")
+                notes.append(
+                    f"{rate:.3g} for each of {counted(blind.total(), 'row')} waiting on an earlier answer, {reason}"
+                )
         return _priced(step, wanted, shared, samples, notes) if wanted else None
 
     def _asked(self, asking: Sequence[Entry], ran: Sequence[Entry]) -> tuple[list[Wanted], float]:

@@ -73,7 +73,7 @@ class Job:
             run.ledger = BatchLedger.like(run.ledger, budgets=budgets, pace=Pace(run.concurrency))
         return cls(Plan(steps, run, options.get("share", True)), stop, options.get("executor"))
 
-    def run(self, table: Table, title: str | None = None) -> Batch:
+    def run(self, table: Table, title: str | None = None, *, keep_bar: bool = True) -> Batch:
         run, started = self.plan.run, monotonic()
         runner = self._runner(table)
         rows = [NOT_STARTED] * len(table)
@@ -86,7 +86,7 @@ class Job:
             raise self.stop.signal or Stopped("The run was stopped.")
         stopped = None if all(row.finished for row in rows) else self.stop.reason
         batch = Batch(table, self.plan, rows, stopped, monotonic() - started)
-        progress.close(batch)
+        progress.close(batch if keep_bar else None)
         return batch
 
     def _runner(self, table: Table) -> Runner:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import deque
+from collections.abc import Sequence
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -58,10 +59,13 @@ class Progress:
             left = "time left unknown"
         self._bar.draw(self._done, self._line(left), ())
 
-    def close(self, batch: Batch) -> None:
-        if self._bar is not None:
+    def close(self, batch: Batch | None) -> None:
+        """Leave the bar showing how the batch ended or, with none, take it away."""
+        if self._bar is None:
+            return
+        if batch is not None:
             self._bar.draw(self._done, self._line(duration(batch._seconds)), warnings_of(batch))
-            self._bar.close()
+        self._bar.close(keep=batch is not None)
 
     def _line(self, time: str) -> str:
         return (
@@ -76,11 +80,12 @@ class _TerminalBar:
 
         self._bar: Any = tqdm(total=rows, bar_format="{desc} |{bar}|", dynamic_ncols=True, file=sys.stderr)
 
-    def draw(self, done: int, line: str, warnings: Any) -> None:
+    def draw(self, done: int, line: str, warnings: Sequence[str]) -> None:
         self._bar.n = done
         self._bar.set_description_str(line)
 
-    def close(self) -> None:
+    def close(self, *, keep: bool) -> None:
+        self._bar.leave = keep
         self._bar.close()
 
 
@@ -91,21 +96,24 @@ class _NotebookBar:
         self._rows = rows
         self._id: str | None = None
 
-    def draw(self, done: int, line: str, warnings: Any) -> None:
-        from IPython import display
-
+    def draw(self, done: int, line: str, warnings: Sequence[str]) -> None:
         bar = f'<progress max="{self._rows or 1}" value="{done if self._rows else 1}"></progress>'
         notes = "".join(f"<div><b>{escape(warning)}</b></div>" for warning in warnings)
         html = f'<div class="{NO_MATH}">{bar} {escape(line)}{notes}</div>'
-        bundle = {"text/html": html, "text/plain": "\n".join([line, *warnings])}
+        self._publish({"text/html": html, "text/plain": "\n".join([line, *warnings])})
+
+    def _publish(self, bundle: dict[str, str]) -> None:
+        from IPython import display
+
         publish: Any = display.display
         if self._id is None:
             self._id = publish(bundle, raw=True, display_id=True).display_id
         else:
             publish(bundle, raw=True, display_id=self._id, update=True)
 
-    def close(self) -> None:
-        pass
+    def close(self, *, keep: bool) -> None:
+        if not keep and self._id is not None:
+            self._publish({"text/html": "", "text/plain": ""})
 
 
 def _bar_here(rows: int) -> _TerminalBar | _NotebookBar | None:

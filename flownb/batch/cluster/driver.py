@@ -39,7 +39,7 @@ class Driver:
         self.done: deque[tuple[int, Row]] = deque()
         self._client, self._plan, self._stop = client, plan, stop
         self._packed, self._wire = pack(plan)
-        self._slots = max(sum(client.nthreads().values()), 1)
+        self._slots = _slots_of(client)
         self._threads = math.ceil(plan.run.concurrency / self._slots)
         size = min(max(len(tasks) // (4 * self._slots), self._threads), max(_LARGEST_CHUNK, self._threads))
         size = max(min(size, math.ceil(len(tasks) / self._slots)), 1)
@@ -73,6 +73,7 @@ class Driver:
                 self._read_reports(wait=not ended)  # first, because an ended task's last report may be among them
                 for future in ended:
                     self._settle(future, self._running.pop(future))
+                    self._slots = _slots_of(self._client)  # a cluster may grow
             self._leave()
         except BaseException as error:
             hint = "Check that the cluster is up, and that its workers can import flownb and what the steps use."
@@ -198,6 +199,10 @@ class Driver:
         except BaseException as error:
             sent = ProviderError(describe(error)) if self._wire.fault_in(error) else error
             return self._wire.dumps((None if self._wire.fault_in(call) else call, sent)), True
+
+
+def _slots_of(client: Any) -> int:
+    return max(int(sum(client.nthreads().values())), 1)
 
 
 def _elsewhere(ctx: FlowContext) -> None:
