@@ -12,14 +12,16 @@ import hashlib
 import typing
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
+from inspect import CO_OPTIMIZED
 from types import CodeType
 from typing import Any
 
 _LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"})
+_COMPREHENSIONS = frozenset({"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"})
 
 
-def names_read(code: CodeType) -> set[str]:
-    """The global names that some code reads, in its nested functions, classes and comprehensions too."""
+def names_read(code: CodeType, *, at_once: bool = True, called_later: bool = True) -> set[str]:
+    """The global names that some code reads: `at_once` as it runs, and in its functions that are `called_later`."""
     names: set[str] = set()
     own: set[str] = set()
     for instruction in dis.get_instructions(code):
@@ -29,10 +31,14 @@ def names_read(code: CodeType) -> set[str]:
         #         high = low + SPREAD    # reads SPREAD, but no global `low`
         if instruction.opname == "STORE_NAME" and code.co_name != "<module>":
             own.add(instruction.argval)
-        elif instruction.opname in _LOADS and instruction.argval not in own:
+        elif at_once and instruction.opname in _LOADS and instruction.argval not in own:
             names.add(instruction.argval)
     for constant in code.co_consts:
-        if isinstance(constant, CodeType):
+        if not isinstance(constant, CodeType):
+            continue
+        if not constant.co_flags & CO_OPTIMIZED or constant.co_name in _COMPREHENSIONS:  # a class body has no such flag
+            names |= names_read(constant, at_once=at_once, called_later=called_later)
+        elif called_later:
             names |= names_read(constant)
     return names - {"__name__", "__annotations__"}
 

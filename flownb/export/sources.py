@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from flownb.core.step import Kind, Step
+from flownb.core.trail import Entry
 
 
 @dataclass(eq=False)
@@ -17,6 +18,8 @@ class Cell:
     source: str
     id: str | None = None  # where the front end sends one
     failed: bool = False
+    # The line on which it failed. The statements above it have run.
+    failed_on: int = 0
 
     def __str__(self) -> str:
         return f"cell In[{self.number}]"
@@ -48,3 +51,40 @@ class StepSource:
     function: Callable[..., Any] | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     made: Step | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class FlowSource:
+    """A flow of the notebook, with the trail of its example."""
+
+    variable: str
+    name: str
+    steps: Sequence[StepSource]
+    entries: Sequence[Entry]
+    settings: Mapping[Any, Expression]
+    # What stands above each step's magic.
+    comments: Mapping[str, str]
+    # It was made by `Flow(...)`, before `%flow use`.
+    taken_over: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class NotebookSource:
+    """All that an export is made from."""
+
+    # The flow to export, with what its example ran on.
+    flow: FlowSource
+    input: Any
+    config: Mapping[str, Any]
+    provider: Any
+    # The steps that give another value each time, and what the person says to each chat step.
+    volatile: set[str]
+    lines: Mapping[str, list[str]]
+    # Every flow of the notebook, since a step may call another.
+    flows: Sequence[FlowSource]
+    # Every run of an ordinary cell, in order, and where the saved notebook has each cell id.
+    cells: Sequence[Cell]
+    places: Mapping[str, int]
+    # Each %%flowtools cell, with its YAML.
+    stand_ins: Sequence[tuple[Cell, str]]
+    namespace: dict[str, Any]

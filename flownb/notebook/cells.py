@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from traceback import walk_tb
 from typing import TYPE_CHECKING, Any
 
 from flownb.export.sources import Cell
@@ -45,6 +46,8 @@ class Cells:
             self.changes += 1
         if cell is not None:
             cell.failed = result is None or not result.success
+            frames = walk_tb(getattr(result and result.error_in_exec, "__traceback__", None))
+            cell.failed_on = next((line for frame, line in frames if frame.f_code.co_name == "<module>"), 0)
         return cell
 
     def body(self, line: str, passed: str) -> tuple[str, int]:

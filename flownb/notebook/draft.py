@@ -68,6 +68,8 @@ class Draft:
         look = workspace.variables.look()
         self.fingerprints = {"input": look.of(None), "config": look.of({})}
         self.progress: Progress | None = None
+        # It was a plain Flow before `%flow use`.
+        self.taken_over = False
         # The input's setting, while that is the first line of a script rather than the user's own.
         self._first_line: Expression | None = None
 

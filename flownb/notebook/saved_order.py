@@ -13,7 +13,7 @@ from flownb.notebook.draft import Draft
 
 def adopt_saved_order(draft: Draft) -> bool:
     """Put the steps whose cells are in the file in its order. Says whether any step moved."""
-    places = _places(draft.workspace.namespace)
+    places = saved_places(draft.workspace.namespace)
     cells = {name: slot.definition.source.cell for name, slot in draft.slots.items()}
     saved = {name: places[key] for name, cell in cells.items() if (key := cell.id or cell.source) in places}
     # Where the user has placed a step by hand, the cells' order is not the flow's.
@@ -29,7 +29,7 @@ def adopt_saved_order(draft: Draft) -> bool:
     return True
 
 
-def _places(namespace: Mapping[str, Any]) -> dict[str, int]:
+def saved_places(namespace: Mapping[str, Any]) -> dict[str, int]:
     """Each saved cell's position, by its id and by its text. Empty if the file is unknown or cannot be read."""
     # JupyterLab's name for the file, and VS Code's.
     path = namespace.get("__session__") or namespace.get("__vsc_ipynb_file__")

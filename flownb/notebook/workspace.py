@@ -102,6 +102,7 @@ class Workspace:
         for part in ("name", "_provider", "_recording", "_listeners"):
             setattr(draft.flow, part, getattr(flow, part))
         draft._hold("config", flow._config)
+        draft.taken_over = True
         for step in flow._steps.values():
             draft.define(StepSource(step.name, step.kind, Cell(self.cells.current.number, ""), made=step))
 

@@ -1,0 +1,150 @@
+"""One export from end to end: the module, its tests, the check, and only then the files."""
+
+from __future__ import annotations
+
+import keyword
+import os
+import sys
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from flownb.core.errors import UsageError
+from flownb.core.files import replacing
+from flownb.core.secrets import redact
+from flownb.core.trail import NOTHING
+from flownb.export.calls import calls_file, recorded_calls
+from flownb.export.check import Check
+from flownb.export.module import Module, write_module
+from flownb.export.portraits import Painter
+from flownb.export.refusal import ExportRefused
+from flownb.export.sources import NotebookSource
+from flownb.export.stamps import check_replaceable, difference, stamped, text_of
+from flownb.export.tests_file import CONVERSATION, TestsFile
+from flownb.providers.choice import is_offline
+
+
+@dataclass
+class Export:
+    """Files that have passed the check and are still to be written, and what to tell the user about them."""
+
+    files: dict[Path, str]
+    subject: str
+    remarks: list[str] = field(default_factory=list)
+
+    def write(self, *, force: bool = False) -> str:
+        """All of them or none. Gives the report."""
+        for path, text in () if force else self.files.items():
+            check_replaceable(path, text)
+        try:
+            with ExitStack() as drafts:
+                for path, text in self.files.items():
+                    if text_of(path) != text:
+                        path.parent.mkdir(parents=True, exist_ok=True)
+                        drafts.enter_context(replacing(path)).write_text(text, encoding="utf-8", newline="")
+        except OSError as error:
+            raise UsageError(f"{path} cannot be written: {error.strerror}. Choose another place.") from None
+        module, *tests = self.files
+        written = [f"Tests: `pytest {tests[0]}`, on the calls in {tests[1]}."] if tests else []
+        return redact("\n".join([f"Exported {self.subject} to {module}.", *self.remarks, *written]))
+
+    def compare(self) -> str:
+        """Write nothing, and refuse unless the files are there as they would be written. Gives the report."""
+        for path, text in self.files.items():
+            old = text_of(path)
+            if old is None:
+                raise ExportRefused(f"{path} does not exist. Export it, without --check.")
+            if old != text:
+                raise ExportRefused(f"{path} is out of date. Export it again.\n{difference(path, old, text)}")
+        return f"Up to date: {', '.join(map(str, self.files))}."
+
+
+def checked_path(given: str | os.PathLike[str], *, tests: bool) -> Path:
+    path = Path(given).expanduser()
+    if path.suffix != ".py" or path.is_dir():
+        raise UsageError(f"An export is a Python file, and {str(given)!r} is none. Give a name such as orders.py.")
+    if path.stem in sys.stdlib_module_names or path.stem == "flownb":
+        raise UsageError(f"{path} would hide the module {path.stem}. Call it {path.stem}_flow.py.")
+    if tests and (not path.stem.isidentifier() or keyword.iskeyword(path.stem)):
+        raise UsageError(f"The tests must import {path.name}, so its name must be an identifier, such as orders.py.")
+    return path
+
+
+def prepare(notebook: NotebookSource, path: Path, *, tests: bool) -> Export:
+    _check_trail(notebook)
+    flow, place = notebook.flow, path.resolve()
+    kept = _kept_values(notebook)
+    values = {entry.step: entry.value for entry in flow.entries if entry.step in kept}
+    painter = Painter(notebook.namespace["__name__"])
+    painter.of([notebook.input, values])
+    module = write_module(notebook, painter.classes, place)
+    calls = recorded_calls(flow, kept)
+    suite = TestsFile(notebook, module, place, kept)
+    text = suite.text() if tests else ""
+    check = Check(notebook, module, place, values)
+    failed = check.run(calls, text)
+    remarks = _remarks(notebook, module, kept, check.unchecked)
+    if failed.pop(CONVERSATION, None) is not None:
+        text = suite.text(conversation=False)
+        remarks.append(
+            "The chat steps have no test, because a session does not give the notebook's trail: its input is its first "
+            "message, and it cannot hold a volatile step. Set `%flow input` to the first line of --say."
+        )
+    for test, error in failed.items():
+        raise ExportRefused(
+            f"The module passed its check, but the generated {test} would fail ({error}). A step may depend on how "
+            "often it has run, or a result on more than its fields. Mend that, or export without --tests."
+        )
+    files = {path: stamped(module.text)}
+    if tests:
+        if redact(text) != text:
+            raise ExportRefused("The input or a result holds a key, which a test would hold too. Take it out of them.")
+        files |= {path.with_name(f"test_{path.name}"): stamped(text), calls_file(path): calls}
+    return Export(files, f"flow {flow.name!r} ({_counted(len(flow.steps), 'step')})", remarks)
+
+
+def _check_trail(notebook: NotebookSource) -> None:
+    for step, entry in zip(notebook.flow.steps, notebook.flow.entries, strict=True):
+        remedies = {
+            "failed": f"has failed: {entry.note}\nMend it and run its cell, or take it out with `%flow drop {step.name}`.",
+            "pinned": f"is pinned, and a module has no pins. Let it run with `%flow unpin {step.name}`.",
+            "stale": f"is stale: {entry.note}. Run its cell.",
+            "waiting": f"is waiting: it {entry.note}. Export checks a conversation on its --say lines.",
+        }
+        if entry.status in remedies:
+            raise ExportRefused(f"Step {step.name!r} ({step.cell}) {remedies[entry.status]}")
+
+
+def _kept_values(notebook: NotebookSource) -> dict[str, str]:
+    """The steps that a fresh process cannot be expected to repeat, each with the reason."""
+    kept = {}
+    for entry in notebook.flow.entries:
+        if entry.status == "fallback":
+            kept[entry.step] = "it fell back"
+        elif entry.step in notebook.volatile and entry.value is not NOTHING and entry.goto is None:
+            kept[entry.step] = "it is volatile"
+    return kept
+
+
+def _remarks(notebook: NotebookSource, module: Module, kept: dict[str, str], unchecked: list[str]) -> list[str]:
+    entries, provider = notebook.flow.entries, notebook.provider
+    run = [entry for entry in entries if entry.step not in kept]
+    calls, effects = sum(bool(call._key) for entry in run for call in entry.calls), sum(len(e.effects) for e in run)
+    replayed = " and ".join(_counted(n, unit) for n, unit in ((calls, "call"), (effects, "effect")) if n)
+    remarks = [f"Provider: {'none is set' if provider is None else provider._label}."]
+    if is_offline(provider):
+        remarks[0] += " Warning: that is an offline one, so the module calls no model. `%flow provider` changes it."
+    remarks.append(
+        f"Checked: a fresh process gives the notebook's trail{f', with {replayed} replayed' if replayed else ''}."
+    )
+    reasons = [f"{name} ({reason})" for name, reason in kept.items()]
+    reasons += [f"{entry.step} (the example skips it)" for entry in entries if entry.status == "skipped"]
+    if reasons or unchecked:
+        remarks.append(f"Unchecked: {', '.join([*reasons, *unchecked])}.")
+    if module.keys:
+        remarks.append(f"It holds no key: set {' and '.join(sorted(module.keys))} where it runs.")
+    return remarks
+
+
+def _counted(number: int, unit: str) -> str:
+    return f"{number} {unit}{'s' * (number != 1)}"

@@ -1,0 +1,104 @@
+"""Keeps a fresh process from paying or changing anything while it runs the notebook's statements again.
+
+It is there for accidents, such as a needed line that also sends an email. It is no sandbox.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from flownb.core.context import FlowContext
+from flownb.core.run import current_context
+from flownb.recording.ledger import Ledger
+
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC
+_NETWORK = ("socket.connect", "socket.getaddrinfo", "socket.sendto")
+_PROGRAMS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn")
+_FILES = ("os.remove", "os.rename", "os.rmdir", "os.truncate", "shutil.rmtree")
+
+
+class Forbidden(BaseException):
+    """What the code was about to do. It is no Exception, so that no retry or `except` in that code hides it."""
+
+
+class Guard:
+    """Lasts as long as the process, since an audit hook cannot be removed. Files may be written in `scratch`."""
+
+    def __init__(self, scratch: Path) -> None:
+        os.environ["FLOWNB_MODE"] = "replay"
+        tempfile.tempdir = str(scratch)
+        self._scratch = scratch.resolve()
+        self._strict_in: int | None = None
+        sys.addaudithook(self._hear)
+
+    @contextmanager
+    def top_level(self) -> Iterator[None]:
+        """Outside a step nothing is recorded, so a model call or an effect tool has nothing to be replayed from."""
+        outside = FlowContext()
+        outside._run.ledger = Ledger(mode="replay")
+        outer, self._strict_in = current_context.set(outside), threading.get_ident()
+        try:
+            with _databases_read_only():
+                yield
+        finally:
+            self._strict_in = None
+            current_context.reset(outer)
+
+    def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _NETWORK and _called_from("openai", "anthropic"):
+            raise Forbidden("call a model with a client of its own")
+        if self._strict_in != threading.get_ident():
+            return
+        if event in _NETWORK:
+            act = "use the network"
+        elif event in _PROGRAMS:
+            act = "run a program"
+        elif (event in _FILES or (event == "open" and arguments[2] & _WRITING)) and self._matters(arguments[0]):
+            act = f"change the file {os.fsdecode(arguments[0])}"
+        else:
+            return
+        if not _called_from("importlib._bootstrap", "flownb.recording"):  # libraries keep caches as they load
+            raise Forbidden(act)
+
+    def _matters(self, file: Any) -> bool:
+        if isinstance(file, int) or file == os.devnull or _called_from("tempfile"):
+            return False
+        return not Path(os.fsdecode(file)).resolve().is_relative_to(self._scratch)
+
+
+def _called_from(*modules: str) -> bool:
+    names = (f"{frame.f_globals.get('__name__')}." for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(name.startswith(tuple(f"{module}." for module in modules)) for name in names)
+
+
+@contextmanager
+def _databases_read_only() -> Iterator[None]:
+    """SQLite writes its files in C, where no audit hook hears it."""
+    import sqlite3
+
+    connect, opened = sqlite3.connect, []
+
+    def guarded(*args: Any, **options: Any) -> Any:
+        connection = connect(*args, **options)
+        in_file = connection.execute("PRAGMA database_list").fetchone()[2]
+        if in_file and not _called_from("importlib._bootstrap", "flownb.recording"):
+            connection.execute("PRAGMA query_only = ON")
+            opened.append(connection)
+        return connection
+
+    sqlite3.connect = guarded  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        sqlite3.connect = connect
+        for connection in opened:
+            with suppress(sqlite3.ProgrammingError):  # it has been closed
+                connection.execute("PRAGMA query_only = OFF")

@@ -1,0 +1,143 @@
+"""A value as JSON data that another process can compare with its own, and where two such portraits differ."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from enum import Enum
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any
+
+from flownb.core.copies import is_instance
+from flownb.core.secrets import redact
+from flownb.core.text import NotData, as_data, by_type
+
+_LARGE = 1000  # values in a table or an array
+
+
+class Painter:
+    """`home` names the module whose classes and functions are the notebook's own."""
+
+    def __init__(self, home: str) -> None:
+        self._home = home
+        self._open: set[int] = set()
+        # What it has met: the notebook's classes, and the types of objects that show nothing but their type.
+        self.classes: set[str] = set()
+        self.opaque: set[str] = set()
+
+    def of(self, value: Any) -> Any:
+        cls = type(value)
+        if value is None or cls in (str, int, bool):
+            return value
+        if cls is float:
+            return {"": "float", "value": repr(value)}  # JSON would take 1.0 for 1, and NaN is not itself
+        if id(value) in self._open:
+            return {"": "itself"}
+        if cls.__module__ == self._home:
+            self.classes.add(cls.__qualname__.partition(".")[0])
+        self._open.add(id(value))
+        try:
+            return [self.of(part) for part in value] if cls is list else {"": cls.__name__, **self._parts(value)}
+        finally:
+            self._open.discard(id(value))
+
+    def _parts(self, value: Any) -> dict[str, Any]:
+        if isinstance(value, Enum):
+            return {"value": value.name}
+        if isinstance(value, Mapping):  # reading a defaultdict adds empty entries
+            items = (item for item in value.items() if not isinstance(value, defaultdict) or as_data(item[1], by_type))
+            return {f"[{self.of(key)!r}]": self.of(part) for key, part in items}
+        if isinstance(value, (list, tuple, deque)):
+            return {"items": [self.of(part) for part in value]}
+        if isinstance(value, (set, frozenset)):
+            return {"items": sorted(map(self.of, value), key=repr)}
+        if isinstance(value, (bytes, bytearray, complex, re.Pattern)):
+            return {"value": repr((value.pattern, value.flags) if isinstance(value, re.Pattern) else value)}
+        if is_instance(value, "pandas", "DataFrame", "Series") or is_instance(value, "numpy", "ndarray"):
+            return {"value": as_data(value, by_type) if value.size <= _LARGE else _table_digest(value)}
+        if (members := self._members(value)) is not None:
+            return {f".{name}": self.of(part) for name, part in members.items()}
+        try:
+            return {"value": as_data(value) if not hasattr(value, "__len__") or isinstance(value, str) else len(value)}
+        except (NotData, TypeError):
+            self.opaque.add(type(value).__name__)
+            return {}
+
+    def _members(self, value: Any) -> Mapping[str, Any] | None:
+        """For code, the values that it took in when it was defined. Its source is the same by construction."""
+        if isinstance(value, partial):
+            return {"func": value.func, "args": value.args, "keywords": value.keywords}
+        if isinstance(value, (type, FunctionType, MethodType)) and value.__module__ != self._home:
+            return {"name": value.__qualname__}
+        if isinstance(value, FunctionType):
+            closure = [cell.cell_contents for cell in value.__closure__ or () if cell != type(cell)()]
+            return {"defaults": value.__defaults__, "keywords": value.__kwdefaults__, "closure": closure}
+        if isinstance(value, type):
+            fields = getattr(value, "__pydantic_fields__", {})
+            own = {name: part for name, part in vars(value).items() if not name.startswith("_")}
+            return own | {name: (field.default, field.description) for name, field in fields.items()}
+        if is_instance(value, "pydantic", "BaseModel"):
+            return dict(value)
+        if hasattr(value, "__dataclass_fields__"):
+            return {name: getattr(value, name, None) for name in value.__dataclass_fields__}
+        if type(value).__module__ == self._home or is_instance(value, "types", "SimpleNamespace"):
+            slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
+            return slots | getattr(value, "__dict__", {})
+        return None
+
+
+def _table_digest(table: Any) -> str:
+    if is_instance(table, "numpy", "ndarray"):
+        content = table.tobytes() if table.dtype != object else repr(as_data(table, by_type)).encode()
+    else:
+        from pandas.util import hash_pandas_object
+
+        try:
+            content = hash_pandas_object(table).to_numpy().tobytes() + repr(list(table.axes[-1][:_LARGE])).encode()
+        except TypeError:  # lists in its cells
+            content = repr(as_data(table, by_type)).encode()
+    return f"{' by '.join(map(str, table.shape))} values, digest {hashlib.sha256(content).hexdigest()[:16]}"
+
+
+def alike(first: Any, second: Any) -> bool:
+    return first == second and repr(first) == repr(second)  # to `==`, True is 1 and a dict has no order
+
+
+def contrast(first: Any, second: Any, labels: tuple[str, str]) -> str:
+    """Two lines that show the values, or the first part of them that differs if they are long."""
+    path = ""
+    while max(len(shown(first)), len(shown(second))) > 100 and (key := _differing_part(first, second)) is not None:
+        first, second = first[key], second[key]
+        path += f"[{key}]" if isinstance(key, int) else key if key[0] in ".[" else ""
+    texts = [redact(shown(first)), redact(shown(second))]
+    same = next((at for at, pair in enumerate(zip(*texts, strict=False)) if pair[0] != pair[1]), min(map(len, texts)))
+    start = max(0, same - 40) if max(map(len, texts)) > 160 else 0
+    cut = (f"{'…' * bool(start)}{text[start : start + 160]}{'…' * (len(text) > start + 160)}" for text in texts)
+    lines = [f"    {label + ':':<10}{text}" for label, text in zip(labels, cut, strict=True)]
+    return "\n".join([f"    at {path}"] * bool(path) + lines)
+
+
+def _differing_part(first: Any, second: Any) -> Any:
+    if isinstance(first, list) and isinstance(second, list) and len(first) == len(second):
+        return next((at for at, part in enumerate(first) if not alike(part, second[at])), None)
+    if isinstance(first, dict) and isinstance(second, dict) and list(first) == list(second):
+        return next((key for key, part in first.items() if not alike(part, second[key])), None) or None
+    return None
+
+
+def shown(portrait: Any) -> str:
+    """Much as Python would print the value."""
+    if isinstance(portrait, list):
+        return f"[{', '.join(map(shown, portrait))}]"
+    if not isinstance(portrait, dict) or "" not in portrait:
+        return repr(portrait)
+    name, parts = portrait[""], {key: part for key, part in portrait.items() if key}
+    if name == "float":
+        return str(parts["value"])
+    if name == "dict":
+        return f"{{{', '.join(f'{key[1:-1]}: {shown(part)}' for key, part in parts.items())}}}"
+    inside = (f"{key.strip('.[]')}=" * (key[0] in ".[") + shown(part) for key, part in parts.items())
+    return f"{name}({', '.join(inside)})"

@@ -1,0 +1,83 @@
+"""Text and calls as Python source, laid out as a formatter would."""
+
+from __future__ import annotations
+
+import io
+import re
+import tokenize
+from collections.abc import Sequence
+
+WIDTH = 88
+INDENT = "    "
+
+
+def quoted(text: str) -> str:
+    """A string literal on one line."""
+    if '"' in text and text.count('"') > text.count("'"):
+        return repr(text)
+    return '"' + _escaped(text).replace("\n", "\\n").replace('"', '\\"') + '"'
+
+
+def text_literal(text: str) -> str:
+    """A literal that shows a prompt as the model gets it: its lines as lines, at the margin."""
+    if "\n" not in text.rstrip("\n"):
+        return quoted(text)
+    body = re.sub(r'"(?=""|\Z)', r'\\"', _escaped(text))
+    return '"""\\\n' + re.sub(r"(?m) $", r"\\x20", body) + '"""'  # an editor would strip a line's last space
+
+
+def _escaped(text: str) -> str:
+    return "".join(c if c == "\n" or (c.isprintable() and c != "\\") else repr(c)[1:-1] for c in text)
+
+
+def bracketed(opening: str, parts: Sequence[str], closing: str, *, room: int = WIDTH) -> str:
+    """A call or a display on one line if that fits in `room`, and else with a line for each part."""
+    line = f"{opening}{', '.join(parts)}{closing}"
+    if not parts or (len(line) <= room and "\n" not in line):
+        return line
+    return "\n".join([opening, *(f"{indented(part)}," for part in parts), closing])
+
+
+def indented(code: str) -> str:
+    """Code a level deeper. The lines inside its strings stay as they are."""
+    inside = _lines_in_strings(code) if "\n" in code else set()
+    lines = enumerate(code.split("\n"), 1)
+    return "\n".join(line if number in inside else INDENT + line if line.strip() else "" for number, line in lines)
+
+
+def _lines_in_strings(code: str) -> set[int]:
+    inside: set[int] = set()
+    if not re.search(r"\"\"\"|'''|\\\n|\{\n", code):
+        return inside
+    opened = []
+    for token in _tokens(code):
+        kind = tokenize.tok_name[token.type]
+        if kind.endswith("STRING_START"):  # from Python 3.12 on, an f-string is many tokens
+            opened.append(token.start[0])
+        elif kind == "STRING" or kind.endswith("STRING_END"):
+            inside.update(range((token.start[0] if kind == "STRING" else opened.pop()) + 1, token.end[0] + 1))
+    return inside
+
+
+def expression(code: str) -> str:
+    """An expression from a magic's line, without a comment after it and with its plain strings in double quotes."""
+    if "\n" in code:
+        return code
+    for token in reversed(_tokens(code)):
+        if token.type == tokenize.COMMENT:
+            code = code[: token.start[1]]
+        elif token.type == tokenize.STRING and re.fullmatch(r"'[^'\"\\]*'", token.string) and 'f"' not in code:
+            code = f'{code[: token.start[1]]}"{token.string[1:-1]}"{code[token.end[1] :]}'
+    return code.strip()
+
+
+def _tokens(code: str) -> list[tokenize.TokenInfo]:
+    return list(tokenize.generate_tokens(io.StringIO(code).readline))
+
+
+def wrapped(text: str, room: int) -> str:
+    """Long text as one string in several lines, broken after its own line breaks and at spaces."""
+    pieces = re.findall(rf"[^\n]{{0,{max(room - 6, 20)}}}(?:\n|\Z| )|[^\n ]+", text)[:-1]
+    if len(pieces) < 2:
+        return quoted(text)
+    return "\n".join(["(", *(INDENT + quoted(piece) for piece in pieces), ")"])

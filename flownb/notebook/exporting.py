@@ -1,0 +1,71 @@
+"""`%flow export`: brings a draft's trail up to date, and hands the notebook to `flownb.export` as plain records."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from flownb.core.errors import FlownbError, describe
+from flownb.export.exporter import Export, checked_path, prepare
+from flownb.export.refusal import ExportRefused
+from flownb.export.sources import FlowSource, NotebookSource
+from flownb.notebook.cells import comment_above
+from flownb.notebook.draft import Draft
+from flownb.notebook.running import Running
+from flownb.notebook.saved_order import saved_places
+from flownb.providers.choice import resolve
+
+
+def export(draft: Draft, path: str | os.PathLike[str], *, tests: bool = False, force: bool = False) -> str:
+    """Write the draft as a module, and give the report."""
+    return checked_export(draft, checked_path(path, tests=tests), tests=tests).write(force=force)
+
+
+def checked_export(draft: Draft, path: Path, *, tests: bool) -> Export:
+    workspace = draft.workspace
+    with workspace.one_run_at_a_time:
+        draft.flow._plan()
+        notes = workspace.adopt_order(draft) + _refresh(draft)
+        flows = {other: _source_of(variable, other) for variable, other in workspace.drafts.items()}
+        steps = draft.flow._steps.values()
+        notebook = NotebookSource(
+            flow=flows[draft],
+            input=draft.input,
+            config=draft.flow._config,
+            provider=resolve(draft.flow._provider, workspace.namespace),
+            volatile={step.name for step in steps if step.volatile and not step.effect},
+            lines={name: lines for name, slot in draft.slots.items() if (lines := draft.lines(slot))},
+            flows=list(flows.values()),
+            cells=list(workspace.cells.log),
+            places=saved_places(workspace.namespace),
+            stand_ins=[(one.cell, one.text) for one in workspace.stand_ins],
+            namespace=workspace.namespace,
+        )
+        result = prepare(notebook, path, tests=tests)
+    result.remarks[:0] = notes
+    return result
+
+
+def _refresh(draft: Draft) -> list[str]:
+    running = Running(draft)
+    try:
+        # A pin or an orphan is refused whatever the other steps give, so nothing is paid before that is said.
+        if not any(slot.pin or slot.orphaned for slot in draft.slots.values()):
+            running.stale()
+    except FlownbError as error:
+        if not running.refreshed:
+            raise
+        step = draft.slot(running.refreshed[-1]).definition.source
+        raise ExportRefused(
+            f"Step {step.name!r} ({step.cell}) could not be brought up to date. {describe(error)}"
+        ) from error
+    finally:
+        draft.workspace.publish(draft)
+    return [f"Refreshed stale steps first: {', '.join(running.refreshed)}."] if running.refreshed else []
+
+
+def _source_of(variable: str, draft: Draft) -> FlowSource:
+    steps = [slot.definition.source for slot in draft.slots.values()]
+    comments = {step.name: comment_above(step.cell) for step in steps}
+    entries = draft.review().entries
+    return FlowSource(variable, draft.name, steps, entries, dict(draft.settings), comments, draft.taken_over)
