@@ -60,26 +60,39 @@ def calls_html(calls: Sequence[Call], most: int = _MOST_CALLS, limit: int = 1000
 
 
 def _call(call: Call, earlier: Call | None, limit: int) -> str:
-    messages = call.request.messages
-    # In a tool round or a repair, a request repeats the one before it, with its reply and tool results.
-    said = len(earlier.request.messages) if earlier else 0
-    if earlier and len(messages) > said and messages[:said] == earlier.request.messages:
-        messages = messages[said + 1 + len(earlier.tool_results) :]
-    left_out = len(messages) - _MOST_MESSAGES
-    blocks = [(message["role"], _content(message)) for message in messages[-_MOST_MESSAGES:]]
-    if call.reply.text:
-        blocks.append(("reply, replayed" if call.replayed else "reply", call.reply.text))
-    for at, wanted in enumerate(call.reply.tool_calls[:_MOST_MESSAGES]):
-        arguments = wanted.arguments if isinstance(wanted.arguments, str) else json.dumps(wanted.arguments, default=str)
-        blocks.append((f"tool call {wanted.name[:64]}", arguments))
-        blocks += [("tool result", result) for result in call.tool_results[at : at + 1]]
-    if call.error:
-        blocks.append(("error", call.error))
+    asked = sent(call, earlier)
+    left_out = len(asked) - _MOST_MESSAGES
+    blocks = [*asked[-_MOST_MESSAGES:], *received(call)[: 2 * _MOST_MESSAGES + 2]]
+    names = {"reply": "reply, replayed"} if call.replayed else {}
     html = "".join(
-        f'<div class="fnb-dim">{escape(who)}</div>{text_preview(text, limit).html()}' for who, text in blocks
+        f'<div class="fnb-dim">{escape(names.get(who, who))}</div>{text_preview(text, limit).html()}'
+        for who, text in blocks
     )
     remark = f'<div class="fnb-dim">{counted(left_out, "earlier message")} left out</div>' if left_out > 0 else ""
     return f"<div>{remark}{html}</div>"
+
+
+def follows(call: Call, earlier: Call) -> bool:
+    """In a tool round or a repair, a request repeats the one before it, with its reply and tool results."""
+    before, now = earlier.request.messages, call.request.messages
+    return len(now) > len(before) and now[: len(before)] == before
+
+
+def sent(call: Call, earlier: Call | None) -> list[tuple[str, str]]:
+    """The role and text of each message that is new since the call before."""
+    messages = call.request.messages
+    if earlier and follows(call, earlier):
+        messages = messages[len(earlier.request.messages) + 1 + len(earlier.tool_results) :]
+    return [(message["role"], _content(message)) for message in messages]
+
+
+def received(call: Call) -> list[tuple[str, str]]:
+    blocks = [("reply", call.reply.text)] if call.reply.text else []
+    for at, wanted in enumerate(call.reply.tool_calls):
+        arguments = wanted.arguments if isinstance(wanted.arguments, str) else json.dumps(wanted.arguments, default=str)
+        blocks.append((f"tool call {wanted.name[:64]}", arguments))
+        blocks += [("tool result", result) for result in call.tool_results[at : at + 1]]
+    return blocks + ([("error", call.error)] if call.error else [])
 
 
 def _content(message: Message) -> str:

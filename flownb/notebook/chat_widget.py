@@ -8,7 +8,7 @@ from threading import Event, RLock, Thread
 from time import monotonic
 from typing import Any
 
-import ipywidgets as widgets  # type: ignore[import-untyped]
+import ipywidgets as widgets
 from IPython.display import display
 
 from flownb.chat.engine import FlowEngine

@@ -130,6 +130,14 @@ def run(workspace: Workspace, given: Arguments) -> None:
 
 
 @command
+def show(workspace: Workspace, given: Arguments) -> None:
+    """show: Show the live trail, with each step's detail and controls to experiment."""
+    from flownb.notebook.widget.trail_widget import show_panel
+
+    show_panel(workspace.current)
+
+
+@command
 def chat(workspace: Workspace, given: Arguments) -> None:
     """chat: Talk with the flow, beside the trail of that conversation."""
     from flownb.notebook.chat_widget import show_chat
@@ -203,3 +211,13 @@ def recording(workspace: Workspace, given: Arguments) -> None:
         print(
             "Nothing is recorded." if current is None else f"Recording to {current.path}, in the mode {current.mode}."
         )
+
+
+@command
+def export(workspace: Workspace, given: Arguments) -> None:
+    """export PATH [--tests] [--force]: Write the flow as a Python module, once a fresh process has given the same
+    trail. --tests adds offline tests. --force replaces a file that has been edited, or that is no export."""
+    from flownb.notebook import exporting
+
+    switches = given.switches
+    print(exporting.export(workspace.current, given.words[0], tests="tests" in switches, force="force" in switches))

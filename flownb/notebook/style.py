@@ -16,7 +16,7 @@ SIGNS = {
     "orphaned": "⊘",
 }
 
-_CSS = """
+CSS = """
 .fnb{--line:color-mix(in srgb,currentColor 14%,transparent);--wash:color-mix(in srgb,currentColor 5%,transparent);
 --mono:var(--jp-code-font-family,ui-monospace,monospace);font-size:13px;line-height:1.45;max-width:1100px}
 .fnb .fnb-dim{opacity:.68;font-size:12px}
@@ -62,7 +62,7 @@ padding:4px 10px;border:1px solid var(--line);border-radius:4px}
 
 def styled(body: str) -> str:
     """Each output carries the style itself, since any other may be cleared or left out of a copy."""
-    return f'<style>{_CSS}</style><div class="fnb {NO_MATH}">{body}</div>'
+    return f'<style>{CSS}</style><div class="fnb {NO_MATH}">{body}</div>'
 
 
 def badge(status: str) -> str:

@@ -1,0 +1,1 @@
+"""The trail widget, made of core ipywidgets. Only `%flow show` and `TrailWidget` import it."""

@@ -1,0 +1,109 @@
+"""What the panels are built from: boxes, buttons, a pager, and a table whose rows can be picked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from threading import RLock
+from typing import Any
+
+import ipywidgets
+
+_painting = ContextVar("painting", default=False)
+# Clicks, cells, runs and timers each have a thread of their own.
+_one_painter = RLock()
+
+
+@contextmanager
+def painting() -> Iterator[None]:
+    """What is set inside this block is not the user's doing, so no `on_change` hears of it."""
+    with _one_painter:
+        outer = _painting.set(True)
+        try:
+            yield
+        finally:
+            _painting.reset(outer)
+
+
+def on_change(widget: Any, handle: Callable[[Any], None], trait: str = "value") -> None:
+    widget.observe(lambda change: None if _painting.get() else handle(change["new"]), trait)
+
+
+def classed(widget: Any, names: str) -> Any:
+    for name in names.split():
+        widget.add_class(f"fnb-{name}")
+    return widget
+
+
+def box(names: str, *children: Any) -> Any:
+    return classed(ipywidgets.Box(children), names)
+
+
+def html(names: str = "") -> Any:
+    return classed(ipywidgets.HTML(), names)
+
+
+def button(names: str, press: Callable[[], None], **traits: Any) -> Any:
+    made = classed(ipywidgets.Button(**traits), names)
+    made.on_click(lambda _: press())
+    return made
+
+
+def reveal(widget: Any, visible: object) -> None:
+    (widget.remove_class if visible else widget.add_class)("fnb-gone")
+
+
+def offer(widget: Any, options: Sequence[Any], index: int | None) -> None:
+    """Set a selection widget's options and its choice together."""
+    with widget.hold_sync():
+        if tuple(options) != tuple(widget.options):
+            widget.options = tuple(options)
+        widget.index = index
+
+
+def descendants(widget: Any) -> Iterator[Any]:
+    """Every widget that this one is made of. A layout or a style is a widget too, and outlives its owner's `close`."""
+    for part in (*getattr(widget, "children", ()), getattr(widget, "layout", None), getattr(widget, "style", None)):
+        if isinstance(part, ipywidgets.Widget):
+            yield from descendants(part)
+            yield part
+
+
+class Pager:
+    """Hidden while there is only one page. `page` counts from 0."""
+
+    def __init__(self, unit: str, turned: Callable[[], None]) -> None:
+        self.page, self._count, self._turned = 0, 1, turned
+        self._back = button("back", lambda: self._turn(self.page - 1), icon="angle-left", tooltip=f"Earlier {unit}")
+        self._next = button("next", lambda: self._turn(self.page + 1), icon="angle-right", tooltip=f"Later {unit}")
+        self._number = ipywidgets.IntText(1, description=unit)
+        self._of = html("dim")
+        self.view = box("bar pager gone", self._number, self._of, self._back, self._next)
+        on_change(self._number, lambda number: self._turn(number - 1))
+
+    def show(self, count: int) -> None:
+        self._count = max(count, 1)
+        self.page = min(max(self.page, 0), self._count - 1)
+        self._number.value, self._of.value = self.page + 1, f"of {self._count:,}"
+        self._back.disabled, self._next.disabled = self.page == 0, self.page == self._count - 1
+        reveal(self.view, count > 1)
+
+    def _turn(self, page: int) -> None:
+        with painting():
+            self.page = page
+            self.show(self._count)
+            self._turned()
+
+
+class Picker:
+    """HTML cannot report a click, so an invisible radio button lies over each row. The arrow keys come with them."""
+
+    def __init__(self, names: str, picked: Callable[[Any], None]) -> None:
+        self._table, self._radios = html(), ipywidgets.RadioButtons()
+        self.view = box(f"picker {names}", self._table, self._radios)
+        on_change(self._radios, picked)
+
+    def show(self, table: str, keys: Sequence[Any], chosen: Any) -> None:
+        self._table.value = table
+        offer(self._radios, [(str(key), key) for key in keys], keys.index(chosen) if chosen in keys else None)
