@@ -4,6 +4,8 @@ The second part needs MongoDB (`make mongo`). It runs two `flownb serve` process
 """
 
 import argparse
+import random
+import re
 import statistics
 import tempfile
 import time
@@ -16,6 +18,7 @@ from threading import Event
 
 from flownb import Done, Flow, FlowEngine, Provider, Reply, Request, ToolCall, Usage
 from flownb.chat import claims
+from flownb.chat.effects import settle
 from tests.support.mongo import Mongo
 from tests.support.served import Served
 from tests.support.server import KEY, Server, tool_call
@@ -91,14 +94,14 @@ class Trial:
     refused: int
     # Second tries in which an effect that had finished before the kill was replayed.
     replayed_effects: int
-    # Conversations that stopped at an effect that the kill left with an unknown outcome.
-    unsettled: int
+    # Effects that the kill left with an unknown outcome, which were refused until they had been settled.
+    settled_effects: int
 
 
 def two_servers(
     store: str, folder: Path, conversations: int = 50, turns: int = 10, claim_seconds: float = claims.SECONDS
 ) -> Trial:
-    """Each turn performs an effect between two model calls of 0.1 s. A conversation alternates between the servers."""
+    """Each turn performs an effect between two model calls. A conversation alternates between the servers."""
     module, charges = folder / "shop.py", folder / "charges.txt"
     module.write_text(MODULE)
     tally, partway, asked = Counter[str](), Event(), Counter[str]()
@@ -106,10 +109,11 @@ def two_servers(
     events: list[str] = []
 
     def answer(request):
-        if request.messages[-1]["role"] == "user":
-            return tool_call("charge", order=request.prompt)
-        asked[request.prompt] += 1
-        return f"Charged {request.prompt}."
+        charging = request.messages[-1]["role"] == "user"
+        asked[request.prompt] += not charging
+        # Uneven, so that the kill finds turns at every stage.
+        time.sleep(random.Random(f"{request.prompt}{charging}").uniform(0.02, 0.4))
+        return tool_call("charge", order=request.prompt) if charging else f"Charged {request.prompt}."
 
     def converse(number: int) -> None:
         session = None
@@ -121,19 +125,23 @@ def two_servers(
                 except (OSError, HTTPException) as error:
                     events.append("refused" if isinstance(error, ConnectionRefusedError) else "broken off")
                     continue
-                if status != 409:
+                if status == 200:
                     break
-            if status != 200:
-                assert "outcome is unknown" in body["detail"], body
-                events.append("unsettled")
-                return
+                if status != 409:
+                    # Killed between an effect's intent and its result. Look it up and settle it, as an operator would.
+                    unknown = re.search(r"recording settle (\w+)", body["detail"])
+                    assert unknown, body
+                    settle(store, session, unknown[1], done=message in charges.read_text().split(), result="charged")
+                    events.append("settled")
+            else:
+                raise RuntimeError(f"The message {message} was never answered.")
             session = body["sessionId"]
             acknowledged.setdefault(session, []).append(message)
             # A first turn has no id to be sent again with, so the kill waits until each conversation has one.
             if len(acknowledged) == conversations and turn >= turns // 2 - 1:
                 partway.set()
 
-    with Server(answer=answer, delay=0.1) as model:
+    with Server(answer=answer) as model:
         environment = {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": KEY, "CHARGES": str(charges)}
         environment["CLAIM_SECONDS"] = str(claim_seconds)
         servers = [Served(module, "--store", store, **environment) for _ in range(2)]
@@ -163,7 +171,7 @@ def two_servers(
         broken_off=events.count("broken off"),
         refused=events.count("refused"),
         replayed_effects=sum(asked.values()) - len(asked),
-        unsettled=events.count("unsettled"),
+        settled_effects=events.count("settled"),
     )
 
 

@@ -144,7 +144,7 @@ def test_a_first_turn_that_fails_after_an_effect_says_which_session_to_go_on_wit
 
 
 def test_a_turn_that_outlasts_its_claims_time_keeps_the_session(server, engines, place, monkeypatch):
-    monkeypatch.setattr(claims, "SECONDS", 1.0)
+    monkeypatch.setattr(claims, "SECONDS", 2.0)
     inside, go_on = threading.Event(), threading.Event()
     server.say(lambda request: inside.set() or (go_on.wait(60) and "Slow."))
     engine, other = (engines(talker(server.provider()), place) for _ in range(2))

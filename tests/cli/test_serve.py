@@ -202,8 +202,8 @@ def test_after_mongodb_has_been_killed_and_restarted_the_turn_can_be_sent_again(
 
 def test_two_servers_lose_no_turn_and_repeat_no_effect_when_one_is_killed(mongo, tmp_path):
     trial = two_servers(mongo.new_url(), tmp_path, conversations=8, turns=4, claim_seconds=2)
-    assert (trial.lost, trial.repeated_effects) == (0, 0)
-    assert trial.broken_off + trial.refused > 0 and trial.acknowledged >= 32 - 3 * trial.unsettled
+    assert (trial.acknowledged, trial.lost, trial.effects, trial.repeated_effects) == (32, 0, 32, 0)
+    assert trial.broken_off + trial.refused > 0
 
 
 def test_with_a_token_every_request_to_a_flow_must_bear_it(serve):
