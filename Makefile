@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BENCH := .tools/bench
 
-.PHONY: lab test lint model mongo
+.PHONY: lab test lint bench model mongo
 
 lab: .venv/.installed
 	$(BIN)/jupyter lab notebooks/01_first_flow.ipynb
@@ -14,6 +15,16 @@ lint: .venv/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+# All of the benchmarks, or some: make bench ONLY="engine cells". The peers go in an environment of their own.
+bench: $(BENCH)/.installed
+	@$(BENCH)/bin/python -m benchmarks $(ONLY)
+
+$(BENCH)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(BENCH)
+	$(BENCH)/bin/pip install --quiet "pip>=25.1"
+	$(BENCH)/bin/pip install --quiet --editable ".[lab,tables,serve,mongo]" --group bench
+	@touch $@
 
 # Real programs for the tests, from conda-forge into .tools/. Without them, their tests are skipped.
 model: .venv/.installed

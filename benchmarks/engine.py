@@ -1,64 +1,122 @@
-"""What the engine itself costs: `python -m benchmarks.engine`.
+"""What a step, a replay and the import cost, beside the same in Hamilton and LangGraph."""
 
-Each figure is the process's CPU time in the best of several rounds, so other work on the machine moves it little.
-"""
-
-import argparse
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from time import process_time
+from typing import Any
 
+from benchmarks.peers import hamilton_chain, langgraph_chain
+from benchmarks.report import Figure, figures
+from benchmarks.timing import best
 from flownb import Flow, OpenAIProvider, Recording, Reply, Request, Usage
 from flownb.core.text import digest
 
-ROUNDS = 15
+Chain = Callable[[Any], Any]
 
 
 class Canned(OpenAIProvider):
     """Is keyed and priced as a real model is, and answers without a network."""
 
+    def __init__(self) -> None:
+        super().__init__("gpt-4o-mini", base_url="http://127.0.0.1:1/v1")
+
     def complete(self, request: Request) -> Reply:
         return Reply("Your card is on its way, and should arrive within five working days.", usage=Usage(30, 15))
 
 
-def step_microseconds(steps: int) -> float:
-    """A Python step that reads the one before it, in a chain of this length."""
-    flow = Flow("chain")
-    flow.step(lambda ctx: 0, name="s0")
-    for number in range(1, steps):
-        flow.step(lambda ctx, earlier=f"s{number - 1}": ctx[earlier] + 1, name=f"s{number}")
-    runs = max(1, 10_000 // steps)
-    return _best(lambda _: flow.run(), [range(runs)] * ROUNDS) / (runs * steps) * 1e6
-
-
-def replay_microseconds(recorded: int = 0, steps: int = 20) -> float:
-    """A replayed prompt step, template included, with this many other calls in the recording. No call comes twice."""
-    flow = Flow("replay", provider=Canned("gpt-4o-mini", base_url="http://127.0.0.1:1/v1"))
-    for number in range(steps):
-        flow.prompt(f"s{number}", f"Answer question {number} of this customer, briefly: {{{{ input }}}}")
-    runs = max(1, 200 // steps)
-    rounds = [[f"Where is my card? Ticket {round}-{run}" for run in range(runs)] for round in range(ROUNDS)]
-    inputs = [text for texts in rounds for text in texts]
+def report() -> str:
     with tempfile.TemporaryDirectory() as folder:
-        recording = Recording(Path(folder, "recording.db"))
-        for text in inputs:
-            flow.run(text, recording=recording)
-            _pad(recording, recorded // len(inputs), text)
-        replay = Recording(recording.path, mode="replay")
-        return _best(lambda text: flow.run(text, recording=replay), rounds) / (runs * steps) * 1e6
+        return figures([*steps(), *replays(Path(folder)), *imports()])
 
 
-def import_milliseconds() -> float:
-    """`from flownb import Flow` in a new process, with its bytecode already compiled."""
-    code = "from time import process_time as now; start = now(); from flownb import Flow; print(now() - start)"
+def steps() -> Iterator[Figure]:
+    """A Python step that adds one to the result before it."""
+    ours, hamilton, langgraph = _a_step(100, python_chain, hamilton_chain, langgraph_chain)
+    yield Figure("a step, in a chain of 100", ours, "µs", ("Hamilton", hamilton), ("at most", 0.5))
+    yield Figure("", ours, "µs", ("LangGraph", langgraph))
+
+    alone, hamilton, langgraph = _a_step(1, python_chain, hamilton_chain, langgraph_chain)
+    yield Figure("a whole run of one step", alone, "µs", ("Hamilton", hamilton))
+    yield Figure("", alone, "µs", ("LangGraph", langgraph))
+
+    longer, langgraph = _a_step(1000, python_chain, langgraph_chain, rounds=3)
+    try:
+        overflowing: float | str = _a_step(1000, hamilton_chain, rounds=3)[0]
+    except RecursionError:
+        overflowing = "RecursionError"
+    yield Figure("a step, in a chain of 1,000", longer, "µs", ("Hamilton", overflowing))
+    yield Figure("", longer, "µs", ("LangGraph", langgraph))
+
+    [longest] = _a_step(10_000, python_chain)
+    yield Figure("a step, in a chain of 10,000", longest, "µs", ("in a chain of 100", ours), ("at most", 2))
+
+
+def replays(folder: Path, length: int = 20, runs: int = 5, rounds: int = 10) -> Iterator[Figure]:
+    """A prompt step, template included, beside a node's cache hit. No input is replayed twice."""
+    inputs = [f"Where is my card? Ticket {number}" for number in range(runs * rounds)]
+    small, large = Recording(folder / "small.db"), Recording(folder / "large.db")
+    peers = hamilton_chain(length, ".", folder / "hamilton"), langgraph_chain(length, ".", folder / "langgraph.db")
+    recorders = prompt_chain(length, small), prompt_chain(length, large), *peers
+    for text in inputs:
+        for chain in recorders:
+            chain(text)
+        _pad(large, 1_000_000 // len(inputs), text)
+
+    def replaying(chain: Chain) -> Callable[[], object]:
+        unseen = iter(inputs)
+        return lambda: [chain(next(unseen)) for _ in range(runs)]
+
+    chains = *(prompt_chain(length, Recording(one.path, mode="replay")) for one in (small, large)), *peers
+    times = best(*map(replaying, chains), rounds=rounds)
+    ours, among_many, hamilton, langgraph = (seconds / runs / length for seconds in times)
+    yield Figure("a replayed prompt step", ours, "µs", ("Hamilton's cache hit", hamilton), ("at most", 0.25))
+    yield Figure("", ours, "µs", ("LangGraph's cache hit", langgraph))
+    yield Figure("the same, with a million calls recorded", among_many, "µs", target=("under", 100))
+
+
+def imports() -> Iterator[Figure]:
+    ours = _importing("from flownb import Flow")
+    langgraph = _importing("from langgraph.graph import StateGraph")
+    yield Figure("`from flownb import Flow`", ours, "ms", target=("under", 50))
+    yield Figure("", ours, "ms", ("LangGraph's `StateGraph`", langgraph), ("at most", 0.06))
+    yield Figure("", ours, "ms", ("Hamilton's `driver`", _importing("from hamilton import driver")))
+
+
+def python_chain(length: int, add: int) -> Chain:
+    flow = Flow("chain")
+    flow.step(lambda ctx: ctx.input + add, name="s0")
+    for number in range(1, length):
+        flow.step(lambda ctx, earlier=f"s{number - 1}": ctx[earlier] + add, name=f"s{number}")
+    return lambda start: flow.run(start).result
+
+
+def prompt_chain(length: int, recording: Recording) -> Chain:
+    flow = Flow("replay", provider=Canned(), recording=recording)
+    for number in range(length):
+        flow.prompt(f"s{number}", f"Answer question {number} of this customer, briefly: {{{{ input }}}}")
+    return lambda text: flow.run(text).result
+
+
+def _a_step(length: int, *builders: Callable[[int, int], Chain], rounds: int = 15) -> list[float]:
+    runs = max(1, min(50, 500 // length))
+
+    def running(chain: Chain) -> Callable[[], object]:
+        assert chain(0) == length
+        return lambda: [chain(start) for start in range(runs)]
+
+    times = best(*(running(build(length, 1)) for build in builders), rounds=rounds)
+    return [seconds / runs / length for seconds in times]
+
+
+def _importing(statement: str) -> float:
+    """The best of several new processes. The first of them compiles the bytecode."""
+    code = f"from time import process_time as now; start = now(); {statement}; print(now() - start)"
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    times = (subprocess.check_output([sys.executable, "-c", code], env=environment) for _ in range(ROUNDS))
-    return min(map(float, times)) * 1e3
+    return min(float(subprocess.check_output([sys.executable, "-c", code], env=environment)) for _ in range(5))
 
 
 def _pad(recording: Recording, count: int, salt: str) -> None:
@@ -66,29 +124,3 @@ def _pad(recording: Recording, count: int, salt: str) -> None:
     store = recording._store
     real = next(store.records())
     store.put_all(replace(real, key=f"call:{digest([salt, number])}:0") for number in range(count))
-
-
-def _best(work: Callable[..., object], rounds: Iterable[Iterable[object]]) -> float:
-    times = []
-    for arguments in rounds:
-        start = process_time()
-        for argument in arguments:
-            work(argument)
-        times.append(process_time() - start)
-    return min(times)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--recorded", type=int, default=1_000_000, help="calls in the large recording (0.5 KB each)")
-    recorded = parser.parse_args().recorded
-    print(f"{step_microseconds(100):7.1f} µs  a step, in a chain of 100")
-    print(f"{step_microseconds(10_000):7.1f} µs  a step, in a chain of 10,000")
-    print(f"{replay_microseconds():7.1f} µs  a replayed prompt step, in a flow of 20")
-    print(f"{replay_microseconds(recorded):7.1f} µs  the same, with {recorded:,} calls recorded")
-    print(f"{replay_microseconds(steps=1):7.1f} µs  a whole run of one replayed prompt step")
-    print(f"{import_milliseconds():7.1f} ms  from flownb import Flow")
-
-
-if __name__ == "__main__":
-    main()
