@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from threading import Event, Thread
 
@@ -59,8 +60,11 @@ class Actions:
         def work(stop: Event) -> str:
             from flownb.notebook.exporting import export
 
-            Running(self._draft, stop).stale()  # here, where it can be stopped
-            return str(export(self._draft, path, tests=tests, force=False))
+            # The export would refresh the trail too, but where it cannot be stopped. It refuses pins and orphans.
+            if not any(slot.pin or slot.orphaned for slot in self._draft.slots.values()):
+                with suppress(StepError):
+                    Running(self._draft, stop).stale()
+            return export(self._draft, path, tests=tests)
 
         self._start(work, f"%flow export {shlex.quote(path)}{' --tests' * tests}", exporting=True)
 

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import chain, islice
-from os.path import commonprefix
 from typing import Any
 
 from flownb.core.html import escape, shown
@@ -35,7 +34,9 @@ def _remark(text: str) -> Line:
 def _marked(before: str, after: str) -> str:
     """One text, with the words that went and those that came."""
     before, after = shown(before), shown(after)
-    start = max(len(commonprefix([before, after])) - _LEAD, 0) if len(before + after) > _CHARACTERS else 0
+    starts = range(0, max(len(before), len(after)), _LEAD)
+    parting = next((at for at in starts if before[at : at + _LEAD] != after[at : at + _LEAD]), 0)
+    start = parting - _LEAD if parting > _CHARACTERS // 2 else 0
     old, new = (re.findall(r"\w+\s*|\W\s*", text[start : start + _CHARACTERS]) for text in (before, after))
     html = ["… " * bool(start)]
     for kind, old_from, old_to, new_from, new_to in SequenceMatcher(None, old, new).get_opcodes():
