@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from threading import Event
 
 from flownb.chat.script import Script
 from flownb.core.context import FlowContext
-from flownb.core.copies import own_copy
 from flownb.core.errors import is_stop
 from flownb.core.run import Run
 from flownb.core.runner import advance, check_stop
@@ -94,8 +93,6 @@ class Running:
     def _keep(self, slot: Slot, entry: Entry, *, undisturbed: bool, asked_for: bool) -> None:
         if entry.error is not None and is_stop(entry.error) and slot.outcome is not None and not asked_for:
             return  # it was cut short rather than wrong, so it stays stale, with its old value
-        # A copy, since a step may return one of the notebook's variables, which a later cell may change.
-        entry = replace(entry, value=own_copy(entry.value))
         outcome = self.draft.review(slot.name).outcome(slot.definition, entry)
         old = slot.outcome
         if old and old.entry.value is not NOTHING and old.fingerprint.digest != outcome.fingerprint.digest:
