@@ -10,7 +10,7 @@ from time import perf_counter
 from benchmarks.report import section
 from benchmarks.timing import in_new_process
 
-SECTIONS = ("engine", "cells", "hour", "batch", "turns")
+SECTIONS = ("engine", "cells", "hour", "batch", "turns", "servers")
 PACKAGES = ("flownb", "apache-hamilton", "langgraph", "langgraph-checkpoint-sqlite", "openai", "pandas", "ipython")
 
 
@@ -25,12 +25,21 @@ def machine() -> str:
     )
 
 
+def isolate() -> None:
+    """No key, mode or tracing setting of the user's reaches the sections, whose processes inherit this environment."""
+    for name in list(os.environ):
+        if name.startswith(("OPENAI_", "AZURE_OPENAI_", "FLOWNB_", "LANGSMITH_", "LANGCHAIN_")):
+            del os.environ[name]
+    os.environ["LANGSMITH_TRACING_V2"] = "false"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)}; by default, all")
     names = parser.parse_args().sections or SECTIONS
     for name in set(names).difference(SECTIONS):
         parser.error(f"there is no section {name!r}. Choose from: {', '.join(SECTIONS)}.")
+    isolate()
     print(machine())
     for name in names:
         started = perf_counter()

@@ -1,4 +1,4 @@
-"""What a cell costs in a real IPython shell, from its text to its output, beside Hamilton's magics with the cache on."""
+"""What a cell costs in a real IPython shell, from its text to its output, beside Hamilton's cached magics."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -52,7 +52,7 @@ def python_cells() -> list[float]:
     times += best(_editing(nb, reaching), rounds=1)
     times += best(_editing(nb, reaching))
     times += best(_editing(nb, "other = EDIT", reaching))
-    times += best(_editing(nb, "table.iloc[-1, -1] = EDIT", reaching), rounds=3)
+    times += best(_editing(nb, "table.iloc[-1, -1] = EDIT", reaching), rounds=1)
     assert set(nb.statuses.values()) == {"ok"} and nb.value("ctx.result > len(table)")
     return times
 
@@ -71,9 +71,8 @@ def prompt_cell() -> float:
 def hamilton_cells() -> list[float]:
     """The whole module in one cell that executes it, and the last node in a cell of its own with another to execute."""
     nb = _shell("hamilton.plugins.jupyter_magic")
-    nb.run(
-        f"from hamilton import driver\nbuilder = driver.Builder().with_cache()\nlast, inputs = ['s{STEPS}'], dict(start=0)"
-    )
+    nb.run("from hamilton import driver\nbuilder = driver.Builder().with_cache()")
+    nb.run(f"last, inputs = ['s{STEPS}'], dict(start=0)")
     earlier = "".join(hamilton_node(number, "{} + 1") for number in range(STEPS))
     last = hamilton_node(STEPS, "{} + EDIT")
     whole = f"%%cell_to_module whole --builder builder --inputs inputs --execute last\n{earlier}{last}"

@@ -1,5 +1,6 @@
 """The same chains and batches in Hamilton and in LangGraph. Each function builds one, and gives what runs it."""
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from time import sleep
@@ -9,6 +10,8 @@ from hamilton import ad_hoc_utils, driver
 from langgraph.cache.sqlite import SqliteCache
 from langgraph.graph import START, StateGraph
 from langgraph.types import CachePolicy
+
+logging.getLogger("hamilton.driver").disabled = True  # it logs a banner for the RecursionError that a table reports
 
 
 class State(TypedDict):

@@ -1,27 +1,17 @@
-"""What a turn costs, and whether servers lose any: `python -m benchmarks.turns`.
+"""What a turn costs beyond the model, on each store. These are wall times, since a turn waits for its store."""
 
-The second part needs MongoDB (`make mongo`). It runs two `flownb serve` processes, and kills one partway.
-"""
-
-import argparse
-import random
-import re
-import statistics
 import tempfile
-import time
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from http.client import HTTPException
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from threading import Event
+from time import perf_counter
 
+from benchmarks.report import Figure, figures
+from benchmarks.timing import best
 from flownb import Done, Flow, FlowEngine, Provider, Reply, Request, ToolCall, Usage
-from flownb.chat import claims
-from flownb.chat.effects import settle
-from tests.support.mongo import Mongo
-from tests.support.served import Served
-from tests.support.server import KEY, Server, tool_call
+from tests.support.mongo import Mongo, find_mongod
+
+ROUNDS = 10
+TURNS = 20
 
 
 class Instant(Provider):
@@ -38,162 +28,37 @@ def move_on() -> Done:
     return Done("done")
 
 
-def turn_milliseconds(store: str, other_megabytes: int = 0, turns: int = 20, sessions: int = 10) -> tuple[float, float]:
-    """The median and 95th percentile of a turn's wall time, with this much in an earlier step's memory."""
+def report() -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        rows = list(turns("SQLite", f"{folder}/sessions.db", ("under", 5)))
+        if not find_mongod():
+            return f"{figures(rows)}\n\nMongoDB is left out: run `make mongo`."
+        with Mongo(Path(folder)) as mongo:
+            return figures([*rows, *turns("MongoDB", mongo.new_url())])
+
+
+def turns(kind: str, store: str, target: tuple[str, float] | None = None) -> Iterator[Figure]:
     flow = Flow("bench", provider=Instant())
     flow.chat("earlier", "Talk.", tools=[move_on])
     flow.step(lambda ctx: {"plan": "team", "seats": 5}, name="plan")
     flow.chat("active", "Help with the plan {{ plan }}.", tools=[move_on])
-    times = []
     with FlowEngine([flow], store=store) as engine:
-        for _ in range(sessions):
-            session = engine.run("bench", "Hello").session_id
-            for message in [*["x" * 1_000_000] * other_megabytes, "next"]:
-                engine.run("bench", message, session_id=session)
-            for number in range(turns):
-                start = time.perf_counter()
-                engine.run("bench", f"This is message {number} of the conversation.", session_id=session)
-                times.append((time.perf_counter() - start) * 1000)
-    return statistics.median(times), statistics.quantiles(times, n=20)[-1]
+        times = best(_talking(engine, 0), _talking(engine, 10), rounds=ROUNDS, clock=perf_counter)
+    light, heavy = (seconds / TURNS for seconds in times)
+    yield Figure(f"a turn on {kind}", light, "ms", target=target)
+    yield Figure("the same, with 10 MB in another step's memory", heavy, "ms", ("with none", light))
 
 
-MODULE = '''
-import os
+def _talking(engine: FlowEngine, other_megabytes: int) -> Callable[[], None]:
+    """Starts a session for each round, and gives what takes the next one through its turns."""
+    sessions = [engine.run("bench", "Hello").session_id for _ in range(ROUNDS)]
+    for session in sessions:
+        for message in [*["x" * 1_000_000] * other_megabytes, "next"]:
+            engine.run("bench", message, session_id=session)
 
-from flownb import Flow, tool
-from flownb.chat import claims
+    def talk() -> None:
+        session = sessions.pop()
+        for number in range(TURNS):
+            engine.run("bench", f"This is message {number} of the conversation.", session_id=session)
 
-claims.SECONDS = float(os.environ["CLAIM_SECONDS"])
-
-
-@tool(effect=True)
-def charge(order: str) -> str:
-    """Charge for an order."""
-    with open(os.environ["CHARGES"], "a") as file:
-        print(order, file=file)
-    return "charged"
-
-
-shop = Flow("shop", provider="openai:gpt-4o-mini")
-shop.chat("order", "Take orders.", tools=[charge])
-'''
-
-
-@dataclass
-class Trial:
-    seconds: float
-    acknowledged: int
-    # Acknowledged turns that are not in their session, in order.
-    lost: int
-    # Turns that were saved, but whose reply died with the process, so that the client's second try was a turn too.
-    saved_twice: int
-    effects: int
-    repeated_effects: int
-    # Tries that the kill broke off, and those that found the server gone.
-    broken_off: int
-    refused: int
-    # Second tries in which an effect that had finished before the kill was replayed.
-    replayed_effects: int
-    # Effects that the kill left with an unknown outcome, which were refused until they had been settled.
-    settled_effects: int
-
-
-def two_servers(
-    store: str, folder: Path, conversations: int = 50, turns: int = 10, claim_seconds: float = claims.SECONDS
-) -> Trial:
-    """Each turn performs an effect between two model calls. A conversation alternates between the servers."""
-    module, charges = folder / "shop.py", folder / "charges.txt"
-    module.write_text(MODULE)
-    tally, partway, asked = Counter[str](), Event(), Counter[str]()
-    acknowledged: dict[str, list[str]] = {}
-    events: list[str] = []
-
-    def answer(request):
-        charging = request.messages[-1]["role"] == "user"
-        asked[request.prompt] += not charging
-        # Uneven, so that the kill finds turns at every stage.
-        time.sleep(random.Random(f"{request.prompt}{charging}").uniform(0.02, 0.4))
-        return tool_call("charge", order=request.prompt) if charging else f"Charged {request.prompt}."
-
-    def converse(number: int) -> None:
-        session = None
-        for turn in range(turns):
-            message = f"{number}-{turn}"
-            for attempt in range(20):
-                try:
-                    status, body = servers[(number + turn + attempt) % 2].chat("shop", message, session)
-                except (OSError, HTTPException) as error:
-                    events.append("refused" if isinstance(error, ConnectionRefusedError) else "broken off")
-                    continue
-                if status == 200:
-                    break
-                if status != 409:
-                    # Killed between an effect's intent and its result. Look it up and settle it, as an operator would.
-                    unknown = re.search(r"recording settle (\w+)", body["detail"])
-                    assert unknown, body
-                    settle(store, session, unknown[1], done=message in charges.read_text().split(), result="charged")
-                    events.append("settled")
-            else:
-                raise RuntimeError(f"The message {message} was never answered.")
-            session = body["sessionId"]
-            acknowledged.setdefault(session, []).append(message)
-            # A first turn has no id to be sent again with, so the kill waits until each conversation has one.
-            if len(acknowledged) == conversations and turn >= turns // 2 - 1:
-                partway.set()
-
-    with Server(answer=answer) as model:
-        environment = {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": KEY, "CHARGES": str(charges)}
-        environment["CLAIM_SECONDS"] = str(claim_seconds)
-        servers = [Served(module, "--store", store, **environment) for _ in range(2)]
-        with servers[0], servers[1], ThreadPoolExecutor(conversations) as pool:
-            start = time.perf_counter()
-            talking = pool.map(converse, range(conversations))
-            partway.wait(300)
-            servers[0].kill()
-            servers[0].start()
-            list(talking)
-            seconds = time.perf_counter() - start
-
-    with FlowEngine([Flow("shop")], store=store) as engine:
-        for session, messages in acknowledged.items():
-            kept = [one["content"] for one in engine.session(session).memory["order"] if one["role"] == "user"]
-            remaining = iter(kept)
-            tally["lost"] += sum(message not in remaining for message in messages)
-            tally["twice"] += len(kept) - len(set(kept))
-    performed = charges.read_text().split()
-    return Trial(
-        seconds=round(seconds, 1),
-        acknowledged=sum(map(len, acknowledged.values())),
-        lost=tally["lost"],
-        saved_twice=tally["twice"],
-        effects=len(performed),
-        repeated_effects=len(performed) - len(set(performed)),
-        broken_off=events.count("broken off"),
-        refused=events.count("refused"),
-        replayed_effects=sum(asked.values()) - len(asked),
-        settled_effects=events.count("settled"),
-    )
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sqlite-only", action="store_true", help="leave out all that needs MongoDB")
-    options = parser.parse_args()
-
-    def report(kind: str, store: str) -> None:
-        for megabytes in (0, 10):
-            median, slow = turn_milliseconds(store, megabytes)
-            print(f"{median:6.2f} ms (95%: {slow:.2f})  a turn on {kind}, with {megabytes} MB in another step's memory")
-
-    with tempfile.TemporaryDirectory() as folder:
-        report("SQLite", f"{folder}/sessions.db")
-        if not options.sqlite_only:
-            with Mongo(Path(folder)) as mongo:
-                report("MongoDB", mongo.new_url())
-                print("50 conversations of 10 turns on two servers, one of them killed and restarted:")
-                for name, figure in vars(two_servers(mongo.new_url(), Path(folder))).items():
-                    print(f"{figure:7}  {name.replace('_', ' ')}")
-
-
-if __name__ == "__main__":
-    main()
+    return talk

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.turns import two_servers
+from benchmarks.servers import two_servers
 from flownb.cli import main
 from tests.support.mongo import Mongo
 from tests.support.served import Served
