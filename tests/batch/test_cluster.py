@@ -15,7 +15,10 @@ from tests.support.server import status
 @pytest.fixture(scope="module")
 def client(closed_service):
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(**options, silence_logs=50) as cluster, Client(cluster) as client:
+    with (
+        LocalCluster(**options, silence_logs=50, scheduler_kwargs={"allowed_failures": 1}) as cluster,
+        Client(cluster) as client,
+    ):
         yield client
 
 
@@ -111,3 +114,10 @@ def test_killing_a_worker_loses_no_row_and_pays_for_none_twice(client, server, e
     assert batch.stopped is None and marker.exists(), str(batch)
     assert batch.frame["die_once"].tolist() == [f"echo: {n}" for n in range(60)]
     assert server.count == batch.usage.calls == 60
+
+
+def test_a_row_that_kills_every_worker_fails_alone(client):
+    flow = Flow()
+    flow.step(lambda ctx: os._exit(1) if ctx.input == 1 else ctx.input, name="crash")
+    errors = flow.map(range(4), executor=client, concurrency=1).frame["flow_error"]
+    assert errors.str.contains("ended every Dask worker").tolist() == [False, True, False, False]

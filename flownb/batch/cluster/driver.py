@@ -44,6 +44,8 @@ class Driver:
         size = min(max(len(tasks) // (4 * self._slots), self._threads), max(_LARGEST_CHUNK, self._threads))
         size = max(min(size, math.ceil(len(tasks) / self._slots)), 1)
         self._chunks = deque(tasks[start : start + size] for start in range(0, len(tasks), size))
+        self._suspects: deque[Sequence[Task]] = deque()
+        self._alone: Sequence[Task] | None = None
         self._running: dict[Any, Sequence[Task]] = {}
         self._reported: set[int] = set()
         self._inbox: Any = Queue(f"flownb-{uuid.uuid4().hex}", client)
@@ -87,6 +89,9 @@ class Driver:
         """Keep every worker busy, and say whether any chunk is out."""
         while self._chunks and len(self._running) < 2 * self._slots and not self._stop.is_set():
             self._submit(self._chunks.popleft())
+        if self._suspects and not self._running and not self._stop.is_set():
+            self._alone = self._suspects.popleft()
+            self._submit(self._alone)
         return bool(self._running)
 
     def _leave(self) -> None:
@@ -126,11 +131,12 @@ class Driver:
         try:
             future.result()
         except KilledWorker:
-            # Dask has given up on the chunk. One row at a time finds the row that is to blame.
-            if len(chunk) == 1:
+            # Dask blames every chunk that a dead worker had. Halves that run alone find the row that is to blame.
+            if len(chunk) == 1 and chunk is self._alone:
                 self._fail(chunk[0], "This row ended every Dask worker that ran it. Look for a crash, or its memory.")
             else:
-                self._chunks.extend([task] for task in missing)
+                middle = len(missing) // 2
+                self._suspects.extend(half for half in (missing[:middle], missing[middle:]) if half)
         else:
             self._chunks.append(missing)
 
