@@ -109,6 +109,8 @@ def _define_and_run(workspace: Workspace, source: StepSource, after: str | None,
     slot = draft.define(source, after=after)
     if source.function is None:  # a magic's cell holds one step, so any other from that cell is this one's old name
         workspace.settle_leftovers(draft, source.cell)
+    if workspace.defining_only:
+        return
     notes = workspace.adopt_order(draft)
     if other_cell:
         notes.append(f"This replaces the step {source.name!r} that another cell defined.")

@@ -85,3 +85,9 @@ def test_a_prompt_cell_streams_and_ends_as_one_output(kernel):
     assert "answering" in output.displays[0]["text/html"]
     assert "answering" not in output.html
     assert output.text.startswith("echo: Hi there")
+
+
+def test_a_context_that_ends_a_cell_shows_as_its_trail(kernel):
+    output = kernel.run("%%flowstep double\n(ctx.input or 0) * 2", "flow.run(21)")
+    assert ">42<" in output.html
+    assert "double  ✓ ok    42" in output.text

@@ -1,0 +1,31 @@
+"""What only a real front end can show: the cell ids that it sends, the file that it saves, and its typesetting."""
+
+from tests.support.lab import expect
+
+
+def test_the_flow_follows_the_cells_in_jupyterlab(lab):
+    page = lab.open(
+        "%load_ext flownb",
+        "%%flowstep first\n'was $40, now $25 </td><b>x</b>'",
+        "%%flowstep second\n2",
+        "%%flowstep third\nlist(ctx.results)",
+    )
+    page.run_all()
+    expect(page.output(1).locator("pre")).to_have_text("was $40, now $25 </td><b>x</b>")
+    expect(page.output(3).locator("tbody")).to_contain_text("was $40, now $25")
+    assert page.output(3).locator("mjx-container, b").count() == 0
+
+    page.edit(2, "%%flowstep renamed\n2")
+    page.run(2)
+    expect(page.output(2).locator("td.fnb-name")).to_have_text(["first", "renamed", "third"])
+    expect(page.output(2)).to_contain_text("stale")
+
+    page.move(3, 2)
+    page.save()
+    page.run(2)
+    expect(page.output(2)).to_contain_text("Took the order from the saved notebook: first → third → renamed.")
+    expect(page.output(2).locator("pre")).to_have_text("['first']")
+
+    page.delete(3)
+    page.run(2)
+    expect(page.output(2)).to_contain_text("its cell was deleted")
