@@ -8,9 +8,7 @@ from flownb.core.context import FlowContext
 from flownb.core.errors import AccessError, BudgetExceeded, EffectError, FlownbError, NotRecorded, StepError
 from flownb.core.step import Done, Goto
 from flownb.flow import Flow
-from flownb.providers.adapter import ProviderAdapter
 from flownb.providers.none import NoneProvider
-from flownb.providers.openai import OpenAIProvider
 from flownb.providers.provider import EmbeddingProvider, Provider
 from flownb.providers.yaml_tools import ToolsProvider
 from flownb.recording.recording import Recording
@@ -22,6 +20,8 @@ if TYPE_CHECKING:
     from flownb.batch.batch import Batch
     from flownb.chat.engine import FlowEngine
     from flownb.chat.errors import SessionConflict, UnknownSession
+    from flownb.providers.adapter import ProviderAdapter
+    from flownb.providers.openai import OpenAIProvider
 
 __all__ = [
     "AccessError",
@@ -58,6 +58,8 @@ __all__ = [
 _LAZY: dict[str, str] = {
     "Batch": "flownb.batch.batch",
     "FlowEngine": "flownb.chat.engine",
+    "OpenAIProvider": "flownb.providers.openai",
+    "ProviderAdapter": "flownb.providers.adapter",
     "SessionConflict": "flownb.chat.errors",
     "UnknownSession": "flownb.chat.errors",
 }

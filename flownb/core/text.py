@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import hashlib
 import json
 import math
 from collections.abc import Callable, Collection, Mapping, Set
@@ -116,4 +115,6 @@ _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=as_
 
 def digest(data: Any) -> str:
     """A name for some data, from its canonical JSON. Stored keys are made of these, so the method cannot change."""
+    import hashlib  # it loads OpenSSL, which `import flownb` can do without
+
     return hashlib.sha256(_canonical(data).encode()).hexdigest()[:32]

@@ -8,7 +8,6 @@ from typing import Any
 from flownb.core.errors import UsageError, suggest
 from flownb.core.run import Run
 from flownb.providers.none import NoneProvider
-from flownb.providers.openai import OpenAIProvider
 from flownb.providers.provider import Provider
 from flownb.providers.yaml_tools import ToolsProvider
 
@@ -38,7 +37,11 @@ def resolve(provider: Any, namespace: Mapping[str, Any]) -> Provider | None:
     family, _, model = provider.partition(":")
     if family == "tools":
         return ToolsProvider._of(namespace, model or "yaml")
-    return NoneProvider(model) if family == "none" else OpenAIProvider(model)
+    if family == "none":
+        return NoneProvider(model)
+    from flownb.providers.openai import OpenAIProvider
+
+    return OpenAIProvider(model)
 
 
 def is_offline(provider: Provider | None) -> bool:
