@@ -1,6 +1,7 @@
 """What a step, a replay and the import cost, beside the same in Hamilton and LangGraph."""
 
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -79,11 +80,13 @@ def replays(folder: Path, length: int = 20, runs: int = 5, rounds: int = 10) -> 
 
 
 def imports() -> Iterator[Figure]:
-    ours = _importing("from flownb import Flow")
-    langgraph = _importing("from langgraph.graph import StateGraph")
+    """In new processes, less the time of one that imports nothing. The first round compiles the bytecode."""
+    statements = "from flownb import Flow", "from langgraph.graph import StateGraph", "from hamilton import driver"
+    nothing, *times = best(*map(_in_python, ["pass", *statements]), rounds=7, clock=_time_of_children)
+    ours, langgraph, hamilton = (seconds - nothing for seconds in times)
     yield Figure("`from flownb import Flow`", ours, "ms", target=("under", 50))
     yield Figure("", ours, "ms", ("LangGraph's `StateGraph`", langgraph), ("at most", 0.06))
-    yield Figure("", ours, "ms", ("Hamilton's `driver`", _importing("from hamilton import driver")))
+    yield Figure("", ours, "ms", ("Hamilton's `driver`", hamilton))
 
 
 def python_chain(length: int, add: int) -> Chain:
@@ -112,11 +115,14 @@ def _a_step(length: int, *builders: Callable[[int, int], Chain], rounds: int = 1
     return [seconds / runs / length for seconds in times]
 
 
-def _importing(statement: str) -> float:
-    """The best of several new processes. The first of them compiles the bytecode."""
-    code = f"from time import process_time as now; start = now(); {statement}; print(now() - start)"
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    return min(float(subprocess.check_output([sys.executable, "-c", code], env=environment)) for _ in range(5))
+def _in_python(statement: str) -> Callable[[], object]:
+    command = [sys.executable, "-c", f"import os; {statement}; os._exit(0)"]  # shutting down is no part of an import
+    return lambda: subprocess.run(command, env={**os.environ, "PYTHONDONTWRITEBYTECODE": ""}, check=True)
+
+
+def _time_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def _pad(recording: Recording, count: int, salt: str) -> None:
