@@ -33,7 +33,8 @@ def call_counts(calls: Sequence[Call]) -> str:
 
 def spend_line(calls: Sequence[Call]) -> str:
     spend = Spend.of(calls)
-    parts = [f"{counted(len(calls), 'call')}: {call_counts(calls)}"]
+    counts, plural = call_counts(calls), "s" * (len(calls) != 1)
+    parts = [f"{len(calls):,} calls: {counts}" if ", " in counts else f"{counts} call{plural}"]
     if spend.calls:
         parts.append("tokens unknown" if spend.tokens is None else counted(spend.tokens, "token"))
         parts.append("cost unknown" if spend.cost is None else dollars(spend.cost))

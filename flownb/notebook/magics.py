@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from IPython.core.getipython import get_ipython
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
 
+from flownb.core.context import FlowContext
 from flownb.core.errors import UsageError
 from flownb.core.trail import frame_of
 from flownb.export.sources import StepSource
@@ -137,9 +138,16 @@ def install(shell: InteractiveShell) -> Workspace:
         shell.events.register("pre_run_cell", workspace.before_cell)
         shell.events.register("post_run_cell", workspace.after_cell)
         shell.input_transformers_cleanup.insert(0, skip_comment_above)
+        formatters: Any = shell.display_formatter
+        formatters.mimebundle_formatter.for_type(FlowContext, _as_trail)
         shell.Completer.custom_matchers.append(matcher_for(workspace))
     found: Workspace = manager.registry["FlowMagics"].workspace
     return found
+
+
+def _as_trail(ctx: FlowContext) -> dict[str, str]:
+    """A context that ends a cell, such as `orders.run("…")`, shows as its trail."""
+    return TrailView(ctx._run.flow, ctx._entries)._repr_mimebundle_()
 
 
 def current_workspace() -> Workspace:
