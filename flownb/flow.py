@@ -165,6 +165,9 @@ class Flow:
         given = [entry for entry in ctx._entries if entry.step not in later]
         # An earlier step without a result still hides a template variable of its name, as it does in a whole run.
         absent = set(self.steps[:position]).difference(entry.step for entry in given)
+        # An effect's result is stored as JSON, so the type passed to `get` revives it here as it does in a whole run.
+        stored = {step.name for step in steps if step.effect or step.kind == "chat"}
+        given = [replace(entry, from_json=True) if entry.step in stored else entry for entry in given]
         trail = Trail([*(Entry(step, "skipped") for step in absent), *given])
         run = self._start(ctx._run.input, provider=ctx._run.provider, config=ctx._run.config, recording=recording)
         try:

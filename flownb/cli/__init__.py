@@ -6,11 +6,11 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from flownb.cli import map, recording, run, serve
+from flownb.cli import export, lab, map, recording, run, serve
 from flownb.cli.status import FAILED, STOPPED, WRONG_USAGE
 from flownb.core.errors import FlownbError, StopSignal, UsageError, describe
 
-COMMANDS = (run, map, serve, recording)
+COMMANDS = (lab, export, run, map, serve, recording)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -18,6 +18,7 @@ from flownb.core.errors import describe
 from flownb.core.trail import Entry
 from flownb.export.calls import calls_file
 from flownb.export.fresh import FINDINGS, JOB, Job
+from flownb.export.guard import act_of
 from flownb.export.module import Module
 from flownb.export.portraits import Painter, alike, contrast
 from flownb.export.refusal import ExportRefused
@@ -26,10 +27,6 @@ from flownb.export.statements import Statement
 
 _SIDES = ("notebook", "module")
 _PATIENCE = 300  # seconds, on top of ten times what the steps took in the notebook
-_AT_TOP_LEVEL = {
-    "NotRecorded": "call a model",
-    "EffectError": "perform an effect",
-}
 
 
 class Check:
@@ -92,7 +89,7 @@ class Check:
     def _why_not_imported(self, failure: dict[str, Any]) -> str:
         statement = self._module.statement_at(failure["lines"][0]) if failure["lines"] else None
         place = statement.origin if statement else f"`{self._line(failure)}`"
-        if act := failure["message"] if failure["kind"] == "Forbidden" else _AT_TOP_LEVEL.get(failure["kind"]):
+        if act := act_of(failure["kind"], failure["message"]):
             return (
                 f"The flow needs {place}, which would {act} whenever the module is imported. Move it into a step, or "
                 "into a function that a step calls; or write its value out in the cell."

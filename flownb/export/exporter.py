@@ -106,7 +106,7 @@ def prepare(notebook: NotebookSource, path: Path, *, tests: bool) -> Export:
 def _check_trail(notebook: NotebookSource) -> None:
     for step, entry in zip(notebook.flow.steps, notebook.flow.entries, strict=True):
         remedies = {
-            "failed": f"has failed: {entry.note}\nMend it and run its cell, or take it out with `%flow drop {step.name}`.",
+            "failed": f"has failed: {entry.note}\nMend it and run its cell, or `%flow drop {step.name}`.",
             "pinned": f"is pinned, and a module has no pins. Let it run with `%flow unpin {step.name}`.",
             "stale": f"is stale: {entry.note}. Run its cell.",
             "waiting": f"is waiting: it {entry.note}. Export checks a conversation on its --say lines.",

@@ -29,6 +29,11 @@ class Forbidden(BaseException):
     """What the code was about to do. It is no Exception, so that no retry or `except` in that code hides it."""
 
 
+def act_of(kind: str, message: str) -> str | None:
+    """What an error under `Guard.top_level` has prevented, given its type's name."""
+    return {"Forbidden": message, "NotRecorded": "call a model", "EffectError": "perform an effect"}.get(kind)
+
+
 class Guard:
     """Lasts as long as the process, since an audit hook cannot be removed. Files may be written in `scratch`."""
 
@@ -94,7 +99,7 @@ def _databases_read_only() -> Iterator[None]:
             opened.append(connection)
         return connection
 
-    sqlite3.connect = guarded  # type: ignore[assignment]
+    sqlite3.connect = guarded
     try:
         yield
     finally:

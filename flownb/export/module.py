@@ -25,7 +25,6 @@ from flownb.export.stand_ins import stand_ins_for
 from flownb.export.statements import Statement, parsed, statements_of
 
 _SUPPLIED = "import os\nfrom flownb import Flow, FlowContext"
-_TOOL = re.compile(r"""\btool["']?:\s*["']?([\w-]+)""")
 _IN_IPYTHON_ONLY = ("display", "get_ipython", "__IPYTHON__")
 
 
@@ -106,13 +105,10 @@ def _keep_tools(kept: Slice, notebook: NotebookSource) -> None:
     own = {one.subject for one in kept.kept}
     _, requests = stand_ins_for([name for name in steps if f"Step {name!r}" in own], notebook.stand_ins)
     kept.need(["STAND_INS", *(name for request in requests.values() for name in request.names - steps)])
-    tools = {one.tool: min(one.sets) for one in kept.statements if one.tool and one.sets}
     python = {step.name for flow in notebook.flows for step in flow.steps if step.kind == "python"} - requests.keys()
     calls = (call for entry in notebook.flow.entries for call in entry.calls)
-    if any(call.provider.startswith("tools:") and call.request.step in python for call in calls):
-        kept.need(tools.values())  # such a step makes up its request, which may name any tool
-    while named := {tools[n] for one in kept.kept for n in _TOOL.findall(one.text) if n in tools} - kept.final:
-        kept.need(named)
+    # A Python step with no stand-in makes up its request, which may name any tool.
+    kept.need_tools(every=any(call.provider.startswith("tools:") and call.request.step in python for call in calls))
 
 
 def _names_in(kept: Slice) -> set[str]:
@@ -196,8 +192,9 @@ def _imports(kept: Slice, body: str, path: Path) -> Imports:
             for alias in aliases:
                 others = [other for other in kept.writers(name) if other is not one and other.is_import]
                 if module or alias.asname or not others or alias.name in body:
-                    parts = (module, alias.name) if module else (alias.name, None)
-                    imports.add(*parts, alias.asname, comment[0] if comment else "")
+                    imports.add(
+                        module or alias.name, module and alias.name, alias.asname, comment[0] if comment else ""
+                    )
     return imports
 
 

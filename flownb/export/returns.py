@@ -59,7 +59,7 @@ def _type_of(node: ast.AST | None, values: Mapping[str, ast.AST | None]) -> str 
             return "str"
         case ast.Call(func=ast.Attribute(attr=method)) if method in _TEXT_METHODS:
             return "str"
-    return _DISPLAYS.get(type(node))  # type: ignore[arg-type]
+    return _DISPLAYS.get(type(node))
 
 
 def _made_by(name: str, values: Mapping[str, ast.AST | None]) -> str | None:

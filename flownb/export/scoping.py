@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import warnings
 from collections.abc import Iterable, Iterator
 from importlib import import_module
 from types import CodeType
@@ -15,7 +16,11 @@ _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 
 def compiled(node: ast.stmt | ast.expr) -> CodeType:
     statement = ast.copy_location(ast.Expr(node), node) if isinstance(node, ast.expr) else node
-    return compile(ast.Module([statement], []), "<cell>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    loop = ast.While(ast.copy_location(ast.Constant(True), node), [statement], [])  # it may hold a `break`
+    module = ast.Module([ast.copy_location(loop, node)], [])
+    with warnings.catch_warnings(action="ignore"):  # the user saw them when the cell ran
+        code: CodeType = compile(module, "<cell>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    return code
 
 
 def in_scope(node: ast.AST) -> Iterator[ast.AST]:
@@ -89,8 +94,6 @@ def follow(block: Iterable[ast.stmt], bound: set[str], read: set[str]) -> set[st
                 bound = follow(
                     node.finalbody, follow(node.body + node.orelse, bound, read).intersection(*handled), read
                 )
-            case ast.Break() | ast.Continue():
-                pass
             case ast.Delete():
                 read.update(part.id for part in ast.walk(node) if isinstance(part, ast.Name) and part.id not in bound)
             case _:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import heapq
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
@@ -15,6 +16,8 @@ from flownb.export.environment import sets_up_environment, variable_set
 from flownb.export.refusal import ExportRefused
 from flownb.export.scoping import Function
 from flownb.export.statements import Statement
+
+_TOOL = re.compile(r"""\btool["']?:\s*["']?([\w-]+)""")
 
 
 class Slice:
@@ -84,6 +87,15 @@ class Slice:
             for one in self.statements:
                 if one not in self.kept and sets_up_environment(one, code):
                     self._keep(one)
+
+    def need_tools(self, text: str = "", *, every: bool = False) -> None:
+        """Keep the tools that YAML names, in this text or in the kept statements."""
+        tools = {one.tool: min(one.sets) for one in self.statements if one.tool and one.sets}
+        while True:
+            named = tools if every else _TOOL.findall("\n".join([text, *(one.text for one in self.kept)]))
+            if not (new := {tools[name] for name in named if name in tools} - self.final):
+                return
+            self.need(new)
 
     def _keep(self, one: Statement) -> set[str]:
         if one not in self.kept:

@@ -51,7 +51,7 @@ def check_replaceable(path: Path, new: str) -> None:
 
 
 def difference(path: Path, old: str, new: str) -> str:
-    sides = (_STAMP.sub("", text).splitlines() for text in (old, new))
-    lines = [line[:200] for line in difflib.unified_diff(*sides, str(path), "the notebook", n=2, lineterm="")]
+    before, after = (_STAMP.sub("", text).splitlines() for text in (old, new))
+    lines = [line[:200] for line in difflib.unified_diff(before, after, str(path), "the notebook", n=2, lineterm="")]
     more = [f"… and {len(lines) - _MOST_LINES} more lines"] * (len(lines) > _MOST_LINES)
     return "\n".join(lines[:_MOST_LINES] + more) or "its checksum line"

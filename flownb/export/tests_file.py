@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from flownb.providers.openai.endpoint import OPENAI_URL, endpoint_at
 
 LARGEST = 1_000_000  # characters of source for one result
 CONVERSATION = "test_the_conversation"
+_OWN_NAMES = ("os", "patch", "step", "pins", "engine", "turn", "first", "others", "message")
 
 _SETUP = """\
 def setup_module():
@@ -40,6 +42,12 @@ def as_text(value):
     """A value in full, for tables and NaN, which `==` does not compare."""
     return FlowContext([value]).input_text'''
 
+_PROMPT_OF = '''\
+def prompt_of(ctx, step):
+    """What a step first asked. An offline provider's answer does not depend on it."""
+    contents = [message["content"] for message in ctx.calls(step)[0].request.messages]
+    return [content for content in contents if isinstance(content, str)]'''
+
 
 class TestsFile:
     """`kept` says why each step that keeps the notebook's value does."""
@@ -47,7 +55,6 @@ class TestsFile:
     def __init__(self, notebook: NotebookSource, module: Module, path: Path, kept: Mapping[str, str]) -> None:
         self._notebook, self._module, self._path, self._kept = notebook, module, path, kept
         self._entries = notebook.flow.entries
-        self._kinds = {step.name: step.kind for step in notebook.flow.steps}
         self.talks = any(entry.memory is not None or entry.goto is not None for entry in self._entries)
         # The step that each test is for.
         self.steps: dict[str, str] = {}
@@ -57,19 +64,22 @@ class TestsFile:
         home = f".{path.stem}" if path.with_name("__init__.py").exists() else path.stem
         imports = Imports(path.parent)
         imports.own.add(path.stem)
-        for module, name in (("os", None), ("pathlib", "Path"), ("unittest.mock", "patch"), ("flownb", "FlowContext")):
+        for module, name in (("os", None), ("pathlib", "Path"), ("unittest.mock", "patch")):
             imports.add(module, name)
         self._speller = Speller(imports, self._notebook.namespace["__name__"], home)
         self._uncomparable: set[str] = set()
         example = self._example()
-        clash = variable in self._speller.names or variable in ("os", "patch", "ctx", "step", "engine", "turn")
+        clash = variable in self._speller.names or variable in _OWN_NAMES
         self._flow = f"{variable}_flow" if clash or variable.startswith("test") else variable
         imports.add(home, variable, self._flow if self._flow != variable else None)
         tests = [test for entry in self._entries if (test := self._of_step(entry))]
         if self.talks and conversation:
             imports.add("flownb", "FlowEngine")
         tests += [self._of_flow(), *([self._of_conversation()] if self.talks and conversation else [])]
-        functions = [_SETUP, _RUN_ALONE.format(flow=self._flow), *[_AS_TEXT] * bool(self._uncomparable), *tests]
+        used = {"run_alone(": _RUN_ALONE.format(flow=self._flow), "as_text(": _AS_TEXT, "prompt_of(": _PROMPT_OF}
+        functions = [_SETUP, *(code for call, code in used.items() if any(call in test for test in tests)), *tests]
+        if any("FlowContext" in code for code in functions):
+            imports.add("flownb", "FlowContext")
         docstring = f'"""Tests of {path.name} on the notebook\'s example. They need no key and no network."""'
         return (
             "\n\n".join([docstring, *self._opening(imports, home), example])
@@ -82,7 +92,7 @@ class TestsFile:
         address = endpoint_at(os.environ.get("OPENAI_BASE_URL") or OPENAI_URL).shown
         keys = sorted(filter(names_a_secret, variables_read(self._module.text)))
         settings = {"FLOWNB_MODE": "replay", "OPENAI_BASE_URL": address, **dict.fromkeys(keys, "unused")}
-        if not any(call._key for entry in self._entries for call in entry.calls):
+        if not self._address_matters():
             del settings["OPENAI_BASE_URL"]
         own = imports.take(home) if keys else ""
         yield str(imports)
@@ -95,6 +105,12 @@ class TestsFile:
         )
         if own:
             yield f"with OFFLINE:  # the module reads a key as it is imported\n{indented(own)}"
+
+    def _address_matters(self) -> bool:
+        """A service's address is part of a recorded call's key, and comes from the environment unless it is given."""
+        text, calls = self._module.text, (call for entry in self._entries for call in entry.calls)
+        given = 0 < text.count("OpenAIProvider(") == text.count("base_url=") and not re.search("openai:|BASE_URL", text)
+        return not given and any(call._key and call.provider.startswith("openai:") for call in calls)
 
     def _example(self) -> str:
         given = self._spelled("input", self._notebook.input, WIDTH, len("INPUT = "))
@@ -113,8 +129,9 @@ class TestsFile:
         try:
             code = self._speller.of(value, room, beside)
         except (NotData, RecursionError) as error:
+            part = f"a {error}" if isinstance(error, NotData) else "itself"
             raise ExportRefused(
-                f"{subject} cannot be written into a test: it holds {f'a {error}' if isinstance(error, NotData) else 'itself'}. "
+                f"{subject} cannot be written into a test: it holds {part}. "
                 "Give data (text, numbers, lists, dicts, dataclasses or Pydantic models), or export without --tests."
             ) from None
         if len(code) > LARGEST:
@@ -158,24 +175,30 @@ class TestsFile:
             return f"def test_the_whole_flow():\n{indented(self._has_steps())}"
         lines.append(f"ctx = {self._flow}.run({', '.join(options)})")
         lines.append(f"assert {self._equal('dict(ctx.results)', 'RESULTS', bool(self._uncomparable))}")
-        return "def test_the_whole_flow():\n" + indented("\n".join(lines))
+        return "def test_the_whole_flow():\n" + indented("\n".join([*lines, *self._of_prompts()]))
 
     def _has_steps(self) -> str:
         names = [quoted(entry.step) for entry in self._entries]
         return bracketed(f"assert {self._flow}.steps == [", names, "]", room=WIDTH - len(INDENT))
 
+    def _of_prompts(self) -> Iterator[str]:
+        """A recorded call fails on another prompt by itself. An offline provider would answer as before."""
+        for entry in self._entries:
+            first = next((call for call in entry.calls if call._key is None and call.error is None), None)
+            if first is not None and first is entry.calls[0] and not self._is_held(entry):
+                texts = [one["content"] for one in first.request.messages if isinstance(one["content"], str)]
+                start = f"assert prompt_of(ctx, {quoted(entry.step)}) == "
+                yield start + self._speller.of(texts, WIDTH - len(INDENT), len(start))
+
     def _of_conversation(self) -> str:
-        first, *rest = [
-            self._speller.of(line, 10_000) for line in lines_said(self._entries) or [str(self._notebook.input)]
-        ]
-        name = quoted(self._notebook.flow.name)
-        turns = [bracketed("turn = engine.run(", [name, first], ")", room=80)]
-        turns += [
-            bracketed("turn = engine.run(", [name, line, "session_id=turn.session_id"], ")", room=80) for line in rest
-        ]
+        name, start = quoted(self._notebook.flow.name), "first, *others = "
+        said = lines_said(self._entries) or [str(self._notebook.input)]
         lines = [
+            start + self._speller.of(said, WIDTH - len(INDENT), len(start)),
             f'with FlowEngine([{self._flow}], store=":memory:", recording=CALLS) as engine:',
-            *map(indented, turns),
+            f"    turn = engine.run({name}, first)",
+            "    for message in others:",
+            f"        turn = engine.run({name}, message, session_id=turn.session_id)",
             "assert turn.done",
             f"assert {self._equal('dict(turn.context.results)', 'RESULTS', bool(self._uncomparable))}",
         ]

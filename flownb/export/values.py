@@ -51,7 +51,7 @@ class Speller:
         if cls is dict:
             return "{", [(f"{self.of(key, sys.maxsize)}: ", part) for key, part in value.items()], "}"
         if cls in (list, tuple) or (cls is set and value):
-            brackets = {list: "[]", tuple: "()", set: "{}"}[cls]
+            brackets = "[]" if cls is list else "()" if cls is tuple else "{}"
             return brackets[0], [("", part) for part in value], brackets[1]
         callee, arguments, keywords = self._constructor(value)
         if not all(map(str.isidentifier, keywords)):
@@ -64,7 +64,7 @@ class Speller:
             fields = dict(value)
             return self._name(cls) + ("" if _rebuilds(value, fields) else ".model_construct"), [], fields
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            self.comparable &= cls.__eq__ is not object.__eq__
+            self.comparable &= "__eq__" in vars(cls)
             return (
                 self._name(cls),
                 [],

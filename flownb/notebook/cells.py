@@ -11,7 +11,7 @@ from flownb.export.sources import Cell
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-_HEADER = re.compile(r"(?P<above>(?:[ \t]*(?:#[^\n]*)?\r?\n)*)%%flow(?:step|tools)\b(?P<line>[^\n]*)\n?")
+_HEADER = re.compile(r"(?P<above>(?:[ \t]*(?:#[^\n]*)?\r?\n)*)%%(?P<magic>flowstep|flowtools)\b(?P<line>[^\n]*)\n?")
 
 
 class Cells:
@@ -61,6 +61,12 @@ class Cells:
 
 def is_magic_cell(cell: Cell) -> bool:
     return _HEADER.match(cell.source) is not None
+
+
+def magic_of(cell: Cell) -> tuple[str, str, str] | None:
+    """For a %%flowstep or %%flowtools cell: the magic's name, the rest of its line, and its body."""
+    header = _HEADER.match(cell.source)
+    return header and (header["magic"], header["line"], cell.source[header.end() :])
 
 
 def comment_above(cell: Cell) -> str:

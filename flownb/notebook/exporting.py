@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from flownb.core.errors import FlownbError, describe
+from flownb.core.trail import Entry
 from flownb.export.exporter import Export, checked_path, prepare
 from flownb.export.refusal import ExportRefused
 from flownb.export.sources import FlowSource, NotebookSource
@@ -13,6 +16,7 @@ from flownb.notebook.cells import comment_above
 from flownb.notebook.draft import Draft
 from flownb.notebook.running import Running
 from flownb.notebook.saved_order import saved_places
+from flownb.notebook.staleness import Outcome
 from flownb.providers.choice import resolve
 
 
@@ -21,10 +25,12 @@ def export(draft: Draft, path: str | os.PathLike[str], *, tests: bool = False, f
     return checked_export(draft, checked_path(path, tests=tests), tests=tests).write(force=force)
 
 
-def checked_export(draft: Draft, path: Path, *, tests: bool) -> Export:
+def checked_export(draft: Draft, path: Path, *, tests: bool, held: Mapping[str, Any] | None = None) -> Export:
+    """`held` are results from an earlier export, for the steps that are volatile or that fell back."""
     workspace = draft.workspace
     with workspace.one_run_at_a_time:
         draft.flow._plan()
+        _hold(draft, held or {})
         notes = workspace.adopt_order(draft) + _refresh(draft)
         flows = {other: _source_of(variable, other) for variable, other in workspace.drafts.items()}
         steps = draft.flow._steps.values()
@@ -46,6 +52,14 @@ def checked_export(draft: Draft, path: Path, *, tests: bool) -> Export:
     return result
 
 
+def _hold(draft: Draft, results: Mapping[str, Any]) -> None:
+    for name, step in draft.flow._steps.items():
+        if name in results and not step.effect and (step.volatile or step.fallbacks):
+            entry = Entry(name, "ok" if step.volatile else "fallback", results[name])
+            slot = draft.slots[name]
+            slot.outcome, slot.due = Outcome(entry, draft.workspace.variables.look().of(entry.value)), None
+
+
 def _refresh(draft: Draft) -> list[str]:
     running = Running(draft)
     try:
@@ -61,7 +75,8 @@ def _refresh(draft: Draft) -> list[str]:
         ) from error
     finally:
         draft.workspace.publish(draft)
-    return [f"Refreshed stale steps first: {', '.join(running.refreshed)}."] if running.refreshed else []
+    worth_saying = running.refreshed and not draft.workspace.defining_only
+    return [f"Refreshed stale steps first: {', '.join(running.refreshed)}."] if worth_saying else []
 
 
 def _source_of(variable: str, draft: Draft) -> FlowSource:

@@ -52,6 +52,8 @@ class Workspace:
         self.watchers: list[Callable[[], None]] = []
         self.one_run_at_a_time = RLock()
         self.running_steps = 0
+        # For `flownb export`: a step's cell defines it, and does not run it.
+        self.defining_only = False
         # Until a flow is named, settings go to this one.
         self.current = Draft("flow", self)
         self._published: tuple[Draft, FlowContext] | None = None

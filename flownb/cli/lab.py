@@ -1,0 +1,62 @@
+"""`flownb lab`: the tutorials, in JupyterLab."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+from flownb.core.errors import UsageError
+from flownb.core.extras import require
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+# A wheel has them inside the package, and a clone beside it.
+_PLACES = (_PACKAGE / "tutorials", _PACKAGE.parent / "notebooks")
+_PATTERNS = ("[0-9]*.ipynb", "[0-9]*.jsonl")
+
+
+def add_to(commands: Any) -> None:
+    parser = commands.add_parser(
+        "lab",
+        help="open the tutorial notebooks in JupyterLab",
+        description="Copy the tutorial notebooks to a folder, and open the first in JupyterLab. They need no key. "
+        "A file that is there already stays as it is, so your changes are kept.",
+        epilog="Example: flownb lab tutorials --port 8890 --no-browser",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "folder", metavar="FOLDER", nargs="?", type=Path, default="flownb-tutorials", help="default: %(default)s"
+    )
+    parser.add_argument("--port", type=int, help="for JupyterLab (default: its own choice)")
+    parser.add_argument("--no-browser", action="store_true", help="print the address, and open no browser")
+    parser.set_defaults(perform=perform)
+
+
+def perform(options: argparse.Namespace) -> NoReturn:
+    require("`flownb lab`", "lab", "jupyterlab")
+    first = copy_tutorials(options.folder)
+    print(f"The tutorials are in {options.folder}.", flush=True)
+    flags = [f"--port={options.port}"] * (options.port is not None) + ["--no-browser"] * options.no_browser
+    os.chdir(options.folder)
+    # JupyterLab takes this process's place, so Ctrl-C and the exit status are its own.
+    os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", first, *flags])
+
+
+def copy_tutorials(folder: Path) -> str:
+    """Gives the name of the first."""
+    files = sorted(file for place in _PLACES for pattern in _PATTERNS for file in place.glob(pattern))
+    if not files:
+        raise UsageError('This copy of flownb has no tutorials. Install it from a clone: pip install ".[lab]".')
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for file in files:
+            if not (folder / file.name).exists():
+                shutil.copyfile(file, folder / file.name)
+    except OSError as error:
+        raise UsageError(
+            f"The tutorials cannot be copied to {folder}: {error.strerror}. Name another folder."
+        ) from None
+    return files[0].name

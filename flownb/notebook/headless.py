@@ -1,0 +1,167 @@
+"""The fresh kernel of `flownb export`: IPython with no front end, which builds a saved notebook's flow and exports it.
+
+The cells only define their steps. The steps run once, at the end, so only the calls of the final flow are needed.
+"""
+
+from __future__ import annotations
+
+import getpass
+import json
+import keyword
+import os
+import sys
+import tempfile
+from contextlib import chdir, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
+from traitlets.config import Config
+
+from flownb.core.errors import FlownbError, NotRecorded, UsageError, describe, suggest
+from flownb.export.earlier_tests import EarlierTests
+from flownb.export.exporter import Export, checked_path
+from flownb.export.flows import template_names
+from flownb.export.guard import Forbidden, Guard, act_of
+from flownb.export.notebook_file import needed_sources, read_cells
+from flownb.export.refusal import ExportRefused
+from flownb.export.sources import Cell, StepSource
+from flownb.export.spelling import indented
+from flownb.export.statements import parse as parse_python
+from flownb.export.statements import python_of
+from flownb.notebook import commands
+from flownb.notebook.arguments import STEP_SWITCHES, STEP_VALUES, Arguments, parse
+from flownb.notebook.cells import magic_of
+from flownb.notebook.draft import Draft
+from flownb.notebook.exporting import checked_export
+from flownb.notebook.magics import install
+from flownb.notebook.workspace import Workspace
+from flownb.recording.recording import DEFAULT_PATH, Recording
+from flownb.tools.yaml_request import read_stand_ins
+
+_BUILDING = ("use", "input", "config", "provider", "unpin", "drop", "move", "reset")
+
+
+@dataclass
+class Order:
+    """The command line's options."""
+
+    notebook: str
+    module: str
+    flow: str | None
+    recording: str | None
+    tests: bool
+    check: bool
+    force: bool
+
+
+def export_file(order: Order) -> str:
+    given = checked_path(order.module, tests=order.tests)
+    cells, module = read_cells(Path(order.notebook)), given.resolve()
+    recording = None if order.recording is None else Recording(order.recording)
+    with tempfile.TemporaryDirectory(prefix="flownb-") as scratch, chdir(Path(order.notebook).resolve().parent):
+        has_own = DEFAULT_PATH.exists() or any("%flow recording" in cell.source for cell in cells)
+        earlier = EarlierTests.of(module) if recording is None and (order.check or not has_own) else None
+        if earlier is not None:
+            os.environ.update(earlier.environment)
+            recording = Recording(earlier.calls)
+        with capture_output():
+            workspace = _run(cells, module, Guard(Path(scratch)))
+            workspace.recording = recording or workspace.recording
+            workspace.share()
+            export = _export(_chosen(workspace, order), module, order, earlier)
+    export.files = {given.with_name(path.name): text for path, text in export.files.items()}
+    return export.compare() if order.check else export.write(force=order.force)
+
+
+def _run(cells: list[Cell], module: Path, guard: Guard) -> Workspace:
+    sys.path[0] = os.getcwd()
+    getpass.getpass = lambda *args, **options: "unused"  # replay needs no key, and nobody is there to type one
+    shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
+    workspace = install(shell)
+    workspace.defining_only = True
+    _keep_only_building_commands()
+    magics = {cell: _reading(*magic, cell) for cell in cells if (magic := magic_of(cell))}
+    for cell, source in needed_sources(cells, magics, module).items():
+        with guard.top_level():
+            result = shell.run_cell(source, store_history=True, cell_id=cell.id)
+        if error := result.error_before_exec or result.error_in_exec:
+            act = act_of(type(error).__name__, str(error))
+            cause = f"would {act} outside a step. Move that into a step" if act else f"fails. {describe(error)}"
+            raise ExportRefused(f"The flow needs {cell} (`{source.strip().splitlines()[0][:60]}`), which {cause}")
+    return workspace
+
+
+def _keep_only_building_commands() -> None:
+    def pin(workspace: Workspace, given: Arguments) -> None:
+        workspace.current.pin(given.words[0], "None")  # its value is of no use: a pinned step is refused
+
+    def recording(workspace: Workspace, given: Arguments) -> None:
+        if given.words:
+            commands.recording(workspace, Arguments(given.words))
+
+    for name, command in commands.COMMANDS.items():
+        if name not in _BUILDING:
+            perform = {"pin": pin, "recording": recording}.get(name, lambda workspace, given: None)
+            commands.COMMANDS[name] = replace(command, perform=perform)
+
+
+def _reading(magic: str, line: str, body: str, cell: Cell) -> tuple[str, str]:
+    """Python that reads what a magic's cell reads: as it is defined, and as its step runs."""
+    now, later = ["()"], "pass"
+    with suppress(UsageError, SyntaxError):  # the cell will say what is wrong with it when it runs
+        if magic == "flowtools":
+            names = {name for request in read_stand_ins(body, {}).values() for name in request.names}
+        else:
+            given = parse(line, "%%flowstep", tuple(STEP_VALUES), STEP_SWITCHES)
+            for flag in sorted(given.values.keys() - {"system", "memory", "after"}):
+                with suppress(SyntaxError):  # a provider's spec
+                    parse_python(code := f"({given.values[flag]},)")
+                    now.append(code)
+            if given.switches.isdisjoint(("prompt", "yaml", "chat")):
+                parse_python(code := python_of(body))
+                return "\n".join(now), f"async def _step(ctx):\n{indented(code)}\n    pass"
+            flags = {"system": repr(given.values.get("system", ""))}
+            names = template_names(
+                StepSource("", "yaml" if "yaml" in given.switches else "prompt", cell, body, 2, flags)
+            )
+        later = f"lambda: [{', '.join(sorted(name for name in names if not keyword.iskeyword(name)))}]"
+    return "\n".join(now), later
+
+
+def _chosen(workspace: Workspace, order: Order) -> Draft:
+    if not any(draft.slots for draft in workspace.drafts.values()):
+        raise UsageError(f"{order.notebook} has no flow. A flow's steps are %%flowstep cells.")
+    if order.flow is not None and order.flow not in workspace.drafts:
+        near = suggest(order.flow, workspace.drafts, "Its flows")
+        raise UsageError(f"{order.notebook} has no flow {order.flow!r}.{near}")
+    return workspace.current if order.flow is None else workspace.drafts[order.flow]
+
+
+def _export(draft: Draft, module: Path, order: Order, earlier: EarlierTests | None) -> Export:
+    held = earlier.pins(draft.workspace.namespace) if earlier is not None else {}
+    try:
+        return checked_export(draft, module, tests=order.tests, held=held)
+    except ExportRefused as refusal:
+        if not isinstance(refusal.__cause__, NotRecorded):
+            raise
+        remedy = "The command never calls a model: run the notebook, and export from there with `%flow export`."
+        raise ExportRefused(f"{str(refusal).removesuffix(' Record it in the mode `auto`.')} {remedy}") from None
+
+
+def main(order: Order) -> int:
+    """Gives the command's exit status."""
+    try:
+        print(export_file(order))
+    except (FlownbError, Forbidden) as error:
+        cause = f"A step would {error}. Ask through `ctx.llm`." if isinstance(error, Forbidden) else describe(error)
+        print(f"flownb: {cause}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    return 0
+
+
+if __name__ == "__main__":
+    from flownb.notebook import headless  # IPython puts the notebook's variables in the place of `__main__`
+
+    sys.exit(headless.main(headless.Order(**json.loads(sys.argv[1]))))
