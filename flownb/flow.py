@@ -18,7 +18,6 @@ from flownb.core.run import Run, current_context
 from flownb.core.runner import advance, run_steps
 from flownb.core.step import Action, Kind, Step
 from flownb.core.trail import Entry, Trail
-from flownb.llm.actions import ChatAction, PromptAction, YamlAction
 from flownb.providers.choice import check, is_dry, is_offline, resolve
 from flownb.providers.provider import Provider
 from flownb.recording.ledger import Ledger
@@ -104,6 +103,7 @@ class Flow:
         **options: Unpack[StepOptions],
     ) -> None:
         """Add a model call. Its result is the reply's text, or a validated `output`."""
+        from flownb.llm.actions import PromptAction
         from flownb.templates import Template
 
         instructions = None if system is None else Template(system, vars)
@@ -114,6 +114,7 @@ class Flow:
         self, name: str, text: str, *, tools: Any = None, vars: Settings = None, **options: Unpack[StepOptions]
     ) -> None:
         """Add one `tool`/`params` request, which is dispatched locally whatever the provider."""
+        from flownb.llm.actions import YamlAction
         from flownb.tools.yaml_request import YamlRequest
 
         request = YamlRequest.read(text, {} if vars is None else vars)
@@ -135,6 +136,7 @@ class Flow:
         **options: Unpack[StepOptions],
     ) -> None:
         """Add a step that talks with a person until it has a result. The template is its system prompt."""
+        from flownb.llm.actions import ChatAction
         from flownb.templates import Template
 
         action = ChatAction(Template(template, vars), output, _checked(tools), memory or name, history, params)
