@@ -74,14 +74,14 @@ class Page:
     def output(self, at):
         return self.cell(at).locator(".jp-Cell-outputArea")
 
-    def _select(self, at):
+    def select(self, at):
         self.browser.evaluate(
             f"at => {{ const all = {PANEL}.content; all.deselectAll(); all.activeCellIndex = at }}", at
         )
 
     def run(self, *positions, wait=True):
         for at in positions:
-            self._select(at)
+            self.select(at)
             self.command("notebook:run-cell", wait=wait)
 
     def run_all(self, *, wait=True):
@@ -101,7 +101,7 @@ class Page:
         self.browser.evaluate(f"([at, to]) => {PANEL}.content.moveCell(at, to)", [at, to])
 
     def delete(self, at):
-        self._select(at)
+        self.select(at)
         self.command("notebook:delete-cell")
 
     def save(self):

@@ -20,6 +20,8 @@ class Said:
     remark: str = ""
     result: str = ""
     failed: bool = False
+    # The workspace's count of edits. A refusal may no longer hold after the next.
+    at: int = 0
 
 
 class Actions:
@@ -46,14 +48,14 @@ class Actions:
             self._do(lambda: self._draft.pin(step), f"%flow pin {step}")
 
     def run_stale(self) -> None:
-        remark = "which runs the other steps too, and performs effects"
+        remark = "It runs the other steps too, and performs effects."
         self._start(lambda stop: Running(self._draft, stop).stale(failed_too=True), "%flow run", remark)
 
     def ask_afresh(self, step: str) -> None:
         self._start(
             lambda stop: Running(self._draft, stop).step(step, fresh=True, effects=False),
             f"%%flowstep {step} --fresh",
-            "as the step's own cell, with its other flags",
+            "Add the flag to the step's own cell.",
         )
 
     def export(self, path: str, tests: bool) -> None:
@@ -64,6 +66,8 @@ class Actions:
             if not any(slot.pin or slot.orphaned for slot in self._draft.slots.values()):
                 with suppress(StepError):
                     Running(self._draft, stop).stale()
+            if stop.is_set():
+                raise Stopped
             return export(self._draft, path, tests=tests)
 
         self._start(work, f"%flow export {shlex.quote(path)}{' --tests' * tests}", exporting=True)
@@ -93,10 +97,10 @@ class Actions:
             result = "Stopped."
         except BaseException as error:  # a step may even call sys.exit
             result, failed = describe(error), True
-        self.said = Said(self._for_this_flow(magic), remark, result, failed)
         try:
             self._draft.workspace.publish(self._draft)
         finally:
+            self.said = Said(self._for_this_flow(magic), remark, result, failed, self._draft.workspace.edits)
             if started:
                 self.stop, self.exporting = None, False
             self._changed()

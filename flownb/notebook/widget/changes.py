@@ -24,7 +24,8 @@ def change_pages(before: Any, after: Any) -> Pages:
         lines = list(_cells(*(table.to_frame() if table.ndim == 1 else table for table in (before, after))))
     else:
         lines = list(_fields(before, after))
-    return paged(lines or [_remark("The two differ only in a type, an order, or a part that is not shown here.")])
+    unseen = _remark("The two differ only in a type, an order, or a part that is not compared here.")
+    return paged(lines or [unseen], "fnb-tree")
 
 
 def _remark(text: str) -> Line:
@@ -46,7 +47,9 @@ def _marked(before: str, after: str) -> str:
 
 
 def _replaced(went: str, came: str) -> str:
-    return "".join(f"<{tag}>{escape(text)}</{tag}>" for tag, text in (("del", went), ("ins", came)) if text)
+    gap = " " * (went.endswith(" ") and came.endswith(" "))
+    marked = (("del", went.removesuffix(gap)), ("ins", came.removesuffix(gap)))
+    return "".join(f"<{tag}>{escape(text)}</{tag}>" for tag, text in marked if text) + gap
 
 
 def _same_axis(before: Any, after: Any) -> bool:
@@ -71,7 +74,9 @@ def _cells(before: Any, after: Any) -> Iterator[Line]:
 def _fields(before: Any, after: Any) -> Iterator[Line]:
     old, new = (dict(islice(_leaves("", value, 0), MOST_LINES)) for value in (before, after))
     for path in dict.fromkeys(chain(new, old)):
-        went, came = old.get(path, ""), new.get(path, "")
+        went, came = (spelled(leaves[path]) if path in leaves else "" for leaves in (old, new))
+        if went == came and type(old.get(path)) is not type(new.get(path)):  # such as 1 and "1"
+            went, came = (brief([leaves.get(path)])[1:-1] for leaves in (old, new))
         if went != came:
             html = _marked(went, came) if went and came and len(came) > 40 else _replaced(went[:400], came[:400])
             yield Line((), leaf(path.removeprefix("."), html))
@@ -79,7 +84,7 @@ def _fields(before: Any, after: Any) -> Iterator[Line]:
         yield _remark(f"Only the first {MOST_LINES:,} fields were compared.")
 
 
-def _leaves(path: str, value: Any, depth: int) -> Iterator[tuple[str, str]]:
+def _leaves(path: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
     if is_table(value):
         frame = value.to_frame() if value.ndim == 1 else value
         yield f"{path}.size", size_of(value)
@@ -92,4 +97,4 @@ def _leaves(path: str, value: Any, depth: int) -> Iterator[tuple[str, str]]:
         empty = False
         yield from _leaves(f"{path}.{name}" if type(name) is str else f"{path}[{brief(name)}]", part, depth + 1)
     if empty:
-        yield path, spelled(value)
+        yield path, value

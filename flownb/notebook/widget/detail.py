@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
 import ipywidgets
+from IPython.core.getipython import get_ipython
 
 from flownb.core.calls import Call
 from flownb.core.errors import describe
@@ -109,8 +111,14 @@ def _stream(text: str) -> Pages:
 
 def _error(error: BaseException, note: str) -> Pages:
     lines = text_lines(note or describe(error), names="fnb-failed")
-    trace = traceback_text(error).strip()
+    trace = re.sub(r'File "(.+?)"(?=, line)', _as_cell, traceback_text(error).strip())
     return paged(chain(lines, text_lines(trace, names="fnb-trace") if root_cause(error).__traceback__ else ()))
+
+
+def _as_cell(file: re.Match[str]) -> str:
+    """A cell's code has the name of a temporary file."""
+    shell: Any = get_ipython()
+    return " ".join((shell and shell.compile.format_code_name(file[1])) or [file[0]])
 
 
 def _calls(calls: Sequence[Call]) -> Pages:

@@ -75,12 +75,14 @@ class FlowPanel:
         self._run.description, self._run.disabled = f"Run {due or 'stale'}", self._busy or not due
         stopping = stop is not None and stop.is_set()
         self._stop.description, self._stop.disabled = "Stopping…" if stopping else "Stop", stopping
-        reveal(self._run, stop is None)
-        reveal(self._stop, stop is not None)
+        stoppable = stop is not None and (now.progress is not None or not self._actions.exporting)
+        reveal(self._run, not stoppable)
+        reveal(self._stop, stoppable)
         self._export.disabled = self._write.disabled = self._busy or not now.entries
         self._write.description = "Checking…" if self._actions.exporting else "Write"
         self._settings.paint(self._busy)
-        self._said.value = _said_html(self._actions.said)
+        said = self._actions.said
+        self._said.value = _said_html(Said() if said.failed and said.at != self._draft.workspace.edits else said)
         reveal(self._empty, not now.entries)
         self._steps.show(now)
         if now.progress is None:
@@ -129,6 +131,6 @@ def _said_html(said: Said) -> str:
     magic, result = (shown(text)[:_LONGEST_MESSAGE] for text in (said.magic, said.result))
     result = result and f'<div class="fnb-result{" fnb-failed" * said.failed}">{escape(result)}</div>'
     return (
-        f'<span class="fnb-dim">In a cell</span> <code>{escape(magic)}</code> '
+        f'<span class="fnb-dim">In a cell:</span> <code>{escape(magic)}</code> '
         f'<span class="fnb-dim">{said.remark}</span>{result}'
     )

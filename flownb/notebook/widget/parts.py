@@ -97,7 +97,7 @@ class Pager:
 
 
 class Picker:
-    """HTML cannot report a click, so an invisible radio button lies over each row. The arrow keys come with them."""
+    """HTML cannot report a click, so an invisible radio button lies over each row."""
 
     def __init__(self, names: str, picked: Callable[[Any], None]) -> None:
         self._table, self._radios = html(), ipywidgets.RadioButtons()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from math import ceil
 from typing import Any
 
+from flownb.core.calls import Spend
 from flownb.core.html import escape
 from flownb.core.trail import NOTHING, Entry
 from flownb.notebook.call_view import dollars, duration, spend_line
@@ -82,4 +83,6 @@ class Steps:
         entries, spent = self._shown.entries, self._shown.spent_in_kernel
         calls = [call for entry in entries for call in entry.calls]
         parts = [spend_line(calls) if calls else "No model calls", duration(sum(entry.seconds for entry in entries))]
-        return " · ".join(parts + [f"{dollars(spent)} spent in this kernel"] * bool(spent))
+        if spent and dollars(spent) != dollars(Spend.of(calls).cost):
+            parts.append(f"{dollars(spent)} spent in this kernel")
+        return " · ".join(parts)

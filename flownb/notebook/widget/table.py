@@ -11,7 +11,7 @@ from flownb.notebook.draft import Progress
 from flownb.notebook.previews import brief
 from flownb.notebook.style import SIGNS, badge
 
-RUNNING = '<span class="fnb-waiting"><span class="fnb-spinner"></span>&nbsp;running</span>'
+RUNNING = '<span class="fnb-waiting">●&nbsp;running</span>'
 _STEP_COLUMNS = ("step", "status", "value", "type", "provider", "calls", "tokens", "cost", "time")
 _WIDE = ("input", "value", "result")
 

@@ -26,7 +26,7 @@ def value_pages(value: Any) -> Pages:
         return Pages(lambda *_: picture)
     if type(value) is str and value:
         return paged(text_lines(value), "fnb-prose")
-    return paged(_tree("", value, (), ()))
+    return paged(_tree("", value, (), ()), "fnb-tree")
 
 
 def _table(frame: Any) -> Pages:
