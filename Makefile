@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCH := .tools/bench
 
-.PHONY: lab test lint bench model mongo
+.PHONY: lab test lint wheel bench model mongo
 
 lab: .venv/.installed
 	$(BIN)/jupyter lab notebooks/01_first_flow.ipynb
@@ -15,6 +15,9 @@ lint: .venv/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+wheel: .venv/.installed
+	$(BIN)/python scripts/check_install.py wheel
 
 # All of the benchmarks, or some: make bench ONLY="engine cells". The peers go in an environment of their own.
 bench: $(BENCH)/.installed

@@ -1,0 +1,56 @@
+"""Installs flownb outside the checkout, and does its main job there: a notebook to a module that passes its tests.
+
+python scripts/check_install.py wheel    from a wheel built here
+python scripts/check_install.py git      from this repository's git URL, so of its latest commit
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+TICKET = "Why was my payment declined?"
+FIND_PACKAGE = "import flownb; print(flownb.__path__[0])"
+
+
+def check(source: str, folder: Path) -> None:
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("OPENAI_", "PYTHON"))}
+    environment |= {"FLOWNB_MODE": "replay", "PATH": f"{folder / 'venv/bin'}{os.pathsep}{environment['PATH']}"}
+
+    def run(*command: str | Path, expect: str = "", status: int = 0) -> str:
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+        if done.returncode != status or expect not in done.stdout + done.stderr:
+            sys.exit(f"{' '.join(map(str, command))} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
+        return done.stdout.strip()
+
+    requirement = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--outdir", folder, ROOT)  # by way of the source archive
+        requirement = str(next(folder.glob("*.whl")))
+    venv.create(folder / "venv", with_pip=True)
+    run("pip", "install", "--quiet", requirement, "pytest")
+    package = Path(run("python", "-c", FIND_PACKAGE))
+    if not (package.is_relative_to(folder) and (package / "py.typed").exists()):
+        sys.exit(f"{package} is not the installed package, or has no py.typed.")
+    tutorial = next(package.rglob("01_first_flow.ipynb"))
+
+    run("flownb", "lab", expect="pip install", status=2)
+    run("pip", "install", "--quiet", "nbclient", "ipykernel")
+    run("flownb", "export", tutorial, "-o", "tickets.py", "--tests")
+    run("pytest", "test_tickets.py", expect="passed")
+    run("flownb", "run", "tickets.py", TICKET, expect="Our Payments team")
+    (folder / "in.csv").write_text(f"text\n{TICKET}\n")
+    run("flownb", "map", "tickets.py", "in.csv", "--column", "text", "-o", "out.csv")
+    run("cat", "out.csv", expect="Our Payments team")
+    print(f"Installed from {source}, flownb exports, tests, runs and maps the first tutorial.")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("source", choices=["wheel", "git"])
+    with tempfile.TemporaryDirectory() as scratch:
+        check(parser.parse_args().source, Path(scratch).resolve())
