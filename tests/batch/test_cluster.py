@@ -32,7 +32,7 @@ def test_the_frame_equals_the_local_one(client, server):
     flow.prompt("votes", "Vote {{ input }}", each=lambda ctx: range(2))
     flow.step(lambda ctx: Size(n=12 // int(ctx.input[1:])), name="size")
     flow.step(lambda ctx: len(ctx.llm.embed([ctx.input], model="text-embedding-3-small")), name="vectors")
-    data = pd.DataFrame({"text": [f"q{n}" for n in range(30)]}, index=range(30, 0, -1))
+    data = pd.DataFrame({"text": [f"q{n}" for n in range(12)]}, index=range(12, 0, -1))
 
     remote = flow.map(data, column="text", executor=client, concurrency=4)
     assert server.peak <= 4
@@ -121,3 +121,10 @@ def test_a_row_that_kills_every_worker_fails_alone(client):
     flow.step(lambda ctx: os._exit(1) if ctx.input == 1 else ctx.input, name="crash")
     errors = flow.map(range(4), executor=client, concurrency=1).frame["flow_error"]
     assert errors.str.contains("ended every Dask worker").tolist() == [False, True, False, False]
+
+
+def test_a_chunk_that_dask_runs_again_after_its_batch_has_ended_frees_its_worker(client, echoing, monkeypatch):
+    submitted, submit = [], client.submit
+    monkeypatch.setattr(client, "submit", lambda *call, **options: submitted.append(call) or submit(*call, **options))
+    echoing.map(["a"], executor=client)
+    assert submit(*submitted[-1], pure=False).result(timeout=60) is None

@@ -32,7 +32,7 @@ _POLL = 0.02
 class Driver:
     def __init__(self, client: Any, plan: Plan, tasks: Sequence[Task], stop: Stop) -> None:
         _check(client, plan)
-        from distributed import Queue
+        from distributed import Event, Queue
 
         from flownb.batch.cluster.shipping import pack
 
@@ -49,6 +49,8 @@ class Driver:
         self._running: dict[Any, Sequence[Task]] = {}
         self._reported: set[int] = set()
         self._inbox: Any = Queue(f"flownb-{uuid.uuid4().hex}", client)
+        # Set while the driver listens. Dask may run a chunk again after it has ended, even after the batch has.
+        self._present: Any = Event(self._inbox.name, client)
         self._replies: dict[str, Any] = {}
         # By row, until it ends. If its worker dies, the next gets the same calls, so what was paid is counted once.
         self._answers: defaultdict[int, dict[str, Future[bytes]]] = defaultdict(dict)
@@ -68,6 +70,7 @@ class Driver:
 
     def _drive(self) -> None:
         try:
+            self._present.set()
             # The result of a task, because data that was scattered is lost with the worker that held it.
             self._shipped = self._client.submit(bytes, self._packed, pure=False)
             while not self._closed and self._hand_out():
@@ -95,10 +98,8 @@ class Driver:
         return bool(self._running)
 
     def _leave(self) -> None:
-        from distributed import Event
-
+        self._present.clear()
         if self._running:  # the queues stay, for calls that are in flight
-            Event(self._inbox.name, self._client).set()
             self._client.cancel(list(self._running))
         else:
             for queue in (self._inbox, *self._replies.values()):
@@ -129,7 +130,8 @@ class Driver:
         if not missing or self._stop.is_set():
             return
         try:
-            future.result()
+            if future.done():  # no longer, if its worker has died since; waiting for it would leave it unanswered
+                future.result()
         except KilledWorker:
             # Dask blames every chunk that a dead worker had. Halves that run alone find the row that is to blame.
             if len(chunk) == 1 and chunk is self._alone:

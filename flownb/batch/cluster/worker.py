@@ -88,7 +88,7 @@ class _Line:
         self._wire = wire
         self._inbox: Any = Queue(inbox, client)
         self._replies: Any = Queue(f"{inbox}-{uuid.uuid4().hex}", client)
-        self._left: Any = Event(inbox, client)
+        self._driver_present: Any = Event(inbox, client)
         self._unsent: SimpleQueue[tuple[int, int, bytes] | None] = SimpleQueue()
         self._waiting: dict[int, Future[Any]] = {}
         self._numbers = count()
@@ -126,9 +126,9 @@ class _Line:
             self._inbox.close()
 
     def _abandoned(self) -> bool:
-        """Whether the driver has said that it has left, or has been silent for so long that it must have died."""
+        """Whether the driver has left, or has been silent for so long that it must have died."""
         silence = monotonic() - self._heard
-        return silence > _PATIENCE or (silence > 2 * _EVERY and self._left.is_set())
+        return silence > _PATIENCE or (silence > 2 * _EVERY and not self._driver_present.is_set())
 
     def _wake_when_done(self, rows: Threads) -> None:
         while not rows.wait(1) and not self._closed:
