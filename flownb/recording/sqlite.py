@@ -6,7 +6,7 @@ import json
 import os
 import sqlite3
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ class SqliteStore(Store):
         self._db: sqlite3.Connection | None = None
         self._disconnect: Callable[[], object] = lambda: None
         self._written = False
+        self._durable: bool | None = None  # as the connection was last set
 
     def _get(self, key: str) -> dict[str, Any] | None:
         # The path of every replay, hence a plain `try` rather than `_errors`.
@@ -38,8 +39,8 @@ class SqliteStore(Store):
 
     def _put(self, records: list[Record]) -> None:
         rows = [(one.key, one.at, as_json(one.answer), as_json(one.about)) for one in records]
-        with self._writing(durable=any(one.key.startswith(EFFECT) for one in records)) as db:
-            db.executemany("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)", rows)
+        durable = any(one.key.startswith(EFFECT) for one in records)
+        self._write("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)", rows, durable=durable)
 
     def records(self, prefix: str = "") -> Iterator[Record]:
         query = "SELECT key, at, answer, about FROM records WHERE key >= ? AND key < ? ORDER BY key LIMIT ?"
@@ -56,8 +57,9 @@ class SqliteStore(Store):
 
     def delete(self, keys: Iterable[str]) -> None:
         rows = [(key,) for key in keys]
-        with self._lock, self._writing(durable=True) as db:
-            db.executemany("DELETE FROM records WHERE key = ?", rows)
+        self._prepare()
+        with self._lock:
+            self._write("DELETE FROM records WHERE key = ?", rows, durable=True)
 
     def shrink(self) -> None:
         with self._lock, self._errors():
@@ -98,7 +100,7 @@ class SqliteStore(Store):
             if application != APPLICATION_ID:
                 raise self.damaged("it is another program's database")
             self._check_version(version)
-            self._db, self._disconnect = db, weakref.finalize(self, db.close)
+            self._db, self._disconnect, self._durable = db, weakref.finalize(self, db.close), None
             self._opened_as = None  # if it was missing when last looked at, its deletion would pass for no change
             return db
         finally:
@@ -138,16 +140,22 @@ class SqliteStore(Store):
                 COMMIT;
             """)
 
-    @contextmanager
-    def _writing(self, *, durable: bool) -> Iterator[sqlite3.Connection]:
-        """A transaction. Any survives the death of the process; a durable one, which costs a sync, a power cut too."""
-        self._prepare()
+    def _write(self, statement: str, rows: Sequence[tuple[Any, ...]], *, durable: bool) -> None:
+        """A transaction. Any survives the death of the process; a durable one, which costs a sync, a power cut too.
+
+        Each statement lets go of the GIL, while a batch's other rows wait for the lock. So one answer takes just one.
+        """
+        if self._db is None:
+            self._prepare()
         assert self._db is not None
         with self._errors():
-            self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            if durable != self._durable:
+                self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                self._durable = durable
             with self._db:
-                self._db.execute("BEGIN IMMEDIATE")
-                yield self._db
+                if len(rows) > 1:
+                    self._db.execute("BEGIN IMMEDIATE")
+                self._db.executemany(statement, rows)
         self._written = True
 
     def _parse(self, key: str, text: Any) -> dict[str, Any]:

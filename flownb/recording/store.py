@@ -100,8 +100,8 @@ class Store(ABC):
             raise
 
     def put_all(self, records: Iterable[Record]) -> None:
+        self._prepare()
         with self._lock:
-            self._prepare()
             self._put([*self._unwritten.values(), *records])
             self._unwritten.clear()
 
