@@ -42,7 +42,7 @@ def against_a_pool(rows: int = 1000, seconds: float = 0.05, concurrency: int = 6
             lambda: flow.map(range(rows), concurrency=concurrency, recording=recording).frame,
             bare,
             langgraph_batch(rows, seconds, concurrency),
-            rounds=5,
+            rounds=3,
             clock=perf_counter,
         )
     measure = f"{rows:,} rows of a {seconds * 1000:.0f} ms step, at concurrency {concurrency}"

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 
+import pytest
+
 _SCALES = {"µs": 1e6, "ms": 1e3}
 _BOUNDS = {"under": operator.lt, "at most": operator.le, "at least": operator.ge}
 
@@ -49,7 +51,10 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def section(name: str) -> str:
     """Run the benchmark of this name, and give its tables."""
-    return import_module(f"benchmarks.{name}").report()
+    try:
+        return import_module(f"benchmarks.{name}").report()
+    except pytest.skip.Exception as missing:  # as tests/support says that a real program is not installed
+        return f"Left out. {missing}"
 
 
 def _number(value: float) -> str:

@@ -15,7 +15,7 @@ from benchmarks.report import table
 from flownb import Flow, FlowEngine
 from flownb.chat import claims
 from flownb.chat.effects import settle
-from tests.support.mongo import Mongo, find_mongod
+from tests.support.mongo import Mongo
 from tests.support.served import Served
 from tests.support.server import KEY, Server, tool_call
 
@@ -138,8 +138,6 @@ def two_servers(
 
 
 def report() -> str:
-    if not find_mongod():
-        return "Left out: run `make mongo`."
     with tempfile.TemporaryDirectory() as folder, Mongo(Path(folder)) as mongo:
         trial = two_servers(mongo.new_url(), Path(folder))
     rows = ([name.replace("_", " "), str(figure)] for name, figure in vars(trial).items())

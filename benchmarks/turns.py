@@ -10,7 +10,7 @@ from benchmarks.timing import best
 from flownb import Done, Flow, FlowEngine, Provider, Reply, Request, ToolCall, Usage
 from tests.support.mongo import Mongo, find_mongod
 
-ROUNDS = 10
+ROUNDS = 5
 TURNS = 20
 
 

@@ -1,4 +1,4 @@
-"""What the trail widget sends and how soon it paints, in real JupyterLab, and what it adds to a cell."""
+"""What the trail widget sends and how soon it paints, in real JupyterLab."""
 
 import tempfile
 from collections.abc import Iterator
