@@ -24,8 +24,8 @@ class Changes:
     """Knows the notebook's own functions and methods, and so what a call of one changes."""
 
     def __init__(self, statements: Sequence[Statement]) -> None:
-        self._imported = {name for one in statements if one.is_import for name in one.sets}
-        self._imported -= {name for one in statements if not one.is_import for name in one.sets}
+        self._modules = {name for one in statements if isinstance(one.node, ast.Import) for name in one.sets}
+        self._modules -= {name for one in statements if not one.is_import for name in one.sets}
         self._functions: dict[str, Function] = {}
         self._methods: dict[str, list[Function]] = {}
         self._aliases: dict[str, str] = {}
@@ -100,7 +100,7 @@ class Changes:
         if name in _ON_ARGUMENT and arguments:
             yield root_of(arguments[0])
         elif isinstance(callee, ast.Attribute) and not own:
-            if owner in self._imported and isinstance(callee.value, ast.Name) and not owner.isupper():
+            if owner in self._modules and isinstance(callee.value, ast.Name):
                 changes = name == "seed"  # `os.remove(path)` and `np.sort(x)` change no variable
             else:
                 changes = bool(_CHANGING.fullmatch(name) or (unused and _SETTING_UP.fullmatch(name)))

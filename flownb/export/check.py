@@ -17,7 +17,7 @@ from typing import Any
 from flownb.core.errors import describe
 from flownb.core.trail import Entry
 from flownb.export.calls import calls_file
-from flownb.export.fresh import FINDINGS, JOB, Job
+from flownb.export.fresh import Job
 from flownb.export.guard import act_of
 from flownb.export.module import Module
 from flownb.export.portraits import Painter, alike, contrast
@@ -25,6 +25,7 @@ from flownb.export.refusal import ExportRefused
 from flownb.export.sources import NotebookSource
 from flownb.export.statements import Statement
 
+_CHANGING = "{} (steps change it, so it starts afresh)"
 _SIDES = ("notebook", "module")
 _PATIENCE = 300  # seconds, on top of ten times what the steps took in the notebook
 
@@ -45,7 +46,8 @@ class Check:
         with tempfile.TemporaryDirectory(prefix="flownb-") as scratch:
             recording = Path(scratch, calls_file(self._path).name)
             recording.write_text(calls, encoding="utf-8")
-            job = Job(self._path, self._module.text, self._notebook.flow.variable, recording, variables)
+            with_code = not self._module.keys  # taking a key out changes the code
+            job = Job(self._path, self._module.text, self._notebook.flow.variable, recording, variables, with_code)
             found = self._ask(replace(job, example=self._example(), lines=dict(self._notebook.lines), tests=tests))
             self._compare_variables(found, job)
         self._compare_trails(found)
@@ -64,24 +66,25 @@ class Check:
         return pickle.dumps((self._notebook.input, self._kept))
 
     def _ask(self, job: Job) -> dict[str, Any]:
-        scratch = job.calls.parent
-        (scratch / JOB).write_bytes(pickle.dumps(job))
-        (scratch / FINDINGS).unlink(missing_ok=True)
         patience = _PATIENCE + 10 * sum(entry.seconds for entry in self._notebook.flow.entries)
-        command = [sys.executable, "-B", "-m", "flownb.export.fresh", str(scratch)]
+        command = [sys.executable, "-B", "-m", "flownb.export.fresh"]
         try:
             ended = subprocess.run(
-                command, input=b"", capture_output=True, env=os.environ | self._module.keys, timeout=patience
+                command,
+                input=pickle.dumps(job),
+                capture_output=True,
+                env=os.environ | self._module.keys,
+                timeout=patience,
             )
         except subprocess.TimeoutExpired:
             raise ExportRefused(
                 f"The module was still running after {patience:.0f} seconds in a fresh process. Look for a step that "
                 "waits for something in this kernel."
             ) from None
-        if not (scratch / FINDINGS).exists():
+        if not ended.stdout:
             said = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise ExportRefused(f"The fresh process of the check ended with status {ended.returncode}. {said}".strip())
-        found: dict[str, Any] = json.loads((scratch / FINDINGS).read_text())
+        found: dict[str, Any] = json.loads(ended.stdout)
         if "import" in found:
             raise ExportRefused(self._why_not_imported(found["import"]))
         return found
@@ -115,23 +118,26 @@ class Check:
             painter = Painter(self._home)
             painter.of(self._notebook.namespace[name])
             if name in changing or painter.classes & stateful:
-                self.unchecked.append(f"{name} (steps change it, so it starts afresh)")
+                self.unchecked.append(_CHANGING.format(name))
             else:
                 yield name
 
     def _compare_variables(self, found: dict[str, Any], job: Job) -> None:
-        painter = Painter(self._home)
-        ours = {name: painter.of(self._notebook.namespace[name]) for name in job.variables}
-        ours["the config"] = painter.of(dict(self._notebook.config))
+        painter = Painter(self._home, with_code=job.with_code)
+        ours = {}
+        for name in job.variables:
+            if alike(found["variables"][name], found["variables after"][name]):
+                ours[name] = painter.of(self._notebook.namespace[name])
+            else:
+                self.unchecked.append(_CHANGING.format(name))
+        ours["the config"] = Painter(self._home).of(dict(self._notebook.config))
         theirs = found["variables"] | {"the config": found["config"]}
         if not (differing := [name for name in ours if not alike(ours[name], theirs[name])]):
             return
         second = self._ask(job)
         again = second["variables"] | {"the config": second["config"]}
-        order = list(self._module.order)
-        for name in sorted(
-            differing, key=lambda name: next((at for at, one in enumerate(order) if name in one.sets), len(order))
-        ):
+        places = {name: place for place, one in enumerate(self._module.order) for name in one.sets}
+        for name in sorted(differing, key=lambda name: places.get(name, len(self._module.order))):  # causes first
             if alike(theirs[name], again[name]):
                 raise ExportRefused(
                     f"In a fresh process, {name} is not what it is in the notebook.\n"

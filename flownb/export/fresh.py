@@ -6,6 +6,7 @@ import io
 import json
 import os
 import pickle
+import re
 import sys
 import traceback
 from dataclasses import dataclass, field
@@ -13,14 +14,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from flownb.chat.script import Script
 from flownb.core.errors import FlownbError, StepError, describe
 from flownb.core.runner import run_steps
 from flownb.core.trail import Trail
 from flownb.export.guard import Forbidden, Guard
 from flownb.export.portraits import Painter
 
-JOB, FINDINGS = "job.pickle", "findings.json"
+# Tests in a package import the module from it.
+_PACKAGE = "_exported"
 
 
 @dataclass
@@ -30,6 +31,7 @@ class Job:
     flow: str  # its variable
     calls: Path
     variables: list[str]
+    with_code: bool
     # The input and the values to keep, pickled apart because their classes are in the module. Empty: only import it.
     example: bytes = b""
     lines: dict[str, list[str]] = field(default_factory=dict)
@@ -43,11 +45,14 @@ class _Unpickler(pickle.Unpickler):
         return super().find_class(self.home if module == "__main__" else module, name)
 
 
-def main(scratch: Path) -> None:
-    job: Job = pickle.loads((scratch / JOB).read_bytes())
+def main() -> None:
+    """The job and the findings go through pipes, since a variable's value may be a key."""
+    job: Job = pickle.load(sys.stdin.buffer)
     found: dict[str, Any] = {}
-    _examine(job, Guard(scratch), found)
-    (scratch / FINDINGS).write_text(json.dumps(found))
+    with os.fdopen(os.dup(1), "w") as answer:
+        os.dup2(2, 1)  # what the module prints
+        _examine(job, Guard(job.calls.parent), found)
+        json.dump(found, answer)
     os._exit(0)  # a thread that a step left running must not hold up the export
 
 
@@ -60,7 +65,7 @@ def _examine(job: Job, guard: Guard, found: dict[str, Any]) -> None:
         found["import"] = _failure(error, job.path)
         return
     painter, flow = Painter(module.__name__), getattr(module, job.flow)
-    found["variables"] = {name: painter.of(vars(module).get(name)) for name in job.variables}
+    found["variables"] = _variables(job, module)
     found["config"] = painter.of(flow._config)
     if not job.example:
         return
@@ -68,27 +73,36 @@ def _examine(job: Job, guard: Guard, found: dict[str, Any]) -> None:
     reader.home = module.__name__
     input, pins = reader.load()
     run, trail = flow._start(input, recording=job.calls, pins=pins), Trail()
-    run.conversation = Script(job.lines)
+    if job.lines or re.search(r"\b(chat|Goto|Done)\b", job.text):  # it takes longer to import than all the rest
+        from flownb.chat.script import Script
+
+        run.conversation = Script(job.lines)
     found["steps"] = flow.steps
     try:
         run_steps(flow._plan(), run, trail)
     except BaseException as error:
         found["failure"] = _failure(error, job.path)
     found["trail"] = [[entry.status, painter.of(entry.result), entry.note] for entry in trail.entries]
+    found["variables after"] = _variables(job, module)
     if job.tests and "failure" not in found:
         found["tests"] = _failed_tests(job, guard)
 
 
+def _variables(job: Job, module: ModuleType) -> dict[str, Any]:
+    painter = Painter(module.__name__, with_code=job.with_code)
+    return {name: painter.of(vars(module).get(name)) for name in job.variables}
+
+
 def _failed_tests(job: Job, guard: Guard) -> dict[str, str]:
     """They get the module anew, as they will under pytest: its steps may have changed its variables."""
-    failed, name = {}, "its imports"
+    failed = {}
     try:
         with guard.top_level():
-            _load(job.path.stem, job.path, job.text)
-        tests = _load("_flownb_tests", job.calls.with_suffix(".py"), job.tests)
+            sys.modules[f"{_PACKAGE}.{job.path.stem}"] = _load(job.path.stem, job.path, job.text)
+        tests = _load(f"{_PACKAGE}._tests", job.calls.with_suffix(".py"), job.tests)
         tests.setup_module()
     except BaseException as error:
-        return {name: describe(error)}
+        return {"setup_module": describe(error)}
     for name, test in list(vars(tests).items()):
         try:
             if name.startswith("test_") and getattr(test, "__module__", None) == tests.__name__:
@@ -100,7 +114,7 @@ def _failed_tests(job: Job, guard: Guard) -> dict[str, str]:
 
 def _load(name: str, path: Path, text: str) -> Any:
     module = sys.modules[name] = ModuleType(name)
-    module.__file__ = str(path)
+    module.__file__, module.__package__ = str(path), name.rpartition(".")[0]
     exec(compile(text, str(path), "exec", dont_inherit=True), vars(module))
     return module
 
@@ -114,4 +128,4 @@ def _failure(error: BaseException, path: Path) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Mapping, Sequence
 
 from flownb.export.environment import Keys
+from flownb.export.flows import adds_steps
 from flownb.export.refusal import ExportRefused
 from flownb.export.slicing import Slice
 from flownb.export.sources import Cell
@@ -22,15 +23,15 @@ def current_cells(log: Sequence[Cell], places: Mapping[str, int]) -> list[Cell]:
     return [next(saved) if cell.id in places else cell for cell in cells]
 
 
-def check_latest(kept: Slice, history: Sequence[Statement], keys: Keys) -> None:
-    """Refuse if the kernel took a name from one cell, and a run from the top would take it from another."""
-    ran_last = {name: one for one in history if not one.is_import for name in one.sets}
-    for name in sorted(kept.final & ran_last.keys()):
+def check_latest(kept: Slice, history: Sequence[Statement], keys: Keys, flows: set[str]) -> None:
+    """Refuse if the kernel took a name from one cell, and the module would take it from another."""
+    ran_last = {name: one for one in history for name in one.sets}
+    for name in sorted((kept.final & ran_last.keys()) - flows):
         ran, written = ran_last[name], [one for one in kept.writers(name) if name in one.sets]
-        if written and not written[-1].subject and not any(one.is_import for one in written):
-            texts = {ast.dump(one.node) for one in written}
-            if name in ran.binds and ast.dump(keys.without(ran).node) not in texts:
-                raise ExportRefused(
-                    f"{name} is set twice: the kernel has it from {ran}, but a run of the notebook from the top takes "
-                    f"it from {written[-1]}. Delete one of them, and run the other."
-                )
+        if not written or name not in ran.binds or adds_steps(ran, flows) or (ran.is_import and written[-1].is_import):
+            continue
+        if ast.dump(keys.without(ran).node) not in {ast.dump(one.node) for one in written}:
+            raise ExportRefused(
+                f"{name} is set twice: the kernel has it from {ran}, but a run from the top takes it from "
+                f"{written[-1].origin}. Delete or rename one of them, and run the other."
+            )

@@ -19,7 +19,7 @@ from flownb.export.imports import Imports
 from flownb.export.refusal import ExportRefused
 from flownb.export.scoping import declared_global
 from flownb.export.slicing import Slice
-from flownb.export.sources import Cell, FlowSource, NotebookSource
+from flownb.export.sources import Cell, NotebookSource
 from flownb.export.spelling import quoted, text_literal
 from flownb.export.stand_ins import stand_ins_for
 from flownb.export.statements import Statement, parsed, statements_of
@@ -66,13 +66,14 @@ def write_module(notebook: NotebookSource, classes: Iterable[str], path: Path) -
             break
         writers[:0] = [FlowWriter(flow, history, notebook.namespace) for flow in new]
     _check_whole(kept, notebook, history)
-    check_latest(kept, history, keys)
+    check_latest(kept, history, keys, variables)
     named = dict(zip(written, _written(writers, notebook, keys, _names_in(kept)), strict=True))
     order = [named.get(one, one) for one in kept.ordered() if not one.is_import]
     _check_no_key(order)
     body = _joined(order)
     gap = "\n\n\n" if order[0].is_definition else "\n\n"
-    text = f"{_docstring(notebook.flow)}\n\n{_imports(kept, body, path)}{gap}{body}\n"
+    docstring = f'"""Flow {quoted(notebook.flow.name)}, exported from a notebook by flownb."""'
+    text = f"{docstring}\n\n{_imports(kept, body, path)}{gap}{body}\n"
     read = {name: key for name, key in keys.variables.items() if name in variables_read(text)}
     return Module(text, order, kept, history, read)
 
@@ -200,10 +201,6 @@ def _imports(kept: Slice, body: str, path: Path) -> Imports:
 
 def _origin(statement: Statement) -> str:
     return str(statement) if statement.cell.source else f"its own `{statement.text}`"
-
-
-def _docstring(flow: FlowSource) -> str:
-    return f'"""The {quoted(flow.name)[1:-1].replace(chr(34), chr(39))} flow, exported from a notebook by flownb."""'
 
 
 def _joined(statements: list[Statement]) -> str:

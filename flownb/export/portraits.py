@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
+import dis
 import hashlib
 import re
 from collections import defaultdict, deque
 from collections.abc import Mapping
+from contextlib import suppress
 from enum import Enum
-from functools import partial
-from types import FunctionType, MethodType
+from functools import cached_property, lru_cache, partial
+from inspect import CO_OPTIMIZED
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from flownb.core.copies import is_instance
 from flownb.core.secrets import redact
-from flownb.core.text import NotData, as_data, by_type
+from flownb.core.text import NotData, as_data, by_type, digest
+from flownb.flow import Flow
 
 _LARGE = 1000  # values in a table or an array
+_DEEPEST = 60  # levels that are compared
 
 
 class Painter:
     """`home` names the module whose classes and functions are the notebook's own."""
 
-    def __init__(self, home: str) -> None:
+    def __init__(self, home: str, *, with_code: bool = False) -> None:
         self._home = home
+        # A variable may still hold a function, or an object of a class, from before its cell was edited.
+        self._with_code = with_code
         self._open: set[int] = set()
         # What it has met: the notebook's classes, and the types of objects that show nothing but their type.
         self.classes: set[str] = set()
@@ -36,11 +43,17 @@ class Painter:
             return {"": "float", "value": repr(value)}  # JSON would take 1.0 for 1, and NaN is not itself
         if id(value) in self._open:
             return {"": "itself"}
+        if isinstance(value, Flow) or len(self._open) > _DEEPEST:
+            return {"": "Flow" if isinstance(value, Flow) else "…"}
         if cls.__module__ == self._home:
             self.classes.add(cls.__qualname__.partition(".")[0])
         self._open.add(id(value))
         try:
-            return [self.of(part) for part in value] if cls is list else {"": cls.__name__, **self._parts(value)}
+            if cls is list:
+                return [self.of(part) for part in value]
+            owner = value if isinstance(value, FunctionType) else cls
+            code = {".code": _gist(owner)} if self._with_code and owner.__module__ == self._home else {}
+            return {"": cls.__name__, **self._parts(value), **code}
         finally:
             self._open.discard(id(value))
 
@@ -60,14 +73,17 @@ class Painter:
             return {"value": as_data(value, by_type) if value.size <= _LARGE else _table_digest(value)}
         if (members := self._members(value)) is not None:
             return {f".{name}": self.of(part) for name, part in members.items()}
-        try:
-            return {"value": as_data(value) if not hasattr(value, "__len__") or isinstance(value, str) else len(value)}
-        except (NotData, TypeError):
-            self.opaque.add(type(value).__name__)
-            return {}
+        # Another library's collection may be a remote one, which is not for a check to read through.
+        if not hasattr(value, "__len__") or type(value).__module__ in ("builtins", "numpy", self._home):
+            with suppress(NotData):
+                return {"value": as_data(value)}
+        self.opaque.add(type(value).__name__)
+        return {}
 
     def _members(self, value: Any) -> Mapping[str, Any] | None:
-        """For code, the values that it took in when it was defined. Its source is the same by construction."""
+        """For code, the values that it took in when it was defined."""
+        if isinstance(value, MethodType) and value.__module__ == self._home:
+            return {"function": value.__func__}
         if isinstance(value, partial):
             return {"func": value.func, "args": value.args, "keywords": value.keywords}
         if isinstance(value, (type, FunctionType, MethodType)) and value.__module__ != self._home:
@@ -80,13 +96,32 @@ class Painter:
             own = {name: part for name, part in vars(value).items() if not name.startswith("_")}
             return own | {name: (field.default, field.description) for name, field in fields.items()}
         if is_instance(value, "pydantic", "BaseModel"):
-            return dict(value)
+            return {
+                name: getattr(value, name, None) for name in (*type(value).model_fields, *(value.model_extra or ()))
+            }
         if hasattr(value, "__dataclass_fields__"):
             return {name: getattr(value, name, None) for name in value.__dataclass_fields__}
         if type(value).__module__ == self._home or is_instance(value, "types", "SimpleNamespace"):
             slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
-            return slots | getattr(value, "__dict__", {})
+            own = slots | getattr(value, "__dict__", {})
+            cached = {name for name in own if isinstance(getattr(type(value), name, None), cached_property)}
+            return {name: part for name, part in own.items() if name not in cached and name != "_by_hand"}
         return None
+
+
+@lru_cache(maxsize=1024)
+def _gist(owner: Any) -> str:
+    """A function's code, or a class's methods. Unlike `code_digest`, it is the same for a cell and for a whole module,
+    in which Python calls an imported module's functions with other instructions."""
+    functions = [owner] if isinstance(owner, FunctionType) else vars(owner).values()
+    codes, parts = [one.__code__ for one in functions if isinstance(one, FunctionType)], []
+    for code in codes:
+        for step in dis.get_instructions(code):
+            if isinstance(step.argval, CodeType):
+                codes += [step.argval] * bool(step.argval.co_flags & CO_OPTIMIZED)  # a class's body holds its line
+            elif isinstance(step.argval, str) or step.opname.endswith(("_OP", "_CONST", "_INT")):
+                parts.append(sorted(map(repr, step.argval)) if type(step.argval) is frozenset else step.argval)
+    return digest(repr(parts))[:8]
 
 
 def _table_digest(table: Any) -> str:

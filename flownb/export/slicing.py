@@ -186,7 +186,7 @@ def _without_repeats(order: list[Statement], kept_for: dict[Statement, set[str]]
     for one in order:
         is_constant = isinstance(one.node, ast.Assign) and isinstance(one.node.value, ast.Constant)
         names = one.sets | one.reads_now
-        related = (other.text for other in reversed(result) if not names.isdisjoint(kept_for[other]))
+        related = (other.text for other in reversed(result) if names & kept_for[other] and not other.is_import)
         if one.subject or not (one.is_definition or is_constant) or next(related, None) != one.text:
             result.append(one)
     return result

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from flownb.core.errors import UsageError
 from flownb.export.refusal import ExportRefused
+from flownb.export.scoping import Function
+from flownb.export.statements import parse
 
 _STAMP = re.compile(r"^# flownb export, format (\d+), checksum (\w+)\n?", re.MULTILINE)
 _RECORDING = '{"flownb":"recording"'
@@ -16,10 +18,7 @@ _MOST_LINES = 60
 
 
 def stamped(text: str) -> str:
-    # After a function, a formatter wants two blank lines.
-    last = text.rstrip("\n").rpartition("\n\n\n")[2]
-    in_function = not re.search(r"^\w+(\.\w+\(| = )", last, re.MULTILINE) or last.split("\n")[-1].startswith(" ")
-    text += "\n\n" if in_function else "\n"
+    text += "\n\n" if isinstance(parse(text).body[-1], Function) else "\n"  # as a formatter wants it
     return f"{text}# flownb export, format 1, checksum {_checksum(text)}\n"
 
 

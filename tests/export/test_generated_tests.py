@@ -1,0 +1,128 @@
+"""`--tests` writes tests that pass offline, and fail when the module changes."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.export.every_kind import CELLS
+from tests.support.server import tool_call
+
+
+def failures(*edit):
+    """The names of the generated tests that fail, with no key and another address, after an edit of the module."""
+    module = Path("out.py")
+    text = module.read_text()
+    assert not edit or edit[0] in text
+    module.write_text(text.replace(*edit) if edit else text)
+    environment = {name: value for name, value in os.environ.items() if not name.endswith("_KEY")}
+    environment |= {"OPENAI_BASE_URL": "http://127.0.0.1:9/other", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    command = [sys.executable, "-B", "-m", "pytest", "-q", "--tb=line"]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    module.write_text(text)
+    assert done.returncode in (0, 1), done.stdout
+    return set(re.findall(r"^FAILED \S+::test_(\w+)", done.stdout, re.MULTILINE))
+
+
+def test_they_pass_offline_and_fail_on_a_change_of_logic_or_prompt(export, server):
+    export(*CELLS, flags="--tests")
+    shutil.rmtree(".flownb")
+    paid = server.count
+    assert failures() == set()
+    assert failures("ctx.item + 1", "ctx.item + 2") == {"parcels", "the_whole_flow"}
+    assert failures("Confirm", "Deny") == {"reply", "the_whole_flow"}
+    assert server.count == paid
+
+
+def test_a_changed_prompt_fails_under_a_stand_in_too(export):
+    tool = "from flownb import tool\n@tool\ndef thank(): return 'Thanks'\n%flow provider tools:yaml"
+    export(tool, "%%flowtools\nit: {tool: thank}", "%%flowstep it --prompt\nBe kind", flags="--tests")
+    assert failures("Be kind", "Be rude") == {"the_whole_flow"}
+
+
+def test_steps_with_the_same_request_find_their_own_answers_after_a_rename(export, server):
+    server.say("yes", "no")
+    export.nb.run("import os\nfrom flownb import OpenAIProvider")
+    export.nb.run("%flow provider OpenAIProvider('gpt-4o-mini', api_key=os.environ['OPENAI_API_KEY'])")
+    for id, name in [("a", "one"), ("b", "two"), ("b", "second")]:
+        export.nb.run(f"%%flowstep {name} --prompt\nVote", id=id)
+    export(flags="--tests")
+    assert '"second": "no"' in Path("test_out.py").read_text()
+    assert failures() == set()
+
+
+def test_results_are_written_as_the_python_that_makes_them(export):
+    classes = """
+import collections, dataclasses, datetime as dt, decimal, enum, pathlib, typing, uuid
+import numpy as np, pandas as pd, pydantic
+class Size(enum.Enum):
+    BIG = 1
+class Pair(typing.NamedTuple):
+    a: tuple
+@dataclasses.dataclass
+class Box:
+    size: Size
+class Loud(pydantic.BaseModel):
+    text: typing.Annotated[str, pydantic.AfterValidator(lambda text: text + '!')]
+"""
+    values = [
+        "[Box(Size.BIG), Pair((1,)), Loud(text='a'), {2, 1}, set(), frozenset('a'), b'\\0', {(1, 2): None}]",
+        "[dt.date(2020, 1, 2), dt.timedelta(1), decimal.Decimal('1.10'), uuid.UUID(int=1), pathlib.Path('a/b')]",
+        "[collections.Counter('aab'), collections.deque([1]), np.float32(0.5), float('inf')]",
+        "'\"\"\" \\\\ \\n\\n  {x} \\u2028 \\ud800' * 20 + 'x' * 200",
+        "[float('nan'), np.eye(2), pd.Series([1], index=['a'], name='n')]",
+        "pd.DataFrame({'when': pd.to_datetime(['2020-01-01', None]), 'n': [1, None]})",
+    ]
+    export(classes, *(f"%%flowstep s{number}\n{value}" for number, value in enumerate(values)), flags="--tests")
+    assert "Box(size=Size.BIG)" in Path("test_out.py").read_text()
+    assert failures("np.eye(2)", "np.eye(3)") == {"s4", "the_whole_flow"}
+
+
+def test_a_result_that_is_no_data_is_refused_only_with_tests(export):
+    message = export.refusal("class Thing: ...", "%%flowstep it\n[Thing()]", flags="--tests")
+    assert "step 'it' (cell In[3])" in message and "holds a Thing" in message and "without --tests" in message
+    assert "class Thing" in export()
+
+
+def test_tests_that_would_fail_are_not_written(export):
+    counting = "SEEN = []", "%%flowstep it\nSEEN.append(1)\nlen(SEEN)"
+    assert "the generated test_the_whole_flow would fail" in export.refusal(*counting, flags="--tests")
+
+
+def test_in_a_package_they_import_the_module_from_it(export):
+    Path("__init__.py").touch()
+    export("%%flowstep it\n1", flags="--tests")
+    assert "from .out import flow" in Path("test_out.py").read_text()
+    assert failures() == set()
+
+
+CHAT = (
+    "from flownb import Done, Goto\ndef keep(name: str):\n    return Done(name)\n%flow provider openai:gpt-4o-mini",
+    "%%flowstep name --chat --tools keep --memory all --history (lambda ctx, said: said[-9:]) --say ['Hi', 'Ada']\nAsk",
+)
+
+
+def test_a_conversation_is_checked_and_tested_on_its_script(export, server):
+    server.say("Who are you?", tool_call("keep", name="Ada"))
+    export(
+        *CHAT,
+        "%%flowstep jump\nGoto('pay', 1)",
+        "%%flowstep never\n0",
+        "%%flowstep pay --effect\nopen('paid', 'a').write(ctx['name'])",
+        flags="--tests",
+    )
+    assert failures() == set()
+    assert failures('"Ask"', '"Demand"') == {"the_conversation"}
+    assert (server.count, Path("paid").read_text()) == (2, "Ada")
+
+
+def test_a_chat_step_that_is_waiting_is_refused(export):
+    assert "Step 'name' (cell In[3]) is waiting" in export.refusal(*CHAT)
+
+
+def test_a_conversation_that_no_session_could_repeat_is_reported_as_untested(export, server):
+    server.say("Who are you?", tool_call("keep", name="Ada"))
+    export("%flow input 'Something else'", *CHAT, "%%flowstep echo\nctx.input", flags="--tests")
+    assert "The chat steps have no test" in export.report and "FlowEngine" not in Path("test_out.py").read_text()
