@@ -7,7 +7,8 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.report import Figure, figures
-from tests.support.lab import Lab, Page, expect, serve_lab
+from tests.support.lab import Lab, Page, serve_lab
+from tests.support.notebook import new_kernel
 
 ROUNDS = 7
 STEPS = """\
@@ -23,7 +24,10 @@ TABLE = "%%flowstep table\npd.DataFrame({f'column {n}': np.arange(200_000) + N *
 TIME_TO_PAINT = """async ([action, part, text]) => {
     const frame = () => new Promise(requestAnimationFrame), started = performance.now();
     if (action) document.querySelector(action).click(); else jupyterapp.commands.execute("notebook:run-cell");
-    while (!document.querySelector(part)?.textContent.includes(text)) await frame();
+    while (!document.querySelector(part)?.textContent.includes(text)) {
+        if (performance.now() - started > 30000) throw new Error(`The panel never showed ${text}.`);
+        await frame();
+    }
     await frame();
     return (performance.now() - started) / 1000;
 }"""
@@ -58,7 +62,7 @@ class Meter:
 
 def report() -> str:
     with tempfile.TemporaryDirectory() as folder, chdir(folder), serve_lab(Path(folder, "lab")) as lab:
-        found = [*many_steps(lab), *large_table(lab)]
+        found = [*many_steps(lab), *large_table(lab), widgets_gained()]
         lab.close_notebooks()
     return figures(found)
 
@@ -74,7 +78,7 @@ def many_steps(lab: Lab) -> Iterator[Figure]:
 
 
 def large_table(lab: Lab) -> Iterator[Figure]:
-    setup = "%load_ext flownb\nimport numpy as np, pandas as pd\nfrom ipywidgets.widgets.widget import _instances"
+    setup = "%load_ext flownb\nimport numpy as np, pandas as pd"
     page = lab.open(setup, "%flow show", "N = 0", TABLE)
     meter = Meter(page)
     page.run_all()
@@ -86,13 +90,17 @@ def large_table(lab: Lab) -> Iterator[Figure]:
     for number in range(1, ROUNDS + 1):
         meter.update(".fnb-body", f"{ROUNDS}0000{number}0", click=".fnb-detail .fnb-pager:last-child .fnb-next")
     yield from meter.figures("A click turns its page")
-    count = page.add("print(len(_instances))")
-    page.edit(3, "%%flowstep table\n1")
-    counts = []
-    for runs in (1, 200):
-        page.run(*[3] * runs, *[1] * runs, count)
-        expect(page.output(count)).not_to_be_empty()
-        counts.append(int(page.output(count).inner_text()))
-    yield Figure(
+
+
+def widgets_gained() -> Figure:
+    with new_kernel() as kernel:
+        kernel.run("from ipywidgets.widgets.widget import _instances")
+        counts = []
+        for runs in (1, 200):
+            for _ in range(runs):
+                kernel.run("%%flowstep one\n1", id="step")
+                kernel.run("%flow show", id="show")
+            counts.append(kernel.value("len(_instances)"))
+    return Figure(
         "Widgets gained in 200 runs of a step and of `%flow show`", counts[1] - counts[0], target=("at most", 0)
     )
