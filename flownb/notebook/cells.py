@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import re
+from itertools import dropwhile
 from traceback import walk_tb
 from typing import TYPE_CHECKING, Any
 
+from flownb.core.errors import UsageError
 from flownb.export.sources import Cell
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-_HEADER = re.compile(r"(?P<above>(?:[ \t]*(?:#[^\n]*)?\r?\n)*)%%(?P<magic>flowstep|flowtools)\b(?P<line>[^\n]*)\n?")
+_COMMENT = r"[ \t]*(?:#[^\n]*)?\r?\n"
+_WRAPPER = r"%%(?:time|capture)\b[^\n]*\n"
+_MAGIC = r"%%(?P<magic>flowstep|flowtools)\b(?P<line>[^\n]*)\n?"
+_HEADER = re.compile(f"(?P<above>(?:{_COMMENT}|{_WRAPPER})*){_MAGIC}")
 
 
 class Cells:
@@ -22,19 +27,24 @@ class Cells:
         self._running: list[Cell] = []  # more than one under a magic such as %%capture
         # Goes up whenever an ordinary cell starts or ends, either of which may change any variable.
         self.changes = 0
+        # Until a cell starts or ends, the one that loaded the extension may be running.
+        self._loading = True
 
     @property
     def current(self) -> Cell:
         """The running cell. Outside one, as in a widget's callback, a blank."""
-        return self._running[-1] if self._running else Cell(len(self._history) - 1, "")
+        if not self._running:
+            return Cell(len(self._history) - 1, "")
+        return self._running[0] if is_magic_cell(self._running[0]) else self._running[-1]
 
     @property
     def in_ordinary_cell(self) -> bool:
-        return any(not is_magic_cell(cell) for cell in self._running)
+        return self._loading or any(not is_magic_cell(cell) for cell in self._running)
 
     def begin(self, info: Any) -> None:
         cell = Cell(len(self._history) - (not info.store_history), info.raw_cell or "", info.cell_id)
         self._running.append(cell)
+        self._loading = False
         if not is_magic_cell(cell):
             self.log.append(cell)
             self.changes += 1
@@ -42,6 +52,7 @@ class Cells:
     def end(self, result: Any) -> Cell | None:
         """`None` for the cell that loaded the extension, whose start nobody saw."""
         cell = self._running.pop() if self._running else None
+        self._loading = False
         if cell is None or not is_magic_cell(cell):
             self.changes += 1
         if cell is not None:
@@ -56,7 +67,10 @@ class Cells:
         header = _HEADER.match(source)
         if header is None or header["line"].strip() != line.strip():
             return passed, 2
-        return source[header.end() :], header["above"].count("\n") + 2
+        body, first_line = source[header.end() :], header["above"].count("\n") + 2
+        if message := _misplaced(body, first_line):
+            raise UsageError(message)
+        return body, first_line
 
 
 def is_magic_cell(cell: Cell) -> bool:
@@ -71,10 +85,37 @@ def magic_of(cell: Cell) -> tuple[str, str, str] | None:
 
 def comment_above(cell: Cell) -> str:
     header = _HEADER.match(cell.source)
-    return header["above"].strip() if header else ""
+    return re.sub(f"(?m)^{_WRAPPER}", "", header["above"]).strip() if header else ""
 
 
 def skip_comment_above(lines: list[str]) -> list[str]:
     """An input transformer. IPython sees a cell magic only on the first line."""
-    header = _HEADER.match("".join(lines))
-    return lines[len(header["above"].splitlines()) :] if header else lines
+    source = "".join(lines)
+    if _HEADER.match(source):
+        return list(dropwhile(lambda line: not line.startswith("%%"), lines))
+    if not source.lstrip().startswith("%%") and (message := _misplaced(source, 1)):
+        raise SyntaxError(message)  # the one error that IPython expects of a transformer
+    return lines
+
+
+def _misplaced(text: str, first_line: int) -> str | None:
+    """What to say of a magic in the middle of a cell, unless it is inside a string."""
+    for found in re.finditer(f"(?m)^{_MAGIC}", text):
+        if not _is_in_string(found):
+            line = first_line + text.count("\n", 0, found.start())
+            return f"%%{found['magic']} is on line {line}, but must begin a cell of its own. Split the cell there."
+    return None
+
+
+def keep_questions(lines: list[str]) -> list[str]:
+    """An input transformer. IPython would take `%flow input Where is it?` for a request for help on `it`."""
+
+    def as_call(found: re.Match[str]) -> str:
+        return found[0] if _is_in_string(found) else f"get_ipython().run_line_magic('flow', {found[1]!r})"
+
+    source, count = re.subn(r"(?m)^%flow +(\w+ .*\?)(?=[ \r]*$)", as_call, "".join(lines))
+    return source.splitlines(keepends=True) if count else lines
+
+
+def _is_in_string(found: re.Match[str]) -> bool:
+    return any(found.string.count(quotes, 0, found.start()) % 2 for quotes in ('"""', "'''"))

@@ -44,6 +44,14 @@ class Definition:
         given = (part for value in self.source.options.values() for part in _parts(value))
         return named | {part.__name__ for part in given if self._is_variable(part)}
 
+    @cached_property
+    def holds_objects(self) -> bool:
+        """Whether the step has objects of its own, which it reaches by no variable: `def step(ctx, limits=LIMITS)`."""
+        function = self._function
+        if type(function) is not FunctionType:
+            return function is not None or self.source.made is not None
+        return bool(function.__defaults__ or function.__kwdefaults__ or function.__closure__ or self.source.options)
+
     def _build(self) -> Step:
         source, flow = self.source, Flow()
         options = {name: self._latest(value) for name, value in source.options.items()}
@@ -80,7 +88,10 @@ def _compile(source: StepSource, shell: InteractiveShell) -> Callable[..., Any]:
         try:
             tree = ast.parse(text + source.body)
         except SyntaxError:
-            tree = ast.parse(text + shell.input_transformer_manager.transform_cell(source.body))  # it may hold a magic
+            python = shell.input_transformer_manager.transform_cell(source.body)  # it may hold a magic
+            if "run_line_magic('pinfo" in python:  # a question, which IPython takes for a request for help
+                raise
+            tree = ast.parse(text + python)
         if not tree.body:
             raise UsageError(f"Step {source.name!r} holds only comments. Write its code below the magic.")
         filename = shell.compile.cache(text + source.body, source.cell.number)

@@ -6,27 +6,16 @@ Data is walked by `pickle`, which is quick and knows every container; the bytes 
 from __future__ import annotations
 
 import hashlib
-import inspect
 import pickle
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from enum import Enum
-from functools import cached_property, lru_cache
-from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
+from types import FunctionType
 from typing import Any
 
-from flownb.core.calls import Request
-from flownb.core.copies import is_instance
-from flownb.core.reach import code_digest, names_quoted, names_read
-from flownb.flow import Flow
-from flownb.llm.actions import YamlAction
+from flownb.notebook.makeup import Live, Makeup
 from flownb.notebook.tables import TableVersions
-from flownb.providers.choice import is_offline, resolve
-from flownb.providers.provider import Provider
-from flownb.tools.marks import tool_variables
 
-_CLASS_SETTINGS = {"__doc__", "__slots__", "__constraints__", "__bound__"}
-_CLASS_CACHES = {"_abc_impl", "_value2member_map_", "_member_map_", "_hashable_values_", "_unhashable_values_"}
+_DEEPEST = 40  # objects within objects; the rest of a longer chain is walked afterwards, to spare the stack
 
 
 @dataclass
@@ -40,184 +29,106 @@ class Fingerprint:
     live: list[object] = field(default_factory=list)
 
 
-class Fingerprinter:
-    """Takes fingerprints at one moment: it remembers each object's, so it must not outlive a change to any."""
+def fingerprint(value: Any, namespace: Mapping[str, Any], tables: TableVersions) -> Fingerprint:
+    if value is None or type(value) in (bool, float) or (type(value) is str and len(value) < 100):
+        return Fingerprint(repr(value))
+    if type(value) is int:
+        return Fingerprint(hex(value))  # a long one has no repr
+    if value is namespace:  # `globals()`, which changes with every cell
+        return Fingerprint("the notebook's variables")
+    return _Walk(Makeup(namespace, tables)).of(value)
 
-    def __init__(self, namespace: Mapping[str, Any], tables: TableVersions) -> None:
-        self._namespace = namespace
-        self._tables = tables
-        self._taken: dict[int, tuple[Any, Fingerprint]] = {}
-        self._open: set[int] = set()
+
+class _Walk:
+    """Visits each object in one value once. In a cycle a digest depends on where the walk began, so none is kept."""
+
+    def __init__(self, makeup: Makeup) -> None:
+        self._makeup = makeup
+        self._found = Fingerprint(names=makeup.names)
+        self._kinds: dict[type, tuple[Callable[[Any], Any], bool, bool]] = {}
+        self._seen: dict[int, tuple[Any, str]] = {}
+        self._live: set[int] = set()
+        self._later: list[Any] = []
+        self._depth = 0
+        self._in_opaque = False
 
     def of(self, value: Any) -> Fingerprint:
-        if value is None or type(value) in (int, bool, float) or (type(value) is str and len(value) < 100):
-            return Fingerprint(repr(value))
-        if type(value) in (set, frozenset):  # equal sets may list their members in different orders
-            return self._walk([type(value).__name__, sorted(value, key=lambda member: self.of(member).digest)])
-        if type(value) in (list, tuple, dict, str, bytes, bytearray):
-            return self._walk(value)
-        return self._of_object(value)
-
-    def _of_object(self, value: Any) -> Fingerprint:
-        if id(value) in self._taken:
-            return self._taken[id(value)][1]
-        if id(value) in self._open:
-            return Fingerprint("itself")
-        self._open.add(id(value))
         try:
-            names: set[str] = set()
-            found = self._walk(self._parts(value, names))
-            found.names |= names
+            if type(value) in (set, frozenset):  # equal sets may list their members in different orders
+                sortable = set(map(type, value)) in ({str}, {int})
+                members = value if sortable else (self._hash(one) for one in value)
+                digests = [self._hash([type(value), sorted(members)])]
+            else:
+                digests = [self._hash(value)]
         except Exception:
-            found = _by_identity(value)
+            return Fingerprint(f"object {id(value)}", live=[value])
+        for one in self._later:  # which grows meanwhile
+            del self._seen[id(one)]
+            digests.append(self._object(one))
+        self._found.digest = self._hash(digests) if self._later else digests[0]
+        return self._found
+
+    def _hash(self, data: Any) -> str:
+        try:
+            # Without pickle's memo, equal data gives equal bytes however its parts are shared.
+            return _Hasher(self._object, memo=False).digest(data)
+        except ValueError:  # a list or a dict holds itself
+            return _Hasher(self._object, memo=True).digest(data)
+
+    def _object(self, value: Any) -> str:
+        if id(value) not in self._seen:
+            self._seen[id(value)] = value, "itself"  # if it is met again inside itself
+            if self._depth >= _DEEPEST:
+                self._seen[id(value)] = value, f"later {len(self._later)}"
+                self._later.append(value)
+            else:
+                self._seen[id(value)] = value, self._visit(value)
+        if self._in_opaque and id(value) in self._live:
+            # What holds a lock or a socket is a client: its buffers and counters change, and mean nothing to a step.
+            raise Live
+        return self._seen[id(value)][1]
+
+    def _visit(self, value: Any) -> str:
+        cls = type(value)
+        if cls not in self._kinds:
+            self._kinds[cls] = self._makeup.reader(cls), self._makeup.is_own(cls), self._makeup.is_opaque(cls)
+        read, is_own, is_opaque = self._kinds[cls]
+        if is_own:
+            self._found.classes.add(cls)
+        around, waiting = self._in_opaque, len(self._later)
+        self._in_opaque = is_opaque or (around and not is_own and cls not in (type, FunctionType))
+        self._depth += 1
+        try:
+            return self._hash(read(value))
+        except Exception:
+            del self._later[waiting:]
+            self._live.add(id(value))
+            self._found.live.append(value)
+            self._in_opaque = False
+            return self._hash(self._makeup.of_live(value))
         finally:
-            self._open.discard(id(value))
-        if self._is_own(type(value)):
-            found.classes.add(type(value))
-        elif found.live and _is_foreign(value):
-            # A client or a connection: its buffers and counters change all the time, and mean nothing to a step.
-            found = _by_identity(value)
-        if not self._open or not isinstance(value, (type, FunctionType)):  # else it depends on where the walk began
-            self._taken[id(value)] = value, found
-        return found
-
-    def _walk(self, data: Any) -> Fingerprint:
-        # Without pickle's memo, equal data gives equal bytes however its parts are shared. A cycle needs the memo.
-        for memo in (False, True):
-            found, hasher = Fingerprint(), hashlib.sha256()
-            walker = _Walker(SimpleNamespace(write=lambda part, to=hasher: to.update(_raw(part))), 5)
-            walker.fast, walker.found, walker.fingerprint = not memo, found, self._of_object
-            try:
-                walker.dump(data)
-            except (ValueError, RuntimeError):
-                continue
-            found.digest = hasher.hexdigest()
-            return found
-        return _by_identity(data)
-
-    def _parts(self, value: Any, names: set[str]) -> Any:
-        """What makes an object what it is, as data that may hold further objects."""
-        if isinstance(value, ModuleType):
-            return value.__name__
-        if isinstance(value, type):
-            return self._class(value, names) if self._is_own(value) else (value.__module__, value.__qualname__)
-        if isinstance(value, FunctionType):
-            return self._function(value, names)
-        if isinstance(value, (MethodType, staticmethod, classmethod)):
-            return value.__func__, getattr(value, "__self__", None)
-        if isinstance(value, (property, cached_property)):
-            return [getattr(value, part, None) for part in ("fget", "fset", "func")]
-        if isinstance(value, Enum):
-            return type(value), value.name, value.value
-        if isinstance(value, MappingProxyType):
-            return dict(value)
-        if is_instance(value, "pandas", "DataFrame", "Series"):
-            return self._tables.parts(value)
-        if is_instance(value, "pydantic", "BaseModel"):
-            return type(value), vars(value), value.__pydantic_extra__, value.__pydantic_private__
-        if isinstance(value, Provider):
-            return provider_parts(value)
-        if isinstance(value, Flow):
-            return self._flow(value, names)
-        if isinstance(value, YamlAction) and value.tools is None:
-            names.add(tool_variables(self._namespace).get(value.request.tool or "", value.request.tool or ""))
-        if "__wrapped__" in getattr(value, "__dict__", ()):  # under lru_cache, say
-            return type(value), value.__wrapped__
-        reduced = value.__reduce_ex__(5)
-        if isinstance(reduced, str):
-            return reduced
-        return [list(part) if hasattr(part, "__next__") else part for part in reduced]
-
-    def _function(self, function: FunctionType, names: set[str]) -> Any:
-        if function.__globals__ is not self._namespace:
-            if "<locals>" not in function.__code__.co_qualname:
-                return function.__module__, function.__qualname__
-            return function.__qualname__, vars(function) or _closure(function)  # perhaps around a notebook's function
-        digest, read = _analysed(function.__code__)
-        annotations = function.__annotations__
-        names.update(read, *map(names_quoted, annotations.values()))
-        defaults = function.__defaults__, function.__kwdefaults__
-        return digest, function.__name__, function.__doc__, defaults, annotations, vars(function), _closure(function)
-
-    def _class(self, cls: Any, names: set[str]) -> Any:
-        annotations = inspect.get_annotations(cls)
-        names.update(*map(names_quoted, annotations.values()))
-        members = {name: member for name, member in vars(cls).items() if self._is_written(name, member)}
-        fields = [
-            (one.name, one.default, one.default_factory) for one in vars(cls).get("__dataclass_fields__", {}).values()
-        ]
-        parts = [
-            cls.__qualname__,
-            cls.__bases__,
-            annotations,
-            members,
-            fields,
-            repr(vars(cls).get("__dataclass_params__")),
-        ]
-        if hasattr(cls, "__pydantic_decorators__"):
-            marks = cls.__pydantic_decorators__
-            checks = {**marks.field_validators, **marks.model_validators, **marks.field_serializers}
-            parts += [cls.model_fields, {name: check.info for name, check in checks.items()}]
-        return parts
-
-    def _is_written(self, name: str, member: Any) -> bool:
-        """Whether the class's author wrote this member, as opposed to Python or a library."""
-        if name.startswith("__"):
-            function = getattr(member, "__func__", member)
-            code = function.__code__ if isinstance(function, FunctionType) else None
-            return name in _CLASS_SETTINGS or (code is not None and code.co_qualname.endswith(f".{name}"))
-        return name not in _CLASS_CACHES and not inspect.ismemberdescriptor(member)
-
-    def _flow(self, flow: Flow, names: set[str]) -> Any:
-        provider = resolve(flow._provider, flow._namespace)
-        names.update(getattr(flow, "_names", ()))
-        return flow.name, provider, is_offline(provider), flow._config, list(flow._steps.values())
-
-    def _is_own(self, cls: type) -> bool:
-        return bool(cls.__module__ == self._namespace["__name__"])
+            self._in_opaque = around
+            self._depth -= 1
 
 
-class _Walker(pickle.Pickler):
-    found: Fingerprint
-    fingerprint: Any
+class _Hasher(pickle.Pickler):
+    def __init__(self, of_object: Callable[[Any], str], *, memo: bool) -> None:
+        self._sink = _Sink()
+        super().__init__(self._sink, 5)
+        self._of_object, self.fast = of_object, not memo
+
+    def digest(self, data: Any) -> str:
+        self.dump(data)
+        return self._sink.hash.hexdigest()
 
     def reducer_override(self, value: Any) -> Any:
         """Called for all but the built-in containers and scalars."""
-        if value is str:
-            return NotImplemented
-        part = self.fingerprint(value)
-        self.found.names |= part.names
-        self.found.classes |= part.classes
-        self.found.live += part.live
-        return str, (part.digest,)
+        return NotImplemented if value is str else (str, (self._of_object(value),))
 
 
-def provider_parts(provider: Provider) -> Any:
-    """What decides a provider's answers. A conversation held by hand does not."""
-    if provider._innermost is provider and (key := getattr(provider, "recording_key", None)):
-        return type(provider), key, provider._with_defaults(Request([])).params
-    settings = {name: value for name, value in vars(provider).items() if name != "_by_hand"}
-    return type(provider), settings, dict(provider._by_hand.tools) if provider._offline else None
+class _Sink:
+    def __init__(self) -> None:
+        self.hash = hashlib.sha256()
 
-
-def _is_foreign(value: Any) -> bool:
-    holds_code = isinstance(value, (type, FunctionType, MethodType, staticmethod, classmethod, Provider))
-    is_data = isinstance(value, (Mapping, list, tuple, SimpleNamespace)) or hasattr(value, "__dataclass_fields__")
-    return not (holds_code or is_data or type(value).__module__.startswith(("flownb.", "functools", "pandas")))
-
-
-def _by_identity(value: object) -> Fingerprint:
-    return Fingerprint(f"object {id(value)}", live=[value])
-
-
-def _raw(part: Any) -> Any:
-    return part.raw() if isinstance(part, pickle.PickleBuffer) else part
-
-
-def _closure(function: FunctionType) -> list[Any]:
-    return [cell.cell_contents for cell in function.__closure__ or () if cell != type(cell)()]
-
-
-@lru_cache(maxsize=4096)
-def _analysed(code: CodeType) -> tuple[str, set[str]]:
-    return code_digest(code), names_read(code)
+    def write(self, part: Any) -> None:
+        self.hash.update(part.raw() if isinstance(part, pickle.PickleBuffer) else part)

@@ -19,13 +19,15 @@ if TYPE_CHECKING:
 def _running_steps(method: Any) -> Any:
     @wraps(method)
     def run(flow: LiveFlow, *args: Any, **kwargs: Any) -> Any:
-        draft = flow._draft
-        if not draft.workspace.running_steps:
-            review = draft.review()
-            for slot in draft.slots.values():
-                draft.refuse_the_example(slot.definition, review)
-        with short_errors(draft.workspace.shell), draft.workspace.steps_running():
-            return method(flow, *args, **kwargs)
+        draft, workspace = flow._draft, flow._draft.workspace
+        with short_errors(workspace.shell), workspace.variables.at_rest():
+            if not workspace.running_steps:
+                workspace.share()
+                review = draft.review()
+                for slot in draft.slots.values():
+                    draft.refuse_the_example(slot.definition, review)
+            with workspace.steps_running():
+                return method(flow, *args, **kwargs)
 
     return run
 

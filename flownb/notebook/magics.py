@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -16,10 +16,9 @@ from flownb.export.sources import StepSource
 from flownb.notebook import commands
 from flownb.notebook.arguments import read_step
 from flownb.notebook.cell_output import CellOutput
-from flownb.notebook.cells import skip_comment_above
+from flownb.notebook.cells import is_magic_cell, keep_questions, skip_comment_above
 from flownb.notebook.completion import matcher_for
 from flownb.notebook.running import Running
-from flownb.notebook.tracebacks import short_errors
 from flownb.notebook.trail_view import TrailView
 from flownb.notebook.workspace import Workspace
 
@@ -66,7 +65,7 @@ class FlowMagics(Magics):
             --say LIST         chat: what the person says
         """
         workspace = self.workspace
-        with short_errors(workspace.shell):
+        with workspace.command():
             body, first_line = workspace.cells.body(line, cell)
             source, given = read_step(line, body, first_line, workspace.cells.current, workspace.namespace)
             _define_and_run(workspace, source, given.values.get("after"), "fresh" in given.switches)
@@ -87,7 +86,7 @@ class FlowMagics(Magics):
         A tool is any function of the notebook that is marked with @tool.
         """
         workspace = self.workspace
-        with short_errors(workspace.shell):
+        with workspace.command():
             if line.partition("#")[0].strip():
                 raise UsageError("%%flowtools takes nothing on its own line. Put the YAML below it.")
             steps = workspace.add_stand_ins(*workspace.cells.body(line, cell))
@@ -97,7 +96,7 @@ class FlowMagics(Magics):
     @no_var_expand
     @line_magic
     def flow(self, line: str) -> None:
-        with short_errors(self.workspace.shell):
+        with self.workspace.command():
             commands.dispatch(self.workspace, line)
 
     flow.__doc__ = f"Set up, run, edit and export the notebook's flow.\n\n{commands.summary()}"
@@ -108,7 +107,7 @@ def _define_and_run(workspace: Workspace, source: StepSource, after: str | None,
     earlier = draft.slots.get(source.name)
     other_cell = earlier and not earlier.orphaned and earlier.definition.source.cell.id not in (None, source.cell.id)
     slot = draft.define(source, after=after)
-    if source.function is None:  # a magic's cell holds one step, so any other from that cell is this one's old name
+    if is_magic_cell(source.cell):  # a magic's cell holds one step, so any other from that cell is this one's old name
         workspace.settle_leftovers(draft, source.cell)
     if workspace.defining_only:
         return
@@ -123,6 +122,8 @@ def _define_and_run(workspace: Workspace, source: StepSource, after: str | None,
             running.step(source.name, fresh=fresh)
     finally:
         notes += draft.input_notes(slot)
+        if slot.outcome and isinstance(slot.outcome.entry.value, Iterator):
+            notes.append("The result is an iterator, which the first cell to read it will use up. Return a list.")
         if running.refreshed:
             notes.append(f"Refreshed stale steps first: {', '.join(running.refreshed)}.")
         output.show(TrailView(draft.name, workspace.publish(draft).entries, source.name, notes))
@@ -138,6 +139,7 @@ def install(shell: InteractiveShell) -> Workspace:
         shell.events.register("pre_run_cell", workspace.before_cell)
         shell.events.register("post_run_cell", workspace.after_cell)
         shell.input_transformers_cleanup.insert(0, skip_comment_above)
+        shell.input_transformers_cleanup.insert(1, keep_questions)
         formatters: Any = shell.display_formatter
         formatters.mimebundle_formatter.for_type(FlowContext, _as_trail)
         shell.Completer.custom_matchers.append(matcher_for(workspace))
@@ -168,7 +170,7 @@ def flowstep(
     if function is None:
         return lambda function: flowstep(function, name=name, after=after, fresh=fresh, **options)
     workspace = current_workspace()
-    with short_errors(workspace.shell):
+    with workspace.command():
         if not callable(function):
             raise UsageError(f"@flowstep marks a function, not {function!r}. To name one, write @flowstep(name=...).")
         name = name or getattr(function, "__name__", "")
@@ -179,4 +181,6 @@ def flowstep(
 
 def trail_frame() -> pd.DataFrame:
     """The current flow's trail as a DataFrame, with stale steps marked."""
-    return frame_of(current_workspace().current.review().entries)
+    workspace = current_workspace()
+    with workspace.variables.at_rest():
+        return frame_of(workspace.current.review().entries)

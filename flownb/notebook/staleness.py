@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 class Key(NamedTuple):
-    kind: str  # variable, provider, stand-in, dry run, input, config, result, trail, step, request, conversation
+    kind: str  # variable, held, provider, stand-in, dry run, input, config, result, trail, step, request, conversation
     name: str = ""
     # For a provider or a stand-in: the spec that the call or its step named, or OWN for an object.
     named: str | None = None
@@ -37,9 +37,10 @@ class Key(NamedTuple):
 
 OWN = "own"  # such an object is tracked by the variable that holds it
 # The kinds of thing that a running step may itself change, as when it appends to a log.
-MUTABLE = ("variable", "provider", "stand-in")
+MUTABLE = ("variable", "held", "provider", "stand-in", "input", "config")
 
 _WORDS = {
+    "held": "an object that it holds changed",
     "dry run": "provider changed",
     "result": "the order of the steps before it changed",
     "trail": "the order of the steps before it changed",
@@ -68,7 +69,7 @@ class Review:
         self.due: list[str] = []
         self.asked: dict[str, int] = {}
         self._draft = draft
-        self._results: dict[str, str] = {}
+        self._results: dict[str, Fingerprint] = {}
         # The steps whose results cannot be relied on, each with the words for its state.
         self._doubtful: dict[str, str] = {}
         self._doubtful_result: str | None = None
@@ -97,8 +98,10 @@ class Review:
             self._doubtful_result = slot.name
         elif entry.value is not NOTHING:
             self._doubtful_result = None
-        if outcome is not None and entry.value is not NOTHING:
-            self._results[slot.name] = outcome.fingerprint.digest
+        if slot.pin is not None:
+            self._results[slot.name] = self._held(f"pin {slot.name}", entry.value)
+        elif outcome is not None and entry.value is not NOTHING:
+            self._results[slot.name] = outcome.fingerprint
         if entry.scope is not None:
             count_asked(self.asked, entry.scope)
         if slot.orphaned:
@@ -109,10 +112,8 @@ class Review:
 
     def _why_stale(self, outcome: Outcome) -> str | None:
         changed = [key for key, then in outcome.used.items() if self.mark(key) != then]
-        if changed:
-            # A cause that the user can see comes before its consequences.
-            direct = [key for key in changed if key.kind == changed[0].kind]
-            return self._in_words(direct)
+        if changed:  # `outcome` lists the causes that the user can see before their consequences
+            return self._in_words([key for key in changed if key.kind == changed[0].kind])
         if not self._doubtful:
             return None
         for key in outcome.used:
@@ -141,10 +142,9 @@ class Review:
         match key.kind:
             case "variable":
                 return self.look.at(key.name).digest
-            case "step":
-                return self._results.get(key.name)
-            case "input" | "config":
-                return self._draft.fingerprints[key.kind].digest
+            case "step" | "input" | "config" | "held":
+                found = self._value(key)
+                return found and found.digest
             case "result":
                 return next(reversed(self._results), None)
             case "trail":
@@ -156,6 +156,17 @@ class Review:
             case "conversation":
                 return situation(self._draft.slots[key.name].definition.step, self._conversation)
         return self._provider(key).digest
+
+    def _value(self, key: Key) -> Fingerprint | None:
+        if key.kind == "step":
+            return self._results.get(key.name)
+        if key.kind == "held":
+            return self._held(f"step {key.name}", self._draft.slots[key.name].definition.step)
+        return self._held(key.kind, self._draft.input if key.kind == "input" else self._draft.flow._config)
+
+    def _held(self, name: str, value: Any) -> Fingerprint:
+        """A flow has its own copy of data, but shares other objects, which a cell may change in place."""
+        return self.look.kept(f"{self._draft.name}: {name}", value)
 
     def _provider(self, key: Key) -> Fingerprint:
         if key not in self._providers:
@@ -176,7 +187,8 @@ class Review:
         usable = {name: tool for name, tool in tools._by_hand.tools.items() if not request or name == request.tool}
         found = self.look.of([request, usable])
         variables = tool_variables(self.look.namespace)
-        found.names |= {variables[name] for name in usable if name in variables} | (request.names if request else set())
+        found.names |= {variables[name] for name in usable if name in variables}
+        found.names |= request.names - {entry.step for entry in self.entries} if request else set()
         return found
 
     def variables_of(self, definition: Definition) -> list[str]:
@@ -201,8 +213,14 @@ class Review:
         assert entry.scope is not None
         value = self.look.of(entry.result)
         providers = list(dict.fromkeys(_provider_keys(entry.scope)))
-        earlier = {entry.step for entry in self.entries}
-        further = {name for key in providers for name in self._provider(key).names} - earlier
+        values = [
+            *([Key("held", entry.step)] if definition.holds_objects else []),
+            *(Key(kind) for kind in ("input", "config") if kind in entry.scope.reads),
+            *(Key("step", name) for name in sorted(map(str, entry.scope.reads.difference(RESERVED)))),
+        ]
+        # These may bring code with them, such as the methods of an earlier result.
+        held = [*map(self._provider, providers), *filter(None, map(self._value, values))]
+        further = {name for found in held for name in found.names}
         classes = (cls.__qualname__ for cls in value.classes)
         variables = list(dict.fromkeys([*self.variables_of(definition), *self.look.reached([*further, *classes])]))
         keys = [
@@ -210,13 +228,12 @@ class Review:
             *(Key("variable", name) for name in variables),
             *providers,
             *([Key("dry run")] if entry.effects or definition.step.effect else []),  # it skips effects
-            *(Key(kind) for kind in ("input", "config") if kind in entry.scope.reads),
-            *(Key("step", name) for name in sorted(map(str, entry.scope.reads.difference(RESERVED)))),
+            *values,
             *(Key(kind) for kind in ("result", "trail") if kind in entry.scope.reads),
             *(Key("request", digest) for digest in entry.scope.asked),
             Key("conversation", entry.step),
         ]
-        live = [one for name in variables for one in self.look.at(name).live]
+        live = [one for found in (*held, *map(self.look.at, variables)) for one in found.live]
         return Outcome(entry, value, {key: self.mark(key) for key in keys}, live)
 
 

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
+from flownb.core.copies import is_instance
+
 # Up to this many cells a table is read whole every time, which also sees changes to lists and dicts held in cells.
 SMALL = 20_000
 # Up to this many it is read once for each version, so that an equal table made anew counts as the same.
@@ -37,7 +39,7 @@ class TableVersions:
         heading = labels, list(table.index.names), table.shape
         if table.size <= SMALL:
             frame = table.to_frame() if table.ndim == 1 else table
-            return heading, list(map(str, frame.dtypes)), table.index.tolist(), frame.to_numpy(object).tolist()
+            return heading, _cells(table.index), [_cells(column) for _, column in frame.items()]
         arrays = [table.index, *(block.values for block in table._mgr.blocks)]
         known = self._known.get(id(table))
         if known is None:
@@ -45,6 +47,15 @@ class TableVersions:
         if known is None or list(map(id, arrays)) != list(map(id, known.arrays)):
             known = self._known[id(table)] = _Version(table.copy(deep=False), arrays, _mark(table, known))
         return heading, known.mark
+
+
+def _cells(column: Any) -> Any:
+    """Numbers and dates stay in their array, which is far quicker to read than an object for each."""
+    dtype = column.dtype
+    if is_instance(dtype, "pandas", "CategoricalDtype"):
+        return _cells(dtype.categories), dtype.ordered, column.tolist()
+    is_packed = is_instance(dtype, "numpy", "dtype") and not dtype.hasobject
+    return str(dtype), column.to_numpy().tobytes() if is_packed else column.tolist()
 
 
 def _mark(table: Any, earlier: _Version | None) -> Any:

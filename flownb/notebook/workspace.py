@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from flownb.core.context import FlowContext
 from flownb.core.errors import UsageError
+from flownb.core.run import current_context
 from flownb.export.sources import Cell, StepSource
 from flownb.flow import Flow
 from flownb.notebook.cells import Cells
@@ -19,6 +20,7 @@ from flownb.notebook.draft import Draft
 from flownb.notebook.live_flow import LiveFlow
 from flownb.notebook.saved_order import adopt_saved_order
 from flownb.notebook.staleness import MUTABLE, Key, Review
+from flownb.notebook.tracebacks import short_errors
 from flownb.notebook.variables import Variables
 from flownb.providers.yaml_tools import NOTEBOOK_STAND_INS
 from flownb.recording.budget import account
@@ -75,6 +77,15 @@ class Workspace:
         self.namespace[NOTEBOOK_STAND_INS] = {
             step: request for cell in self.stand_ins for step, request in cell.requests.items()
         }
+
+    @contextmanager
+    def command(self) -> Iterator[None]:
+        """Around what a magic does."""
+        with short_errors(self.shell), self.variables.at_rest():
+            if (ctx := current_context.get()) is not None:
+                raise UsageError(f"{ctx._reader} runs a flownb magic. Move that line to a cell of its own.")
+            self.share()
+            yield
 
     def use(self, name: str) -> Draft:
         """Create a flow or switch to it, and bind it to its variable."""
@@ -135,6 +146,9 @@ class Workspace:
     def publish(self, draft: Draft) -> Review:
         """After an edit or a run: bind `ctx` to the draft's latest context, and tell the watchers."""
         self._publications += 1
+        self.variables.forget(slow=())
+        if draft in self.drafts.values():
+            self.namespace.setdefault(draft.name, draft.flow)  # after `%reset`
         review = draft.review()
         self._bind(draft, draft.context(review))
         self.notify()
@@ -162,7 +176,7 @@ class Workspace:
         finally:
             with self._lock:
                 self.running_steps -= 1
-                self.variables.forget(reached or ())
+                self.variables.forget(reached)
                 # A cell that ran meanwhile, beside a widget's thread, may be what made the change.
                 if self.running_steps == 0 and self.edits == self._edits_before:
                     self._accept_changes()
@@ -193,6 +207,7 @@ class Workspace:
 
     def after_cell(self, result: Any) -> None:
         cell = self.cells.end(result)
+        self.variables.look()  # which lets go of the values that the cell may have deleted
         if cell is not None and not cell.failed:
             for draft in self.drafts.values():
                 self.settle_leftovers(draft, cell)

@@ -123,6 +123,43 @@ def test_an_enum_defined_again_keeps_its_members_identity(nb):
     assert nb.value("ctx['b']") is True
 
 
+PRICED = "TAX = 1\nclass Cart:\n    n = 1\n    def total(self): return self.n + TAX\ncart = Cart()"
+
+
+@pytest.mark.parametrize("edit", ["TAX = 2", "cart.n = 2"])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["%flow input cart", "%%flowstep it\nctx.input.total()"],
+        ["%flow config {'cart': cart}", "%%flowstep it\nctx.config['cart'].total()"],
+        ["%%flowstep a\ncart", "%%flowstep it\nctx['a'].total()"],
+        ["%%flowstep a\ncart", "%%flowstep it --prompt\n{{ a.total() }}"],
+        ["%%flowstep a\n0", "%flow pin a cart", "%%flowstep it\nctx.result.total()"],
+        ["@flowstep\ndef it(ctx, held=cart): return held.total()"],
+        ["flowstep((lambda held: lambda ctx: held.total())(cart), name='it')"],
+        ["%flow use f", "f.prompt('it', '{{ held.total() }}', vars={'held': cart})", "%flow run"],
+    ],
+)
+def test_an_object_counts_with_its_methods_however_a_step_comes_by_it(nb, cells, edit):
+    nb.run("from flownb.notebook import flowstep", LIVE, PRICED, *cells, "pass")
+    assert nb.notes == {}
+    nb.run(edit)
+    assert nb.statuses["it"] == "stale"
+    nb.run("%%flowstep last\n0")
+    assert (nb.notes, str(nb.values["it"])[-1]) == ({}, "3")
+
+
+def test_what_a_step_does_to_a_shared_input_makes_nothing_stale(nb):
+    nb.run(PRICED, "%flow input cart", "%%flowstep a\nctx.input.n", "%%flowstep b\nctx.input.n += 1", "pass")
+    assert nb.notes == {}
+
+
+def test_a_tools_variable_counts_although_a_step_has_its_name(nb):
+    nb.run(IMPORTS, "rate = 1\n@tool\ndef quote(): return rate", "%%flowtools\nb: {tool: quote}")
+    nb.run("%flow provider tools:yaml", "%%flowstep rate\n0", "%%flowstep b --prompt\nHi", "rate = 2")
+    assert nb.notes == {"b": "rate changed"}
+
+
 def test_a_step_follows_its_output_class(nb, server):
     server.say({"n": 1}, {"n": 1, "m": 2})
     nb.run(IMPORTS + MODEL, LIVE, "%%flowstep it --prompt --output It\nHi", MODEL, "%flow run")
