@@ -10,7 +10,6 @@ from flownb.core.step import Done, Goto
 from flownb.flow import Flow
 from flownb.providers.none import NoneProvider
 from flownb.providers.provider import EmbeddingProvider, Provider
-from flownb.providers.yaml_tools import ToolsProvider
 from flownb.recording.recording import Recording
 from flownb.tools.marks import prompt, resource, tool
 
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from flownb.chat.errors import SessionConflict, UnknownSession
     from flownb.providers.adapter import ProviderAdapter
     from flownb.providers.openai import OpenAIProvider
+    from flownb.providers.yaml_tools import ToolsProvider
 
 __all__ = [
     "AccessError",
@@ -61,6 +61,7 @@ _LAZY: dict[str, str] = {
     "OpenAIProvider": "flownb.providers.openai",
     "ProviderAdapter": "flownb.providers.adapter",
     "SessionConflict": "flownb.chat.errors",
+    "ToolsProvider": "flownb.providers.yaml_tools",
     "UnknownSession": "flownb.chat.errors",
 }
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import dis
+import hashlib
 import typing
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
@@ -70,8 +71,6 @@ def reach(names: Iterable[str], reads: Callable[[str], Iterable[str]]) -> Iterat
 
 def code_digest(code: CodeType) -> str:
     """Changes when what the code does changes, and not with its comments, layout or place in a file."""
-    import hashlib  # it loads OpenSSL, which `import flownb` can do without
-
     return hashlib.sha256(repr(_meaning(code)).encode()).hexdigest()[:32]
 
 

@@ -9,7 +9,6 @@ from flownb.core.errors import UsageError, suggest
 from flownb.core.run import Run
 from flownb.providers.none import NoneProvider
 from flownb.providers.provider import Provider
-from flownb.providers.yaml_tools import ToolsProvider
 
 SPECS = ("none", "none:log", "tools:yaml", "openai:MODEL")
 
@@ -36,6 +35,8 @@ def resolve(provider: Any, namespace: Mapping[str, Any]) -> Provider | None:
         return provider  # type: ignore[no-any-return]
     family, _, model = provider.partition(":")
     if family == "tools":
+        from flownb.providers.yaml_tools import ToolsProvider
+
         return ToolsProvider._of(namespace, model or "yaml")
     if family == "none":
         return NoneProvider(model)

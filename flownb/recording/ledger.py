@@ -16,7 +16,6 @@ from flownb.core.places import place_of
 from flownb.core.runner import check_stop
 from flownb.recording.budget import Budget, account
 from flownb.recording.call_records import record_of, reply_of, request_digest
-from flownb.recording.effects import Effect
 from flownb.recording.prices import price_of
 from flownb.recording.recording import Mode, Recording, checked_mode
 from flownb.recording.store import CALL, EffectStore, Store
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     from flownb.core.context import FlowContext
     from flownb.core.step import Step
     from flownb.providers.provider import Provider
+    from flownb.recording.effects import Effect
 
 # What happens at an effect. `perform`: once. `repeat`: even if it has happened. `replay`: only its stored result may be
 # used. `stop`: the run ends before it, with EffectAhead.
@@ -167,6 +167,8 @@ class Ledger:
                     budget.charge(provider, call.cost)
 
     def effect_step(self, ctx: FlowContext, step: Step) -> Any:
+        from flownb.recording.effects import Effect
+
         return self._effect(Effect(ctx, step.action, step.output), lambda own: settled(step.action(own)))
 
     def effect_tool(
@@ -177,6 +179,8 @@ class Ledger:
         arguments: Mapping[str, Any],
         perform: Callable[[FlowContext], Any],
     ) -> Any:
+        from flownb.recording.effects import Effect
+
         return self._effect(Effect(ctx, function, None, name, arguments), perform)
 
     def _effect(self, effect: Effect, perform: Callable[[FlowContext], Any]) -> Any:
