@@ -15,11 +15,11 @@ import pandas as pd
 
 from flownb.batch import display
 from flownb.batch.batch import Batch
-from flownb.batch.figures import counted, dollars
 from flownb.batch.intervals import Interval, mean_score, paired_difference
 from flownb.batch.summary import failures_of
 from flownb.core.calls import total
 from flownb.core.errors import UnknownName, suggest
+from flownb.core.figures import counted, dollars
 from flownb.core.text import as_data, by_type
 from flownb.core.trail import NOTHING, Entry
 

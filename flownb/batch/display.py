@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from flownb.core.figures import aligned
 from flownb.core.html import NO_MATH, escape, shown
 from flownb.core.text import as_text, by_type
 
@@ -43,8 +44,7 @@ def as_plain_text(blocks: Iterable[Block]) -> str:
     for block in blocks:
         if isinstance(block, Grid):
             rows = [[shortened(cell) for cell in line] for line in (block.header, *block.lines)]
-            widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-            lines += [f"  {'  '.join(map(str.ljust, row, widths))}".rstrip() for row in rows]
+            lines += [f"  {line}".rstrip() for line in aligned(rows)]
         else:
             lines.append(shown(block))
     return "\n".join(lines)

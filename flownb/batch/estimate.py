@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from flownb.batch.figures import counted, dollars
 from flownb.batch.forecast import UNANSWERED, Forecast
 from flownb.batch.job import Job, MapOptions, budget_of
 from flownb.batch.ledger import BatchLedger
@@ -15,6 +14,7 @@ from flownb.batch.table import Table
 from flownb.core.awaiting import settled
 from flownb.core.calls import Call, total
 from flownb.core.errors import EffectAhead, StepError, Stopped, StopSignal
+from flownb.core.figures import counted, dollars
 from flownb.core.run import Run
 from flownb.core.runner import advance
 from flownb.core.step import Action, Step
@@ -41,7 +41,7 @@ class Estimate:
         tokens = "tokens unknown" if self.tokens is None else counted(self.tokens, "token")
         return (
             f"Estimate for {counted(self.rows, 'row')}: {counted(self.new_calls, 'new call')}, "
-            f"{self.replayed:,} replayed, {tokens}, {dollars(self.cost)}\n{self.basis}"
+            f"{self.replayed:,} replayed, {tokens}, {dollars(self.cost, 'cost unknown')}\n{self.basis}"
         )
 
 

@@ -10,8 +10,8 @@ from functools import cached_property
 from statistics import StatisticsError, fmean, linear_regression
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from flownb.batch.figures import counted
 from flownb.core.calls import Call, Usage, total
+from flownb.core.figures import counted
 from flownb.providers.choice import choose, is_offline
 from flownb.recording.prices import price_of
 from flownb.recording.store import CALL

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from flownb.batch.figures import dollars, duration
 from flownb.batch.summary import warnings_of
 from flownb.core.calls import total
+from flownb.core.figures import dollars, duration
 from flownb.core.html import NO_MATH, escape
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class Progress:
     def _line(self, time: str) -> str:
         return (
             f"{self._title}: {self._done:,}/{self._rows:,} rows, {self._failed:,} failed, "
-            f"{self._replayed:,} replayed, {dollars(self._cost)}, {time}"
+            f"{self._replayed:,} replayed, {dollars(self._cost, 'cost unknown')}, {time}"
         )
 
 

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from typing import TYPE_CHECKING, NamedTuple
 
 from flownb.batch import display
-from flownb.batch.figures import counted, dollars, duration
+from flownb.core.figures import counted, dollars, duration
 
 if TYPE_CHECKING:
     from flownb.batch.batch import Batch
@@ -83,7 +83,8 @@ def _spending(batch: Batch) -> str:
     shared = len(keys) - len(set(keys))
     sharing = f" ({shared:,} shared between rows with identical requests)" if shared else ""
     tokens = "tokens unknown" if usage.tokens is None else counted(usage.tokens, "token")
-    return f"{counted(usage.calls, 'call')} paid, {usage.replayed:,} replayed{sharing}, {tokens}, {dollars(usage.cost)}"
+    cost = dollars(usage.cost, "cost unknown")
+    return f"{counted(usage.calls, 'call')} paid, {usage.replayed:,} replayed{sharing}, {tokens}, {cost}"
 
 
 def _preview(batch: Batch) -> list[display.Block]:

@@ -13,7 +13,9 @@ from threading import RLock
 
 from flownb.chat.errors import StoreError
 from flownb.chat.store import IN_MEMORY, VERSION, Claim, SessionStore, claim_lost
+from flownb.core.databases import connect, format_of, set_durable
 from flownb.core.errors import UsageError
+from flownb.core.files import make_folder_for
 
 APPLICATION_ID = 0x666C6E73  # "flns"
 _PATIENCE = 30  # seconds to wait for another process's write
@@ -104,9 +106,8 @@ class SqliteSessions(SessionStore):
 
     @contextmanager
     def _writing(self, *, durable: bool = False) -> Iterator[sqlite3.Connection]:
-        """A transaction. Any survives the death of the process; a durable one, which costs a sync, a power cut too."""
         with self._connected() as db:
-            db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            set_durable(db, durable)
             with db:
                 db.execute("BEGIN IMMEDIATE")
                 yield db
@@ -128,12 +129,9 @@ class SqliteSessions(SessionStore):
 
     def _connect(self) -> sqlite3.Connection:
         if self._path is not None and not self._path.exists():
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            if self._path.parent.name == ".flownb":
-                (self._path.parent / ".gitignore").write_text("*\n")
-        db = sqlite3.connect(self.name, timeout=_PATIENCE, isolation_level=None, check_same_thread=False)
+            make_folder_for(self._path)
+        db = connect(self.name, _PATIENCE)
         weakref.finalize(self, db.close)
-        db.execute("PRAGMA trusted_schema = OFF")
         if self._is_blank(db):
             _use_write_ahead_log(db)
             with db:
@@ -144,10 +142,9 @@ class SqliteSessions(SessionStore):
 
     def _is_blank(self, db: sqlite3.Connection) -> bool:
         """Raises unless the file is blank or a store that this version can read."""
-        query = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
-        application, version, objects = db.execute(query).fetchone()
-        if (application, objects) == (0, 0):
+        if (found := format_of(db)) is None:
             return True
+        application, version = found
         if application != APPLICATION_ID:
             raise self.damaged("it is another kind of database")
         self._check_version(version)

@@ -14,6 +14,7 @@ from typing import Any
 from flownb.chat.effects import settle as settle_in_session
 from flownb.cli.status import COMPLETE
 from flownb.core.errors import UsageError
+from flownb.core.figures import aligned, counted, dollars
 from flownb.core.trail import NOTHING
 from flownb.recording import upkeep
 from flownb.recording.effects import short_id
@@ -62,7 +63,7 @@ def show(options: argparse.Namespace) -> int:
     tallies, effects, whole = upkeep.tally_calls(store), upkeep.list_effects(store), upkeep.Tally()
     for tally in tallies.values():
         whole.add(tally)
-    print(f"{options.path}: {_count(whole.calls, 'call')}, {_count(len(effects), 'effect')}, {_size(store)}")
+    print(f"{options.path}: {counted(whole.calls, 'call')}, {counted(len(effects), 'effect')}, {_size(store)}")
     if tallies:
         rows = [(*group, *_figures(tally)) for group, tally in [*tallies.items(), (("total", "", ""), whole)]]
         _print_table(("flow", "step", "provider", "calls", "tokens", "cost"), rows, figures=3)
@@ -74,7 +75,7 @@ def show(options: argparse.Namespace) -> int:
         print(f"and {len(effects) - len(shown):,} more that are done; --all lists them")
     if unsettled:
         command = f"flownb recording settle ID {shlex.quote(str(options.path))}"
-        print(f"\n{_count(unsettled, 'effect')} to settle: {command} --done, or --not-done")
+        print(f"\n{counted(unsettled, 'effect')} to settle: {command} --done, or --not-done")
     return COMPLETE
 
 
@@ -83,7 +84,7 @@ def prune(options: argparse.Namespace) -> int:
     store = _open(options.path)
     before = _size(store)
     count = upkeep.prune(store, time.time() - options.older_than)
-    print(f"Deleted {_count(count, 'call')}: {options.path} went from {before} to {_size(store)}. Effects were kept.")
+    print(f"Deleted {counted(count, 'call')}: {options.path} went from {before} to {_size(store)}. Effects were kept.")
     return COMPLETE
 
 
@@ -132,29 +133,18 @@ def _effect_row(effect: Record) -> tuple[str, ...]:
 
 def _figures(tally: upkeep.Tally) -> tuple[str, str, str]:
     tokens = "unknown" if tally.tokens is None else f"{tally.tokens:,}"
-    if tally.cost is None:
-        return f"{tally.calls:,}", tokens, "unknown"
-    return f"{tally.calls:,}", tokens, "<$0.0001" if 0 < tally.cost < 0.0001 else f"${tally.cost:,.4f}"
+    return f"{tally.calls:,}", tokens, dollars(tally.cost)
 
 
 def _print_table(head: Sequence[str], rows: Sequence[Sequence[str]], figures: int = 0) -> None:
     """The last `figures` columns are set to the right."""
-    table = [[_cell(text) for text in row] for row in (head, *rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    sides = "<" * (len(head) - figures) + ">" * figures
-    print()
-    for row in table:
-        print("  ".join(f"{text:{side}{width}}" for text, side, width in zip(row, sides, widths, strict=True)).rstrip())
+    print("", *aligned([[_cell(text) for text in row] for row in (head, *rows)], figures), sep="\n")
 
 
 def _cell(text: str) -> str:
     """One short line. An input may hold line breaks, or codes that a terminal would obey."""
     text = "".join(letter if letter.isprintable() else " " for letter in text)
     return text if len(text) <= _WIDEST else f"{text[: _WIDEST - 1]}…"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _size(store: Store) -> str:

@@ -213,7 +213,7 @@ def _checked(subject: str, value: Any, expected: Any) -> Any:
     if value is None or matches(value, expected):
         return value
     found, wanted = type(value).__name__, name_of(expected)
-    again = " The class has been defined again since; run the step that made the value." if found == wanted else ""
+    again = " The class has been defined again since; run the cell that made the value." if found == wanted else ""
     raise WrongType(f"{subject} is a {found}, not a {wanted}.{again}")
 
 

@@ -1,4 +1,4 @@
-"""Writes a file so that a reader, or a crash, finds either the old one or the new one."""
+"""Writing files. A reader, or a crash, finds either the old file or the new one."""
 
 from __future__ import annotations
 
@@ -25,3 +25,10 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, text: str) -> None:
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8", newline="")
+
+
+def make_folder_for(path: Path) -> None:
+    """flownb's own folder holds prompts and answers, so it keeps itself out of git."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.parent.name == ".flownb":
+        (path.parent / ".gitignore").write_text("*\n")

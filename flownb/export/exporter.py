@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from flownb.core.errors import UsageError
+from flownb.core.figures import counted
 from flownb.core.files import replacing
 from flownb.core.secrets import redact
 from flownb.core.trail import NOTHING
@@ -92,15 +93,15 @@ def prepare(notebook: NotebookSource, path: Path, *, tests: bool) -> Export:
         )
     for test, error in failed.items():
         raise ExportRefused(
-            f"The module passed its check, but the generated {test} would fail ({error}). A step may depend on how "
-            "often it has run, or a result on more than its fields. Mend that, or export without --tests."
+            f"The module passed its check, but the generated {test} would fail ({error}). A step may depend on a "
+            "real key or on how often it has run. Mend that, or export without --tests."
         )
     files = {path: stamped(module.text)}
     if tests:
         if redact(text) != text:
             raise ExportRefused("The input or a result holds a key, which a test would hold too. Take it out of them.")
         files |= {path.with_name(f"test_{path.name}"): stamped(text), calls_file(path): calls}
-    return Export(files, f"flow {flow.name!r} ({_counted(len(flow.steps), 'step')})", remarks)
+    return Export(files, f"flow {flow.name!r} ({counted(len(flow.steps), 'step')})", remarks)
 
 
 def _check_trail(notebook: NotebookSource) -> None:
@@ -130,7 +131,7 @@ def _remarks(notebook: NotebookSource, module: Module, kept: dict[str, str], unc
     entries, provider = notebook.flow.entries, notebook.provider
     run = [entry for entry in entries if entry.step not in kept]
     calls, effects = sum(bool(call._key) for entry in run for call in entry.calls), sum(len(e.effects) for e in run)
-    replayed = " and ".join(_counted(n, unit) for n, unit in ((calls, "call"), (effects, "effect")) if n)
+    replayed = " and ".join(counted(n, unit) for n, unit in ((calls, "call"), (effects, "effect")) if n)
     remarks = [f"Provider: {'none is set' if provider is None else provider._label}."]
     if is_offline(provider):
         remarks[0] += " Warning: that is an offline one, so the module calls no model. `%flow provider` changes it."
@@ -142,9 +143,5 @@ def _remarks(notebook: NotebookSource, module: Module, kept: dict[str, str], unc
     if reasons or unchecked:
         remarks.append(f"Unchecked: {', '.join([*reasons, *unchecked])}.")
     if module.keys:
-        remarks.append(f"It holds no key: set {' and '.join(sorted(module.keys))} where it runs.")
+        remarks.append(f"It holds no key. Where it runs, set {', '.join(sorted(module.keys))}.")
     return remarks
-
-
-def _counted(number: int, unit: str) -> str:
-    return f"{number} {unit}{'s' * (number != 1)}"

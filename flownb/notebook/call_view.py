@@ -6,20 +6,11 @@ import json
 from collections.abc import Sequence
 
 from flownb.core.calls import Call, Message, Spend
+from flownb.core.figures import counted, dollars
 from flownb.core.html import escape
-from flownb.notebook.previews import counted, text_preview
+from flownb.notebook.previews import text_preview
 
 _MOST_CALLS, _MOST_MESSAGES = 6, 8
-
-
-def dollars(cost: float | None) -> str:
-    if cost is None:
-        return "unknown"
-    return f"${cost:,.2f}" if cost >= 1 or cost == 0 else f"${cost:.4f}" if cost >= 0.001 else f"${cost:.6f}"
-
-
-def duration(seconds: float) -> str:
-    return f"{seconds:.1f} s" if seconds >= 0.9995 else f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms"
 
 
 def call_counts(calls: Sequence[Call]) -> str:

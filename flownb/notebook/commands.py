@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flownb.core.errors import UsageError, suggest
+from flownb.core.figures import counted, dollars
 from flownb.core.html import shown
 from flownb.notebook.arguments import Arguments, parse, provider_code
-from flownb.notebook.call_view import dollars
 from flownb.notebook.cell_output import CellOutput
 from flownb.notebook.draft import Draft, Setting
-from flownb.notebook.previews import brief, counted
+from flownb.notebook.previews import brief
 from flownb.notebook.running import Running
 from flownb.notebook.trail_view import TrailView
 from flownb.notebook.workspace import Workspace

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from flownb.core.calls import Message
+from flownb.core.figures import counted
 from flownb.core.html import escape
 from flownb.core.secrets import redact
-from flownb.notebook.previews import counted
 
 MOST_LINES = 30
 _LONGEST = {"tool": 240, "other": 2000}

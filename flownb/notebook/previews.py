@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any
 
 from flownb.core.copies import is_instance
+from flownb.core.figures import aligned, counted
 from flownb.core.html import escape
 
 TEXT, ROWS, COLUMNS, CELL = 2000, 10, 12, 60
@@ -81,10 +82,6 @@ def size_of(table: Any) -> str:
     return " by ".join(counted(size, unit) for size, unit in zip(table.shape, ("row", "column"), strict=False))
 
 
-def counted(number: int, unit: str) -> str:
-    return f"{number:,} {unit}{'s' * (number != 1)}"
-
-
 @dataclasses.dataclass
 class Preview:
     """Text or a grid of text, with a remark on what is left out."""
@@ -140,8 +137,3 @@ def table_preview(table: Any, start: int = 0, rows: int = ROWS) -> Preview:
     cells = [[brief(cell, CELL) for cell in row] for row in part.itertuples(name=None)]
     left_out = f"; showing {size_of(part)}, the rest left out" if part.shape != frame.shape else ""
     return Preview(header=header, rows=cells, left_out=size_of(frame) + left_out)
-
-
-def aligned(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

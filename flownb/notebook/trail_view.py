@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from flownb.core.calls import Spend
+from flownb.core.figures import aligned, counted, dollars, duration
 from flownb.core.html import escape, shown
 from flownb.core.trail import NOTHING, Entry
-from flownb.notebook.call_view import call_counts, dollars, duration, folded_calls, spend_line
+from flownb.notebook.call_view import call_counts, folded_calls, spend_line
 from flownb.notebook.exchange_view import exchange_html, exchange_plain, lines_of
-from flownb.notebook.previews import aligned, brief, counted, preview
+from flownb.notebook.previews import brief, preview
 from flownb.notebook.style import SIGNS, badge, styled
 
 MOST_ROWS = 20

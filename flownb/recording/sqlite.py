@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from flownb.core.databases import connect, format_of, set_durable
 from flownb.core.errors import RecordingError
 from flownb.recording.store import EFFECT, VERSION, Record, Store, as_json
 
@@ -93,10 +94,9 @@ class SqliteStore(Store):
         # In a read-only folder there is no room for the log's index, and nobody is writing.
         db = self._open("" if os.access(self.path.parent, os.W_OK) else "?immutable=1")
         try:
-            query = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
-            application, version, objects = db.execute(query).fetchone()
-            if (application, objects) == (0, 0):
+            if (found := format_of(db)) is None:
                 return None
+            application, version = found
             if application != APPLICATION_ID:
                 raise self.damaged("it is another program's database")
             self._check_version(version)
@@ -108,11 +108,7 @@ class SqliteStore(Store):
                 db.close()
 
     def _open(self, options: str = "") -> sqlite3.Connection:
-        db = sqlite3.connect(
-            self.path.as_uri() + options, uri=True, timeout=_PATIENCE, isolation_level=None, check_same_thread=False
-        )
-        db.execute("PRAGMA trusted_schema = OFF")
-        return db
+        return connect(self.path.as_uri() + options, _PATIENCE, uri=True)
 
     def _prepare(self) -> None:
         super()._prepare()
@@ -141,16 +137,13 @@ class SqliteStore(Store):
             """)
 
     def _write(self, statement: str, rows: Sequence[tuple[Any, ...]], *, durable: bool) -> None:
-        """A transaction. Any survives the death of the process; a durable one, which costs a sync, a power cut too.
-
-        Each statement lets go of the GIL, while a batch's other rows wait for the lock. So one answer takes just one.
-        """
+        """A transaction. Each statement lets go of the GIL while other rows wait, so one answer takes just one."""
         if self._db is None:
             self._prepare()
         assert self._db is not None
         with self._errors():
             if durable != self._durable:
-                self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                set_durable(self._db, durable)
                 self._durable = durable
             with self._db:
                 if len(rows) > 1:

@@ -14,6 +14,7 @@ from time import time
 from typing import Any, Protocol
 
 from flownb.core.errors import RecordingError
+from flownb.core.files import make_folder_for
 from flownb.core.secrets import redacted
 from flownb.recording.claims import Claims
 
@@ -119,9 +120,7 @@ class Store(ABC):
     def _prepare(self) -> None:
         with self._errors():
             if not self.path.exists():
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-                if self.path.parent.name == ".flownb":
-                    (self.path.parent / ".gitignore").write_text("*\n")
+                make_folder_for(self.path)
             elif not (os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)):
                 raise PermissionError(13, "it is read-only")
 

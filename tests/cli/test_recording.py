@@ -58,8 +58,8 @@ def test_show_adds_up_calls_and_lists_unknown_outcomes_first(command, orders, se
         [
             "",
             "flow step provider calls tokens cost",
-            "orders reply openai:gpt-4o-mini 3 45 $0.0600",
-            "total 3 45 $0.0600",
+            "orders reply openai:gpt-4o-mini 3 45 $0.060",
+            "total 3 45 $0.060",
             "",
             "effect state when flow step for",
             f"{id} unknown WHEN orders pay stop",
@@ -78,7 +78,7 @@ def test_show_never_takes_an_unknown_figure_for_zero(command, orders, server):
     orders.run("b", recording="r.jsonl", provider=server.provider("my-own-model"))
     text = command("show", "r.jsonl")[1]
     assert (
-        "gpt-4o-mini 1 15 $0.0200\norders reply openai:my-own-model 1 unknown unknown\ntotal 2 unknown unknown" in text
+        "gpt-4o-mini 1 15 $0.020\norders reply openai:my-own-model 1 unknown unknown\ntotal 2 unknown unknown" in text
     )
 
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import ipywidgets
 
 from flownb.core.calls import Spend
+from flownb.core.figures import counted, dollars
 from flownb.core.html import escape
-from flownb.notebook.call_view import dollars
-from flownb.notebook.previews import brief, counted
+from flownb.notebook.previews import brief
 from flownb.notebook.style import badge
 from flownb.notebook.widget.parts import Pager, Picker, box, classed, html, on_change, painting, reveal
 from flownb.notebook.widget.steps import Shown, Steps

@@ -8,8 +8,9 @@ from difflib import SequenceMatcher
 from itertools import chain, islice
 from typing import Any
 
+from flownb.core.figures import counted
 from flownb.core.html import escape, shown
-from flownb.notebook.previews import brief, counted, is_table, parts_of, size_of
+from flownb.notebook.previews import brief, is_table, parts_of, size_of
 from flownb.notebook.widget.pages import MOST_LINES, Line, Pages, leaf, paged
 from flownb.notebook.widget.values import DEEPEST, spelled
 

@@ -12,11 +12,12 @@ from IPython.core.getipython import get_ipython
 
 from flownb.core.calls import Call
 from flownb.core.errors import describe
+from flownb.core.figures import counted, dollars
 from flownb.core.html import escape
 from flownb.core.trail import NOTHING, Entry, row_of
-from flownb.notebook.call_view import dollars, follows, received, sent
+from flownb.notebook.call_view import follows, received, sent
 from flownb.notebook.draft import Progress
-from flownb.notebook.previews import TEXT, brief, counted
+from flownb.notebook.previews import TEXT, brief
 from flownb.notebook.style import badge
 from flownb.notebook.tracebacks import root_cause, traceback_text
 from flownb.notebook.widget.changes import change_pages

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import ipywidgets
 
+from flownb.core.figures import counted
 from flownb.core.html import escape, shown
 from flownb.core.trail import NOTHING, Entry, frame_of
 from flownb.notebook.draft import Draft
-from flownb.notebook.previews import counted
 from flownb.notebook.style import SIGNS
 from flownb.notebook.widget.actions import Actions, Said
 from flownb.notebook.widget.following import Follower

@@ -8,9 +8,10 @@ from math import ceil
 from typing import Any
 
 from flownb.core.calls import Spend
+from flownb.core.figures import dollars, duration
 from flownb.core.html import escape
 from flownb.core.trail import NOTHING, Entry
-from flownb.notebook.call_view import dollars, duration, spend_line
+from flownb.notebook.call_view import spend_line
 from flownb.notebook.draft import Progress
 from flownb.notebook.widget.detail import Detail
 from flownb.notebook.widget.parts import Pager, Picker, box, html, painting, reveal

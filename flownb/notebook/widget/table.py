@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from flownb.core.figures import dollars, duration
 from flownb.core.html import escape
 from flownb.core.trail import NOTHING, Entry, row_of
-from flownb.notebook.call_view import call_counts, dollars, duration
+from flownb.notebook.call_view import call_counts
 from flownb.notebook.draft import Progress
 from flownb.notebook.previews import brief
 from flownb.notebook.style import SIGNS, badge

@@ -10,8 +10,9 @@ from typing import Any
 
 from flownb.core.copies import is_instance
 from flownb.core.errors import describe
+from flownb.core.figures import counted
 from flownb.core.html import escape
-from flownb.notebook.previews import COLUMNS, ROWS, brief, counted, is_table, parts_of, size_of, table_preview
+from flownb.notebook.previews import COLUMNS, ROWS, brief, is_table, parts_of, size_of, table_preview
 from flownb.notebook.widget.pages import Branch, Line, Pages, paged, text_lines
 
 DEEPEST = 20
