@@ -48,7 +48,8 @@ class Check:
             recording.write_text(calls, encoding="utf-8")
             with_code = not self._module.keys  # taking a key out changes the code
             job = Job(self._path, self._module.text, self._notebook.flow.variable, recording, variables, with_code)
-            found = self._ask(replace(job, example=self._example(), lines=dict(self._notebook.lines), tests=tests))
+            lines, keys = dict(self._notebook.lines), self._module.keys_read
+            found = self._ask(replace(job, example=self._example(), lines=lines, tests=tests, keys=keys))
             self._compare_variables(found, job)
         self._compare_trails(found)
         return dict(found.get("tests", {}))

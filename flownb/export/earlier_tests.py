@@ -32,7 +32,7 @@ class EarlierTests:
     def environment(self) -> dict[str, str]:
         """The address at which the calls were recorded, and placeholders for keys."""
         words = getattr(self._assigned("OFFLINE"), "keywords", [])
-        return {word.arg: word.value.value for word in words if isinstance(word.value, ast.Constant)}
+        return {word.arg: str(word.value.value) for word in words if isinstance(word.value, ast.Constant)}
 
     def pins(self, namespace: dict[str, Any]) -> dict[str, Any]:
         """The results that the tests hold steps at, made of the notebook's classes. One that cannot be is left out."""

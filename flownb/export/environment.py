@@ -16,7 +16,9 @@ from flownb.export.statements import Statement, parse
 _KEY = re.compile(r"\b(?:sk|gsk|hf|ghp|xox[bp])[-_](?=[\w-]*\d)[\w-]{20,}")
 _SURELY_SECRET = re.compile(r"(api_?key|password|secret)$", re.IGNORECASE)
 _RANDOM = re.compile(r"(?=.*\d.*\d)(?=.*[A-Za-z])[\w.+/=-]{16,}")
+_LOGIN = re.compile(r"[\w+]+://[^\s/:@{]*:[^\s/@{]+@\S+$")  # a URL with a password
 _READ = re.compile(r"""(?:environ(?:\.get\(|\[)|getenv\()\s*["'](\w+)["']""")
+_WITH_DEFAULT = ("getenv", "get", "setdefault")
 
 
 def variable_set(statement: Statement) -> str | None:
@@ -75,16 +77,16 @@ class Keys:
             return None
         scheme, key = ("Bearer ", node.value[7:]) if node.value.startswith("Bearer ") else ("", node.value)
         plain = len(key) >= 12 and not re.search(r"\s", key) and _SURELY_SECRET.search(name)
-        known = _KEY.fullmatch(key) or (redact(key) == HIDDEN != key)
+        known = _KEY.fullmatch(key) or _LOGIN.match(key) or (redact(key) == HIDDEN != key)
         if not (known or plain or (names_a_secret(name) and _RANDOM.fullmatch(key))):
             return None
         remember_key(key)
         return f"{quoted(scheme)} + {self._reading(name, key)}" if scheme else self._reading(name, key)
 
     def _reading(self, name: str, key: str) -> str:
-        variable = re.sub(r"\W", "_", name).upper()
-        if variable in ("", "KEY", "API_KEY") or not names_a_secret(variable):
-            variable = "OPENAI_API_KEY"
+        variable = re.sub(r"\W", "_", name).upper() or "API_KEY"
+        if not names_a_secret(variable):
+            variable += "_KEY" if not _LOGIN.match(key) else "" if variable.endswith(("URL", "URI")) else "_URL"
         if self.variables.setdefault(variable, key) != key:
             return self._reading(f"OTHER_{variable}", key)
         return f'os.getenv("{variable}", "")'
@@ -101,11 +103,20 @@ def _named_values(node: ast.AST, name: str = "") -> Iterator[tuple[str, ast.expr
         case ast.Assign(targets=[target, *_]) | ast.AnnAssign(target=target):
             names[node.value] = last_name(target) or getattr(getattr(target, "slice", None), "value", "")
         case ast.keyword():
-            names[node.value] = node.arg or ""
+            names[node.value] = name
+        case ast.Call(args=[ast.Constant(value=str(entry)), default]) if last_name(node) in _WITH_DEFAULT:
+            names[default] = entry
+        case ast.Call():  # with the service's name, so that no other service is ever sent OPENAI_API_KEY
+            service = (last_name(node) or "").removesuffix("Provider")
+            names = {word: f"{service}_{word.arg}" if word.arg == "api_key" else word.arg for word in node.keywords}
+        case ast.arguments():
+            last_first = zip(reversed(node.posonlyargs + node.args), reversed(node.defaults), strict=False)
+            pairs = (*last_first, *zip(node.kwonlyargs, node.kw_defaults, strict=True))
+            names = {default: parameter.arg for parameter, default in pairs}
         case ast.Dict():
             names = {value: getattr(key, "value", "") for key, value in zip(node.keys, node.values, strict=True)}
     for child in ast.iter_child_nodes(node):
-        yield from _named_values(child, str(names.get(child, "")))
+        yield from _named_values(child, str(names.get(child) or ""))
 
 
 def remember_keys_of_environment() -> None:

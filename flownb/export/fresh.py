@@ -20,6 +20,7 @@ from flownb.core.trail import Trail
 from flownb.export.guard import Forbidden, Guard
 from flownb.export.portraits import Painter
 
+PLACEHOLDER = "unused"
 # Tests in a package import the module from it.
 _PACKAGE = "_exported"
 
@@ -36,6 +37,8 @@ class Job:
     example: bytes = b""
     lines: dict[str, list[str]] = field(default_factory=dict)
     tests: str = ""
+    # The variables that the tests set to PLACEHOLDER.
+    keys: list[str] = field(default_factory=list)
 
 
 class _Unpickler(pickle.Unpickler):
@@ -96,6 +99,7 @@ def _variables(job: Job, module: ModuleType) -> dict[str, Any]:
 def _failed_tests(job: Job, guard: Guard) -> dict[str, str]:
     """They get the module anew, as they will under pytest: its steps may have changed its variables."""
     failed = {}
+    os.environ.update(dict.fromkeys(job.keys, PLACEHOLDER))
     try:
         with guard.top_level():
             sys.modules[f"{_PACKAGE}.{job.path.stem}"] = _load(job.path.stem, job.path, job.text)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from flownb.core.secrets import redact
+from flownb.core.secrets import names_a_secret, redact
 from flownb.export.body import awaits
 from flownb.export.environment import Keys, remember_keys_of_environment, variables_read
 from flownb.export.flows import FlowWriter, adds_steps
@@ -37,6 +37,12 @@ class Module:
     history: list[Statement]
     # The keys that were taken out, by the environment variables that it reads instead.
     keys: dict[str, str]
+
+    @property
+    def keys_read(self) -> list[str]:
+        """The variables from which it reads keys: its tests need placeholders for them."""
+        own_client = ["OPENAI_API_KEY"] * bool(re.search(r"\bOpenAI\(", self.text))
+        return sorted({*self.keys, *own_client, *filter(names_a_secret, variables_read(self.text))})
 
     def statement_at(self, line: int) -> Statement | None:
         start = 0

@@ -51,7 +51,7 @@ class Painter:
         try:
             if cls is list:
                 return [self.of(part) for part in value]
-            owner = value if isinstance(value, FunctionType) else cls
+            owner: Any = value if isinstance(value, FunctionType) else cls
             code = {".code": _gist(owner)} if self._with_code and owner.__module__ == self._home else {}
             return {"": cls.__name__, **self._parts(value), **code}
         finally:

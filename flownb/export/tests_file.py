@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from flownb.chat.script import lines_said
-from flownb.core.secrets import names_a_secret
 from flownb.core.text import NotData
 from flownb.core.trail import NOTHING, Entry
 from flownb.export.calls import calls_file
-from flownb.export.environment import variables_read
+from flownb.export.fresh import PLACEHOLDER
 from flownb.export.imports import Imports
 from flownb.export.module import Module
 from flownb.export.refusal import ExportRefused
@@ -90,8 +89,8 @@ class TestsFile:
 
     def _opening(self, imports: Imports, home: str) -> Iterator[str]:
         address = endpoint_at(os.environ.get("OPENAI_BASE_URL") or OPENAI_URL).shown
-        keys = sorted(filter(names_a_secret, variables_read(self._module.text)))
-        settings = {"FLOWNB_MODE": "replay", "OPENAI_BASE_URL": address, **dict.fromkeys(keys, "unused")}
+        keys = self._module.keys_read
+        settings = {"FLOWNB_MODE": "replay", "OPENAI_BASE_URL": address, **dict.fromkeys(keys, PLACEHOLDER)}
         if not self._address_matters():
             del settings["OPENAI_BASE_URL"]
         own = imports.take(home) if keys else ""

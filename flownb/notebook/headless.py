@@ -85,7 +85,7 @@ def _run(cells: list[Cell], module: Path, guard: Guard) -> Workspace:
     magics = {cell: _reading(*magic, cell) for cell in cells if (magic := magic_of(cell))}
     for cell, source in needed_sources(cells, magics, module).items():
         with guard.top_level():
-            result = shell.run_cell(source, store_history=True, cell_id=cell.id)
+            result = shell.run_cell(source, store_history=True, cell_id=cell.id)  # type: ignore[no-untyped-call]
         if error := result.error_before_exec or result.error_in_exec:
             act = act_of(type(error).__name__, str(error))
             cause = f"would {act} outside a step. Move that into a step" if act else f"fails. {describe(error)}"

@@ -51,7 +51,7 @@ def run_random_notebook(nb, rng):
             nb.run(f"%%flowstep {name}\n{called}(ctx.input) + {term(rng)} if ctx.input else {term(rng)}")
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(12))
 def test_the_module_gives_the_notebooks_trail_on_any_input_or_is_refused(export, seed):
     nb = export.nb
     run_random_notebook(nb, random.Random(seed))

@@ -140,7 +140,7 @@ def test_the_class_of_the_input_is_exported_for_whoever_calls_the_flow(export):
     ("cells", "variable"),
     [
         (["p = OpenAIProvider('gpt-4o-mini', api_key='KEY')"], "OPENAI_API_KEY"),
-        (["mine = 'KEY'  # KEY", "p = OpenAIProvider('gpt-4o-mini', api_key=mine)"], "OPENAI_API_KEY"),
+        (["mine = 'KEY'  # KEY", "p = OpenAIProvider('gpt-4o-mini', api_key=mine)"], "MINE_KEY"),
         (["GROQ_KEY = 'KEY'", "p = OpenAIProvider('gpt-4o-mini', api_key=GROQ_KEY)"], "GROQ_KEY"),
         (["os.environ['MY_KEY'] = 'KEY'", "p = OpenAIProvider('gpt-4o-mini', api_key=os.environ['MY_KEY'])"], "MY_KEY"),
         (
@@ -174,7 +174,17 @@ def test_other_services_keys_are_taken_out_and_ordinary_text_is_not(export):
     )
     assert "customer_last_name" in text and "endoftext" in text
     assert "horse" not in text and "a1b2" not in text
-    assert "set PASSWORD and TOKEN where it runs" in export.report
+    assert "Where it runs, set PASSWORD, TOKEN." in export.report
+
+
+def test_no_other_service_is_given_the_models_key(export):
+    text = export(
+        "def Vectors(api_key, token='t0k3n0123456789abc'): return 1\nDB = 'postgres://bob:hunter2@db/shop'",
+        "import os\nCRM = os.getenv('CRM_API_KEY', 'plain-old-default')",
+        "%%flowstep it\nVectors(api_key='not-for-openai') + bool(DB) + bool(CRM)",
+    )
+    assert not any(word in text for word in ("t0k3n", "hunter2", "plain-old", "not-for", "OPENAI"))
+    assert "set CRM_API_KEY, DB_URL, TOKEN, VECTORS_API_KEY" in export.report
 
 
 def test_a_key_inside_other_text_is_refused_without_being_shown(export):
