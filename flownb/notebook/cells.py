@@ -13,10 +13,11 @@ from flownb.export.sources import Cell
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-_COMMENT = r"[ \t]*(?:#[^\n]*)?\r?\n"
+_COMMENT = r"[ \t]*(?:#[^\n]*|\r)?\n"
 _WRAPPER = r"%%(?:time|capture)\b[^\n]*\n"
 _MAGIC = r"%%(?P<magic>flowstep|flowtools)\b(?P<line>[^\n]*)\n?"
 _HEADER = re.compile(f"(?P<above>(?:{_COMMENT}|{_WRAPPER})*){_MAGIC}")
+_ONLY_COMMANDS = re.compile(rf"(?:{_COMMENT}|%flow (?:run|show|use|drop|move|unpin)\b[^\n]*\n)+")
 
 
 class Cells:
@@ -39,7 +40,7 @@ class Cells:
 
     @property
     def in_ordinary_cell(self) -> bool:
-        return self._loading or any(not is_magic_cell(cell) for cell in self._running)
+        return self._loading or any(map(_is_ordinary, self._running))
 
     def begin(self, info: Any) -> None:
         cell = Cell(len(self._history) - (not info.store_history), info.raw_cell or "", info.cell_id)
@@ -47,13 +48,13 @@ class Cells:
         self._loading = False
         if not is_magic_cell(cell):
             self.log.append(cell)
-            self.changes += 1
+        self.changes += _is_ordinary(cell)
 
     def end(self, result: Any) -> Cell | None:
         """`None` for the cell that loaded the extension, whose start nobody saw."""
         cell = self._running.pop() if self._running else None
         self._loading = False
-        if cell is None or not is_magic_cell(cell):
+        if cell is None or _is_ordinary(cell):
             self.changes += 1
         if cell is not None:
             cell.failed = result is None or not result.success
@@ -75,6 +76,11 @@ class Cells:
 
 def is_magic_cell(cell: Cell) -> bool:
     return _HEADER.match(cell.source) is not None
+
+
+def _is_ordinary(cell: Cell) -> bool:
+    """Whether it may run code of the user's outside a step."""
+    return not (is_magic_cell(cell) or _ONLY_COMMANDS.fullmatch(f"{cell.source}\n"))
 
 
 def magic_of(cell: Cell) -> tuple[str, str, str] | None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from contextlib import suppress
 from enum import Enum
 from typing import Any
 
@@ -12,12 +14,27 @@ from flownb.notebook.variables import Look
 
 def redefined(found: Fingerprint, look: Look) -> dict[type, type]:
     """Those of a value's classes whose names now hold an equal class, each with that class."""
-    latest = {cls: look.namespace.get(cls.__qualname__) for cls in found.classes}
+    latest = {cls: _latest(cls, look.namespace) for cls in found.classes}
     return {
         old: new
         for old, new in latest.items()
         if new is not old and isinstance(new, type) and look.of(new).digest == look.of(old).digest
     }
+
+
+def _latest(cls: type, namespace: Mapping[str, Any]) -> Any:
+    """What a class's name means now: `Order`, `Order.Line` or, for a generic Pydantic model, `Page[Order]`."""
+    generic = vars(cls).get("__pydantic_generic_metadata__", {})
+    if generic.get("origin"):
+        args = (_latest(arg, namespace) or arg if isinstance(arg, type) else arg for arg in generic["args"])
+        with suppress(TypeError):  # it is gone, or has other parameters now
+            return _latest(generic["origin"], namespace)[tuple(args)]
+        return None
+    found: Any = None
+    for name in cls.__qualname__.split("."):
+        found = namespace.get(name)
+        namespace = vars(found) if isinstance(found, type) else {}
+    return found
 
 
 class Retyper(Copier):

@@ -6,6 +6,7 @@ once a key has another mark, or once it has read a step that is.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -221,7 +222,7 @@ class Review:
         # These may bring code with them, such as the methods of an earlier result.
         held = [*map(self._provider, providers), *filter(None, map(self._value, values))]
         further = {name for found in held for name in found.names}
-        classes = (cls.__qualname__ for cls in value.classes)
+        classes = (re.split(r"\W", cls.__qualname__)[0] for cls in value.classes)  # `Order.Line`, `Page[int]`
         variables = list(dict.fromkeys([*self.variables_of(definition), *self.look.reached([*further, *classes])]))
         keys = [
             *(key for key in providers if key.kind == "provider"),

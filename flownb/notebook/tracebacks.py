@@ -11,8 +11,9 @@ from types import FrameType, TracebackType
 from typing import TYPE_CHECKING
 
 import flownb
-from flownb.core.errors import FlownbError, StepError
+from flownb.core.errors import FlownbError, StepError, UsageError
 from flownb.core.html import shown
+from flownb.core.secrets import redact
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -26,6 +27,8 @@ def short_errors(shell: InteractiveShell) -> Iterator[None]:
     try:
         yield
     except (FlownbError, KeyboardInterrupt) as error:
+        if isinstance(error, UsageError):  # it may quote the magic's line, and a notebook saves an error's message too
+            error.args = (redact(str(error)),)
         frames = error.__traceback__  # so far: IPython's own are still to be added
         error._render_traceback_ = partial(_rendered, error, frames, shell)  # type: ignore[union-attr]
         raise

@@ -155,4 +155,6 @@ class Slow(dict):
 BIG = Slow()
 """
     nb.run(slow, "%%flowstep big\nlen(BIG)", *(f"%%flowstep s{n}\n{n}" for n in range(8)), "READS.clear()", "%flow run")
-    assert 1 <= nb.value("len(READS)") <= 2
+    assert nb.value("len(READS)") == 2  # after the ordinary cell, and after its step
+    nb.run("%%flowstep more\n1")
+    assert nb.value("len(READS)") == 2

@@ -117,6 +117,18 @@ def test_a_class_defined_again_is_the_same_class_unless_it_differs(nb, source):
     assert "It" in nb.notes["one"]
 
 
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [
+        ("class Order:\n    class Line(pydantic.BaseModel):\n        n: int = 1", "Order.Line"),
+        (MODEL + "V = typing.TypeVar('V')\nclass Page(It, typing.Generic[V]):\n    v: V | None = None", "Page[It]"),
+    ],
+)
+def test_so_is_a_nested_or_a_generic_class(nb, source, name):
+    nb.run(IMPORTS + source, f"%%flowstep a\n{name}()", source, f"%%flowstep b\nctx.get('a', {name}).n")
+    assert (nb.notes, nb.values["b"]) == ({}, 1)
+
+
 def test_an_enum_defined_again_keeps_its_members_identity(nb):
     source = "import enum\nclass Kind(enum.Enum):\n    A = 1"
     nb.run(source, "%%flowstep a\n{Kind.A: {Kind.A}}", source, "%%flowstep b\nctx['a'][Kind.A] == {Kind.A}")

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from tests.support.server import KEY
+
 LIVE = "%flow provider openai:gpt-4o-mini"
 
 
@@ -30,6 +32,7 @@ def test_a_cell_may_define_many_steps_from_code_and_run_again(nb):
 
 def test_windows_line_ends(nb, server):
     nb.run(f"{LIVE}\r\n%flow input 2\r\n", "# Why.\r\n%%flowstep a --when True\r\nx = ctx.input\r\nx + 1\r\n")
+    nb.run("# A long remark.\r\n" * 60 + "pass")
     nb.run("%%flowstep b --prompt\r\nIs it {{ a }}?")
     assert (nb.values["a"], server.prompts) == (3, ["Is it 3?"])
 
@@ -49,6 +52,10 @@ def test_a_slip_in_a_cell_names_its_fix(nb, server, cell, says):
     nb.run(LIVE, "%%flowstep a\n1")
     assert says in nb.fails(cell).traceback
     assert server.count == 0
+
+
+def test_a_mistake_beside_a_key_does_not_repeat_the_key(nb):
+    assert KEY not in str(nb.fails(f"%flow provider OpenAIProvider('gpt-4o', api_key='{KEY}'"))
 
 
 def test_a_magic_inside_a_string_is_text(nb):
