@@ -14,7 +14,7 @@ from flownb.core.reach import reach
 from flownb.export.changes import Changes
 from flownb.export.environment import sets_up_environment, variable_set
 from flownb.export.refusal import ExportRefused
-from flownb.export.scoping import Function
+from flownb.export.scoping import Function, in_scope, may_bind
 from flownb.export.statements import Statement
 
 _TOOL = re.compile(r"""\btool["']?:\s*["']?([\w-]+)""")
@@ -42,12 +42,15 @@ class Slice:
         # A cell that tries out a function which the steps call is no part of the setup, even if that fills a log.
         tried = self._tried = self._called_by_steps()
         made_in: dict[str, object] = {}
+        sharing: dict[str, set[str]] = defaultdict(set)  # after `b = a`, what changes either changes both
         for one in self.statements:
             made_in |= dict.fromkeys(one.sets, one.cell)
             changed = set() if variable_set(one) else self.changes.made_by(one)
             if changed and not one.subject:
                 beside = {name for name in changed if made_in.get(name) is one.cell}
                 changed = (beside | self.changes.made_by(one, but=tried)) - self._written
+            changed |= {other for name in changed | _augmented(one) for other in sharing[name]}
+            _follow_sharing(one, sharing)
             for name in (one.sets if one.subject else one.sets - self._written) | changed:
                 self._writers[name].append(one)
 
@@ -172,6 +175,22 @@ class Slice:
             order.append(self.statements[heapq.heappop(ready)])
             sorter.done(order[-1])
         return order
+
+
+def _augmented(one: Statement) -> set[str]:
+    return {name for part in in_scope(one.node) if isinstance(part, ast.AugAssign) for name in may_bind(part.target)}
+
+
+def _follow_sharing(one: Statement, sharing: dict[str, set[str]]) -> None:
+    joined: set[str] = set()
+    match one.node:
+        case ast.Assign(targets=[ast.Name()], value=ast.Name(id=source)):
+            joined = {source, *sharing[source], *one.binds}
+    for name in one.binds - _augmented(one):
+        for other in sharing.pop(name, set()) - {name}:
+            sharing[other].discard(name)
+    for name in joined:
+        sharing[name] = set(joined)
 
 
 def _adds_submodule(later: Statement, earlier: Statement, name: str) -> bool:

@@ -43,6 +43,7 @@ def test_only_what_a_step_reaches_is_exported(export):
             4,
             None,
         ),
+        (["xs = [1]\nys = xs", "xs += [2]", "xs = []\nxs.append(9)"], "ys", [1, 2], "append"),
         (["def fill(xs):\n    xs.append(1)", "XS = []", "fill(XS)"], "XS", [1], None),
         (["def load():\n    global T\n    T = 3", "load()"], "T", 3, None),
         (["K = 2\ndef double(x): return K * x", "D = double(2)", "K = 3"], "D, K", (4, 3), None),
