@@ -143,7 +143,10 @@ class Review:
         match key.kind:
             case "variable":
                 return self.look.at(key.name).digest
-            case "step" | "input" | "config" | "held":
+            case "step":
+                found = self._results.get(key.name)
+                return found and found.digest
+            case "input" | "config" | "held":
                 found = self._value(key)
                 return found and found.digest
             case "result":

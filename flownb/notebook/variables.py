@@ -77,6 +77,8 @@ class Look:
         return fingerprint(value, self.namespace, self._tables)
 
     def at(self, name: str) -> Fingerprint:
+        if name in self._taken:
+            return self._taken[name][1]
         value = self.namespace.get(name, _UNDEFINED)
         return _UNDEFINED if value is _UNDEFINED or name == "ctx" else self.kept(name, value)
 
@@ -85,9 +87,10 @@ class Look:
         known = self._taken.get(name) or self._slow.get(name)
         if known is None or known[0] is not value:
             started = thread_time()
-            known = self._taken[name] = value, self.of(value)
+            known = value, self.of(value)
             if thread_time() - started > _SLOW and not isinstance(value, Flow):  # magics change flows
                 self._slow[name] = known
+        self._taken[name] = known
         return known[1]
 
     def reached(self, names: Iterable[str]) -> list[str]:
