@@ -82,7 +82,7 @@ class Workspace:
     def command(self) -> Iterator[None]:
         """Around what a magic does."""
         with short_errors(self.shell), self.variables.at_rest():
-            if (ctx := current_context.get()) is not None:
+            if (ctx := current_context.get()) is not None and ctx._scope.step is not None:
                 raise UsageError(f"{ctx._reader} runs a flownb magic. Move that line to a cell of its own.")
             self.share()
             yield
