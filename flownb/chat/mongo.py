@@ -46,23 +46,30 @@ class MongoSessions(SessionStore):
             reason = "Check it, and percent-encode the user and password." if login else str(error)
             raise UsageError(f"{self.name} is not a valid MongoDB URL. {reason}") from None
         self._sessions, self._parts = self._db.flownb_sessions, self._db.flownb_parts
-        # Whatever the URL says: what a person has been told is saved must be on disk.
-        durable = WriteConcern("majority", j=True)
-        self._saves = self._sessions.with_options(write_concern=durable)
-        self._effects = self._db.flownb_effects.with_options(write_concern=durable)
         try:
-            self._prepare()
+            with self._errors():
+                durable = self._durable()
+                self._saves = self._sessions.with_options(write_concern=durable)
+                self._effects = self._db.flownb_effects.with_options(write_concern=durable)
+                self._prepare()
         except BaseException:
             self.close()
             raise
 
+    def _durable(self) -> WriteConcern:
+        """Whatever the URL says, what a person has been told is saved must be on disk.
+
+        A lone server that is asked for a majority answers before it has written its journal, even with `j`.
+        """
+        hello = self._db.command("hello")
+        return WriteConcern("majority" if "setName" in hello or hello.get("msg") == "isdbgrid" else 1, j=True)
+
     def _prepare(self) -> None:
-        with self._errors():
-            with suppress(DuplicateKeyError):
-                self._db.flownb_format.update_one({"_id": "format"}, {"$setOnInsert": {"version": VERSION}}, True)
-            self._check_version((self._db.flownb_format.find_one({"_id": "format"}) or {}).get("version"))
-            self._parts.create_index(["owner", "stream", "number", "piece"])
-            self._effects.create_index(["session", "key"], unique=True)
+        with suppress(DuplicateKeyError):
+            self._db.flownb_format.update_one({"_id": "format"}, {"$setOnInsert": {"version": VERSION}}, True)
+        self._check_version((self._db.flownb_format.find_one({"_id": "format"}) or {}).get("version"))
+        self._parts.create_index(["owner", "stream", "number", "piece"])
+        self._effects.create_index(["session", "key"], unique=True)
 
     def claim(self, session: str, seconds: float) -> Claim | None:
         holder = os.urandom(16).hex()

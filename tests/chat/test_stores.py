@@ -4,7 +4,7 @@ import random
 import shutil
 import sqlite3
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from pymongo import MongoClient
 from flownb import Flow, FlowEngine, FlownbError, SessionConflict
 from flownb.chat.store import open_store
 from tests.chat import fixture_flow
+from tests.support.mongo import Mongo
 from tests.support.real import free_port
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -177,3 +178,17 @@ def test_a_mongodb_that_cannot_be_reached_is_named_without_its_password(login, m
     with pytest.raises(FlownbError, match=message) as raised:
         open_store(f"mongodb://{login}@127.0.0.1:{free_port()}/x?serverSelectionTimeoutMS=50")
     assert "mongodb://127.0.0.1" in str(raised.value) and "ter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("replica_set", [False, True])
+def test_mongodb_acknowledges_no_turn_or_effect_before_it_is_in_the_journal(tmp_path, replica_set):
+    with Mongo(tmp_path, replica_set=replica_set) as mongo, closing(open_store(mongo.new_url())) as store:
+        talking, acting = store.claim("talking", LONG), store.claim("acting", LONG)
+        with ThreadPoolExecutor() as pool, mongo.journal_paused():
+            writes = [
+                pool.submit(store.save, talking, {"state": "1"}),
+                pool.submit(store.start_effect, acting, "k", ""),
+            ]
+            assert not wait(writes, timeout=1).done
+        assert [write.result() for write in writes] == [None, None]
+        assert (store.read_all("talking"), store.effects("acting")) == ({"state": ["1"]}, {"k": ""})

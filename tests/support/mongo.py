@@ -5,6 +5,9 @@ import socket
 import subprocess
 import time
 import uuid
+from contextlib import contextmanager
+
+from pymongo import MongoClient
 
 from tests.support.real import TOOLS, free_port, require
 
@@ -16,14 +19,17 @@ def find_mongod():
 class Mongo:
     """Runs inside a `with` block. It can be stopped and started again on the same port and data."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, *, replica_set=False):
         self._program = require(find_mongod(), "This test needs MongoDB: run `make mongo`.")
         self._folder = folder
         self._process = None
+        self._replica_set = replica_set
         self.port = free_port()
 
     def __enter__(self):
         self.start()
+        if self._replica_set:
+            self._command("replSetInitiate")
         return self
 
     def __exit__(self, *exception):
@@ -36,6 +42,7 @@ class Mongo:
     def start(self):
         log = self._folder / "mongod.log"
         options = f"--bind_ip 127.0.0.1 --port {self.port} --nounixsocket --wiredTigerCacheSizeGB 0.25".split()
+        options += ["--setParameter", "enableTestCommands=1", *["--replSet", "test"] * self._replica_set]
         with log.open("a") as output:
             command = [self._program, "--dbpath", self._folder, *options]
             self._process = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT)
@@ -49,6 +56,21 @@ class Mongo:
     def kill(self):
         self._process.kill()
         self._process.wait()
+
+    @contextmanager
+    def journal_paused(self):
+        """Nothing reaches the disk meanwhile, so a kill would lose what is written."""
+        name = "pauseJournalFlusherBeforeFlush"
+        passed = self._command("configureFailPoint", name, mode="alwaysOn")["count"]
+        try:
+            self._command("waitForFailPoint", name, timesEntered=passed + 1, maxTimeMS=30_000)
+            yield
+        finally:
+            self._command("configureFailPoint", name, mode="off")
+
+    def _command(self, *command, **fields):
+        with MongoClient("127.0.0.1", self.port, directConnection=True) as client:
+            return client.admin.command(*command, **fields)
 
     def _listens(self):
         with socket.socket() as probe:
