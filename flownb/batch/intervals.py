@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import math
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import stats
 
 Scores = NDArray[np.float64]
 
-_TAIL = 0.025
-_Z = NormalDist().inv_cdf(1 - _TAIL)
+_LEVEL = 0.95
 _RESAMPLES = 4000
 # From this many rows on, a mean is as good as normal, and resampling only takes time.
 _MANY = 2000
@@ -29,10 +28,7 @@ def mean_score(scores: Scores) -> Interval:
     scores = scores[~np.isnan(scores)]
     if not len(scores) or not _is_binary(scores):
         return _bootstrap(scores)
-    mean, rows = float(scores.mean()), len(scores)
-    centre = (rows * mean + _Z**2 / 2) / (rows + _Z**2)
-    reach = _Z * math.sqrt(rows * mean * (1 - mean) + _Z**2 / 4) / (rows + _Z**2)
-    return Interval(mean, min(max(centre - reach, 0.0), mean), max(min(centre + reach, 1.0), mean))
+    return _around(scores, *stats.binomtest(int(scores.sum()), len(scores)).proportion_ci(_LEVEL, "wilson"))
 
 
 def paired_difference(scores: Scores, baseline: Scores) -> Interval:
@@ -43,8 +39,8 @@ def paired_difference(scores: Scores, baseline: Scores) -> Interval:
         return _bootstrap(gains)
     # Half a row in each of the four cells, so that agreeing on a few rows does not pass for certainty.
     won, lost, rows = (gains > 0).sum() + 0.5, (gains < 0).sum() + 0.5, len(gains) + 2
-    centre, reach = (won - lost) / rows, _Z * math.sqrt(won + lost - (won - lost) ** 2 / rows) / rows
-    return Interval(float(gains.mean()), max(centre - reach, -1.0), min(centre + reach, 1.0))
+    error = math.sqrt(won + lost - (won - lost) ** 2 / rows) / rows
+    return _around(gains, *np.clip(stats.norm.interval(_LEVEL, (won - lost) / rows, error), -1, 1))
 
 
 def _is_binary(scores: Scores) -> bool:
@@ -54,10 +50,15 @@ def _is_binary(scores: Scores) -> bool:
 def _bootstrap(values: Scores) -> Interval:
     if len(values) < 2:
         return Interval(*values)
-    mean = float(values.mean())
     if len(values) >= _MANY:
-        reach = _Z * float(values.std(ddof=1)) / math.sqrt(len(values))
-        return Interval(mean, mean - reach, mean + reach)
-    means = np.random.default_rng(0).choice(values, (_RESAMPLES, len(values))).mean(axis=1)
-    low, high = np.quantile(means, (_TAIL, 1 - _TAIL))
-    return Interval(mean, min(float(low), mean), max(float(high), mean))
+        reach = stats.t.interval(_LEVEL, len(values) - 1)[1] * stats.sem(values)
+        return _around(values, values.mean() - reach, values.mean() + reach)
+    found = stats.bootstrap(
+        (values,), np.mean, n_resamples=_RESAMPLES, confidence_level=_LEVEL, method="percentile", rng=0
+    )
+    return _around(values, *found.confidence_interval)
+
+
+def _around(values: Scores, low: float, high: float) -> Interval:
+    mean = float(values.mean())
+    return Interval(mean, min(float(low), mean), max(float(high), mean))  # rounding can leave the mean just outside

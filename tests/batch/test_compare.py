@@ -121,10 +121,15 @@ def test_the_plot_shows_score_against_cost_and_never_draws_an_unknown_cost_as_ze
     assert ax.containers[0].lines[0].get_xydata()[0] == pytest.approx([0.01, 0.5])
 
 
-@pytest.mark.parametrize(("right", "rows"), [(0, 10), (7, 10), (10, 10), (131, 200)])
-def test_the_interval_of_an_accuracy_is_scipys_wilson(right, rows):
-    wanted = stats.binomtest(right, rows).proportion_ci(method="wilson")
-    assert mean_score(np.array([1.0] * right + [0.0] * (rows - right)))[1:] == pytest.approx(wanted)
+@pytest.mark.parametrize(("right", "wanted"), [(0, (0, 0.2775)), (7, (0.3968, 0.8922)), (10, (0.7225, 1))])
+def test_an_accuracy_on_ten_rows_is_uncertain_even_at_none_or_all(right, wanted):
+    assert mean_score(np.array([1.0] * right + [0.0] * (10 - right)))[1:] == pytest.approx(wanted, abs=1e-4)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("rows", [2, 200, 3000])
+def test_a_graded_score_that_never_varies_has_an_interval_of_no_width(rows):
+    assert mean_score(np.full(rows, 0.1)) == pytest.approx((0.1, 0.1, 0.1))
 
 
 @pytest.mark.parametrize("rows", [200, 3000])
