@@ -21,20 +21,29 @@ def remember_key(key: object) -> None:
 
 def redact(text: str) -> str:
     """The text without any key that a provider was given or that the environment holds."""
-    for variable in _VARIABLES:
-        remember_key(os.environ.get(variable))
-    for key in tuple(_keys):
-        text = text.replace(key, HIDDEN)
-    return text
+    return _without(_known_keys(), text)  # type: ignore[no-any-return]
 
 
 def redacted(data: Any) -> Any:
     """JSON data without any key. Doing this to its text could break a number or an escape, and miss an escaped key."""
-    if isinstance(data, dict):
-        return {redacted(name): redacted(part) for name, part in data.items()}
-    if isinstance(data, (list, tuple)):
-        return [redacted(part) for part in data]
-    return redact(data) if isinstance(data, str) and len(data) >= _SHORTEST_KEY else data
+    return _without(_known_keys(), data)
+
+
+def _known_keys() -> tuple[str, ...]:
+    for variable in _VARIABLES:
+        remember_key(os.environ.get(variable))
+    return tuple(_keys)
+
+
+def _without(keys: tuple[str, ...], data: Any) -> Any:
+    if isinstance(data, str):
+        for key in keys:
+            data = data.replace(key, HIDDEN)
+    elif isinstance(data, dict):
+        return {_without(keys, name): _without(keys, part) for name, part in data.items()}
+    elif isinstance(data, (list, tuple)):
+        return [_without(keys, part) for part in data]
+    return data
 
 
 def names_a_secret(name: str) -> bool:

@@ -55,6 +55,7 @@ class Store(ABC):
         self._lock = RLock()
         self._claims = Claims(path.with_name(f"{path.name}-lock"))
         self._opened_as: tuple[int, ...] | None = None
+        self._prepared = False  # for writing, since the last `refresh`
         # Answers that were paid for but could not be written, on a full disk say. They are written when it can be.
         self._unwritten: dict[str, Record] = {}
 
@@ -82,6 +83,7 @@ class Store(ABC):
     def refresh(self) -> None:
         """Notice a file that has been deleted, replaced or changed by another process."""
         with self._lock:
+            self._prepared = False
             if (state := self._state()) != self._opened_as:
                 self._opened_as = None
                 self._reopen()
@@ -118,11 +120,14 @@ class Store(ABC):
             self._claims.release(key)
 
     def _prepare(self) -> None:
+        if self._prepared:
+            return
         with self._errors():
             if not self.path.exists():
                 make_folder_for(self.path)
             elif not (os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)):
                 raise PermissionError(13, "it is read-only")
+        self._prepared = True
 
     def _state(self) -> tuple[int, ...]:
         try:
