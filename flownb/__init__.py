@@ -11,7 +11,6 @@ from flownb.flow import Flow
 from flownb.providers.none import NoneProvider
 from flownb.providers.provider import EmbeddingProvider, Provider
 from flownb.recording.recording import Recording
-from flownb.tools.marks import prompt, resource, tool
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from flownb.providers.adapter import ProviderAdapter
     from flownb.providers.openai import OpenAIProvider
     from flownb.providers.yaml_tools import ToolsProvider
+    from flownb.tools.marks import prompt, resource, tool
 
 __all__ = [
     "AccessError",
@@ -63,6 +63,9 @@ _LAZY: dict[str, str] = {
     "SessionConflict": "flownb.chat.errors",
     "ToolsProvider": "flownb.providers.yaml_tools",
     "UnknownSession": "flownb.chat.errors",
+    "prompt": "flownb.tools.marks",
+    "resource": "flownb.tools.marks",
+    "tool": "flownb.tools.marks",
 }
 
 if not TYPE_CHECKING:  # a type checker would take any name for an attribute
@@ -71,6 +74,9 @@ if not TYPE_CHECKING:  # a type checker would take any name for an attribute
         if name not in _LAZY:
             raise AttributeError(f"module 'flownb' has no attribute {name!r}")
         return getattr(import_module(_LAZY[name]), name)
+
+    def __dir__():
+        return __all__  # for Tab completion
 
 
 def load_ipython_extension(shell: "InteractiveShell") -> None:

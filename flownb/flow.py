@@ -22,7 +22,6 @@ from flownb.providers.choice import check, is_dry, is_offline, resolve
 from flownb.providers.provider import Provider
 from flownb.recording.ledger import Ledger
 from flownb.recording.recording import NOTEBOOK_RECORDING, Recording, as_recording
-from flownb.tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
     from flownb.batch.batch import Batch
@@ -63,7 +62,7 @@ class Flow:
             raise UsageError(f"A flow's name must be text, such as 'orders', not {name!r}.")
         self.name = name
         self._provider = check(provider)
-        self._config = _settings(config)
+        self._config = as_config(config)
         self._recording = as_recording(recording) or recording
         self._listeners = tuple(listeners or ())
         self._steps: dict[str, Step] = {}
@@ -246,7 +245,7 @@ class Flow:
     ) -> Run:
         """A new run. Inside another flow's step, it keeps that run's recording, limits and offline provider."""
         parent = current_context.get()
-        run = Run(self.name, own_copy(input), own_copy(self._config) | _settings(config), parent=parent)
+        run = Run(self.name, own_copy(input), own_copy(self._config) | as_config(config), parent=parent)
         run.namespace, run.listeners, run.pins = self._namespace, self._listeners, pins or {}
         run.provider = resolve(self._provider if provider is None else provider, self._namespace)
         within: Ledger | None = None
@@ -273,12 +272,14 @@ class Flow:
         return next((choice for choice in choices if choice is not None), None)
 
 
-def _settings(config: Settings) -> dict[str, Any]:
+def as_config(config: Settings) -> dict[str, Any]:
     if config is not None and not isinstance(config, Mapping):
         raise UsageError(f"A config must be a dict, such as {{'vip': True}}, not a {type(config).__name__}.")
     return own_copy(dict(config)) if config else {}
 
 
 def _checked(tools: Any) -> Any:
+    from flownb.tools.toolbox import Toolbox
+
     Toolbox(tools)  # so that a mistake shows where the step is defined
     return tools

@@ -39,7 +39,6 @@ def check(source: str, folder: Path) -> None:
     tutorial = next(package.rglob("01_first_flow.ipynb"))
 
     run("flownb", "lab", expect="pip install", status=2)
-    run("pip", "install", "--quiet", "nbclient", "ipykernel")
     run("flownb", "export", tutorial, "-o", "tickets.py", "--tests")
     run("pytest", "test_tickets.py", expect="passed")
     run("flownb", "run", "tickets.py", TICKET, expect="Our Payments team")

@@ -18,7 +18,7 @@ from flownb.core.errors import UsageError, describe, suggest
 from flownb.core.step import Step
 from flownb.core.text import NotData, as_data
 from flownb.core.trail import NOTHING
-from flownb.flow import Flow, _settings
+from flownb.flow import Flow, as_config
 from flownb.providers.provider import Provider
 from flownb.recording.budget import Budget
 
@@ -82,7 +82,7 @@ def _job(flow: Flow, name: str, variant: Any, step: str | None, options: MapOpti
                 f"For a setting, write {{'config': {{{key!r}: ...}}}}."
             )
         own["provider"] = variant.get("provider") or own.get("provider")
-        own["config"] = _settings(own.get("config")) | _settings(variant.get("config"))
+        own["config"] = as_config(own.get("config")) | as_config(variant.get("config"))
     elif isinstance(variant, (str, Provider)):
         own["provider"] = variant
     else:

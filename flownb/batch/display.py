@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from flownb.core.figures import aligned
+from flownb.core.figures import aligned, one_line
 from flownb.core.html import NO_MATH, escape, shown
 from flownb.core.text import as_text, by_type
 
@@ -34,9 +34,7 @@ Block = str | Grid
 
 
 def shortened(value: Any, longest: int = _LONGEST_CELL) -> str:
-    text = "" if value is None else shown(as_text(value, by_type))
-    text = " ".join(text[: 2 * longest].split())
-    return text if len(text) <= longest else f"{text[: longest - 1]}…"
+    return "" if value is None else one_line(shown(as_text(value, by_type)), longest)
 
 
 def as_plain_text(blocks: Iterable[Block]) -> str:

@@ -14,7 +14,7 @@ from flownb.batch.table import Table
 from flownb.core.awaiting import settled
 from flownb.core.calls import Call, total
 from flownb.core.errors import EffectAhead, StepError, Stopped, StopSignal
-from flownb.core.figures import counted, dollars
+from flownb.core.figures import counted, dollars, tokens_and_cost
 from flownb.core.run import Run
 from flownb.core.runner import advance
 from flownb.core.step import Action, Step
@@ -38,10 +38,10 @@ class Estimate:
     basis: str
 
     def __repr__(self) -> str:
-        tokens = "tokens unknown" if self.tokens is None else counted(self.tokens, "token")
+        tokens, cost = tokens_and_cost(self.tokens, self.cost)
         return (
             f"Estimate for {counted(self.rows, 'row')}: {counted(self.new_calls, 'new call')}, "
-            f"{self.replayed:,} replayed, {tokens}, {dollars(self.cost, 'cost unknown')}\n{self.basis}"
+            f"{self.replayed:,} replayed, {tokens}, {cost}\n{self.basis}"
         )
 
 

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from typing import TYPE_CHECKING, NamedTuple
 
 from flownb.batch import display
-from flownb.core.figures import counted, dollars, duration
+from flownb.core.figures import counted, duration, tokens_and_cost
 
 if TYPE_CHECKING:
     from flownb.batch.batch import Batch
@@ -82,8 +82,7 @@ def _spending(batch: Batch) -> str:
     keys = [call._key for row in batch._rows for call in row.calls if call._key is not None]
     shared = len(keys) - len(set(keys))
     sharing = f" ({shared:,} shared between rows with identical requests)" if shared else ""
-    tokens = "tokens unknown" if usage.tokens is None else counted(usage.tokens, "token")
-    cost = dollars(usage.cost, "cost unknown")
+    tokens, cost = tokens_and_cost(usage.tokens, usage.cost)
     return f"{counted(usage.calls, 'call')} paid, {usage.replayed:,} replayed{sharing}, {tokens}, {cost}"
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, Self
 
@@ -18,7 +18,7 @@ from flownb.core.calls import Message
 from flownb.core.errors import UsageError, suggest
 from flownb.core.run import Run
 from flownb.core.stored import to_stored
-from flownb.flow import Flow, ProviderLike, RecordingLike, Settings
+from flownb.flow import Flow, ProviderLike, RecordingLike, Settings, as_config
 from flownb.providers.choice import check
 from flownb.recording.ledger import Ledger
 from flownb.recording.recording import as_recording
@@ -169,10 +169,8 @@ def _by_name(flows: Iterable[Flow] | Flow) -> dict[str, Flow]:
 
 
 def _overlay(config: Settings) -> dict[str, Any]:
-    if config is not None and not isinstance(config, Mapping):
-        raise UsageError(f"A config must be a dict, such as {{'vip': True}}, not a {type(config).__name__}.")
     check_depth(config, "The config")
-    return to_stored(config or {}, "The config")  # type: ignore[no-any-return]
+    return to_stored(as_config(config), "The config")  # type: ignore[no-any-return]
 
 
 def _beginning(effects: SessionEffects, new: State | None, session_id: str) -> State:

@@ -15,7 +15,7 @@ from flownb.chat.engine import FlowEngine
 from flownb.chat.errors import FlowChanged, SessionConflict, SessionFinished, StoreError, UnknownFlow, UnknownSession
 from flownb.chat.guard import Guard, json_response, problem
 from flownb.chat.limits import check_depth
-from flownb.core.errors import AccessError, ProviderError, RateLimited, StepError, UsageError, describe
+from flownb.core.errors import AccessError, ProviderError, RateLimited, UsageError, describe, root_cause
 from flownb.core.secrets import redact
 from flownb.core.text import as_data, by_type
 
@@ -137,9 +137,7 @@ def _respond(take: Callable[[], Any]) -> Response:
 
 
 def _status(error: BaseException) -> int:
-    cause = error
-    while isinstance(cause, StepError) and cause.__cause__ is not None:
-        cause = cause.__cause__
+    cause = root_cause(error)
     status = next((status for kind, status in _STATUSES.items() if isinstance(cause, kind)), 500)
     return status if cause is error else max(status, 500)  # a mistake inside a step is not the caller's
 

@@ -14,7 +14,7 @@ from typing import Any
 from flownb.chat.effects import settle as settle_in_session
 from flownb.cli.status import COMPLETE
 from flownb.core.errors import UsageError
-from flownb.core.figures import aligned, counted, dollars
+from flownb.core.figures import aligned, clipped, counted, dollars
 from flownb.core.trail import NOTHING
 from flownb.recording import upkeep
 from flownb.recording.effects import short_id
@@ -143,8 +143,7 @@ def _print_table(head: Sequence[str], rows: Sequence[Sequence[str]], figures: in
 
 def _cell(text: str) -> str:
     """One short line. An input may hold line breaks, or codes that a terminal would obey."""
-    text = "".join(letter if letter.isprintable() else " " for letter in text)
-    return text if len(text) <= _WIDEST else f"{text[: _WIDEST - 1]}…"
+    return "".join(letter if letter.isprintable() else " " for letter in clipped(text, _WIDEST))
 
 
 def _size(store: Store) -> str:

@@ -103,6 +103,13 @@ def is_stop(error: BaseException) -> bool:
     return isinstance(error, StopSignal) or not isinstance(error, Exception)
 
 
+def root_cause(error: BaseException) -> BaseException:
+    """What a step raised, however many flows deep."""
+    while isinstance(error, StepError) and error.__cause__ is not None:
+        error = error.__cause__
+    return error
+
+
 def describe(error: BaseException) -> str:
     """An error in a line or so. flownb's own messages are whole sentences; others need their type."""
     try:

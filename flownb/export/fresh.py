@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from flownb.core.errors import FlownbError, StepError, describe
+from flownb.core.errors import FlownbError, describe, root_cause
 from flownb.core.runner import run_steps
 from flownb.core.trail import Trail
 from flownb.export.guard import Forbidden, Guard
@@ -124,8 +124,7 @@ def _load(name: str, path: Path, text: str) -> Any:
 
 
 def _failure(error: BaseException, path: Path) -> dict[str, Any]:
-    while isinstance(error, StepError) and error.__cause__ is not None:
-        error = error.__cause__
+    error = root_cause(error)
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
     message = str(error) if isinstance(error, (Forbidden, FlownbError)) else describe(error)
     return {"kind": type(error).__name__, "message": message, "lines": lines}

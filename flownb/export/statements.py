@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from flownb.core.figures import clipped
 from flownb.core.reach import names_read
 from flownb.export.scoping import (
     Function,
@@ -48,7 +49,7 @@ class Statement:
     @property
     def first_line(self) -> str:
         line = next((line for line in self.text.split("\n") if not line.lstrip().startswith(("#", "@"))), "")
-        return line if len(line) <= 70 else f"{line[:69]}…"
+        return clipped(line, 70)
 
     @property
     def is_import(self) -> bool:

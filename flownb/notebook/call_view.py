@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 
 from flownb.core.calls import Call, Message, Spend
-from flownb.core.figures import counted, dollars
+from flownb.core.figures import counted, dollars, tokens_and_cost
 from flownb.core.html import escape
 from flownb.notebook.previews import text_preview
 
@@ -23,15 +23,15 @@ def call_counts(calls: Sequence[Call]) -> str:
 
 
 def spend_line(calls: Sequence[Call]) -> str:
-    spend = Spend.of(calls)
     counts, plural = call_counts(calls), "s" * (len(calls) != 1)
-    parts = [f"{len(calls):,} calls: {counts}" if ", " in counts else f"{counts} call{plural}"]
-    if spend.calls:
-        parts.append("tokens unknown" if spend.tokens is None else counted(spend.tokens, "token"))
-        parts.append("cost unknown" if spend.cost is None else dollars(spend.cost))
-    if spend.saved:
-        parts.append(f"replay saved {dollars(spend.saved)}")
-    return " · ".join(parts)
+    counts = f"{len(calls):,} calls: {counts}" if ", " in counts else f"{counts} call{plural}"
+    return with_spend(counts, Spend.of(calls))
+
+
+def with_spend(counts: str, spend: Spend) -> str:
+    paid = tokens_and_cost(spend.tokens, spend.cost) if spend.calls else []
+    saved = [f"replay saved {dollars(spend.saved)}"] if spend.saved else []
+    return " · ".join([counts, *paid, *saved])
 
 
 def folded_calls(calls: Sequence[Call]) -> str:

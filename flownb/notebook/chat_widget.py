@@ -25,6 +25,7 @@ from flownb.notebook.exchange_view import Line, exchange_html, lines_of
 from flownb.notebook.previews import brief
 from flownb.notebook.style import badge, styled
 from flownb.notebook.trail_view import TrailView
+from flownb.notebook.widget.parts import descendants
 
 _INTERVAL = 0.08  # seconds; a front end drops updates that come too fast
 _MOST_LINES = 200
@@ -134,13 +135,7 @@ class ChatWidget(widgets.HBox):  # type: ignore[misc]
     def dispose(self) -> None:
         """A widget lives until it is closed, and so does each of its parts."""
         self._talk.stop.set()
-        parts: list[Any] = [self]
-        for part in parts:
-            parts += [
-                *getattr(part, "children", ()),
-                *filter(None, (getattr(part, n, None) for n in ("layout", "style"))),
-            ]
-        for part in parts:
+        for part in [self, *descendants(self)]:
             part.close()
 
     def _on_enter(self, widget: Any, content: dict[str, Any], buffers: Any) -> None:

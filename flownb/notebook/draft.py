@@ -12,7 +12,7 @@ from flownb.core.copies import own_copy
 from flownb.core.errors import UsageError, suggest
 from flownb.core.trail import NOTHING, Entry, Trail
 from flownb.export.sources import Cell, Expression, StepSource
-from flownb.flow import _settings
+from flownb.flow import as_config
 from flownb.llm.actions import ChatAction
 from flownb.notebook.arguments import evaluate, expression
 from flownb.notebook.definitions import Definition
@@ -99,7 +99,7 @@ class Draft:
         if setting == "provider":
             self.flow._provider = check(value)
         else:
-            self._hold(setting, own_copy(value) if setting == "input" else _settings(value))
+            self._hold(setting, own_copy(value) if setting == "input" else as_config(value))
         self.settings[setting] = Expression(code.strip(), self.workspace.cells.current)
 
     def lines(self, slot: Slot) -> list[str]:

@@ -9,8 +9,9 @@ from itertools import islice
 from typing import Any
 
 from flownb.core.copies import is_instance
-from flownb.core.figures import aligned, counted
+from flownb.core.figures import aligned, clipped, counted, one_line
 from flownb.core.html import escape
+from flownb.core.secrets import redact
 
 TEXT, ROWS, COLUMNS, CELL = 2000, 10, 12, 60
 
@@ -18,17 +19,13 @@ TEXT, ROWS, COLUMNS, CELL = 2000, 10, 12, 60
 def brief(value: Any, limit: int = 80) -> str:
     """One line."""
     if isinstance(value, str) and not isinstance(value, Enum):
-        return _cut(" ".join(value[: limit * 4].split()), limit, more=len(value) > limit * 4) or repr(value[:limit])
+        return one_line(value, limit) or repr(value[:limit])
     text = ""
     for piece in _pieces(value, limit, 0):
         text += piece
         if len(text) > limit:
             break
-    return _cut(" ".join(text.splitlines()), limit)
-
-
-def _cut(text: str, limit: int, *, more: bool = False) -> str:
-    return f"{text[: limit - 1]}…" if more or len(text) > limit else text
+    return clipped(" ".join(text.splitlines()), limit)
 
 
 def _pieces(value: Any, limit: int, depth: int) -> Iterator[str]:
@@ -39,11 +36,11 @@ def _pieces(value: Any, limit: int, depth: int) -> Iterator[str]:
         elif isinstance(value, Enum):
             yield f"{type(value).__name__}.{value.name}"
         elif isinstance(value, (str, bytes)):
-            yield repr(value[:limit])
+            yield repr(clipped(value, limit) if isinstance(value, str) else value[:limit])
         elif is_instance(value, "numpy", "generic") or is_instance(value, "datetime", "date"):
             yield str(value)
         elif not (parts := parts_of(value)) or not _has_parts(value):
-            yield repr(value)[: limit + 1]
+            yield clipped(repr(value), limit)
         else:
             named = not isinstance(value, (Mapping, list, set, frozenset)) and type(value) is not tuple
             opening, closing = "()" if isinstance(value, tuple) or named else "[]" if isinstance(value, list) else "{}"
@@ -125,6 +122,7 @@ def preview(value: Any) -> Preview:
 
 
 def text_preview(text: str, limit: int = TEXT) -> Preview:
+    text = redact(text)
     start = "\n".join(text[:limit].split("\n")[: limit // 50])
     more = len(text) - len(start)
     return Preview(start, left_out=f"{counted(more, 'more character')} left out" if more else "")

@@ -11,7 +11,7 @@ from types import FrameType, TracebackType
 from typing import TYPE_CHECKING
 
 import flownb
-from flownb.core.errors import FlownbError, StepError, UsageError
+from flownb.core.errors import FlownbError, UsageError, root_cause
 from flownb.core.html import shown
 from flownb.core.secrets import redact
 
@@ -43,12 +43,6 @@ def _rendered(error: BaseException, frames: TracebackType | None, shell: Interac
     lines = shell.InteractiveTB.structured_traceback(type(cause), cause, frames, tb_offset=0)
     repeats = isinstance(cause, FlownbError) or "\n" not in str(error)
     return [shown(line) for line in (lines if repeats else [*lines, message])]
-
-
-def root_cause(error: BaseException) -> BaseException:
-    while isinstance(error, StepError) and error.__cause__ is not None:
-        error = error.__cause__
-    return error
 
 
 def traceback_text(error: BaseException) -> str:

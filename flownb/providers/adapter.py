@@ -7,8 +7,9 @@ from typing import Any
 
 from flownb.core.calls import Reply, Request
 from flownb.core.errors import UsageError
+from flownb.providers.by_hand import ByHand
 from flownb.providers.exchange import Exchange, current_exchange
-from flownb.providers.provider import ByHand, Provider
+from flownb.providers.provider import Provider
 
 
 class ProviderAdapter(Provider):

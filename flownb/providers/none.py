@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from flownb.core.calls import Reply, Request
 from flownb.core.secrets import redact
-from flownb.providers.provider import ByHand, Provider
+from flownb.providers.provider import Provider
+
+if TYPE_CHECKING:
+    from flownb.providers.by_hand import ByHand
 
 
 class NoneProvider(Provider):
@@ -49,6 +52,8 @@ class NoneProvider(Provider):
 
     @property
     def _by_hand(self) -> ByHand:
+        from flownb.providers.by_hand import ByHand
+
         return ByHand()
 
     @property

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from types import MappingProxyType
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
-from flownb.core.calls import Message, Reply, Request, Usage
+from flownb.core.calls import Reply, Request, Usage
 from flownb.core.errors import UsageError
-from flownb.tools.marks import marked
-from flownb.tools.toolbox import Toolbox
+
+if TYPE_CHECKING:
+    from flownb.providers.by_hand import ByHand
 
 Vectors = list[list[float]]
 
@@ -23,16 +23,6 @@ class EmbeddingProvider(Protocol):
     """Anything that turns texts into vectors, one for each."""
 
     def embed(self, texts: Sequence[str]) -> Vectors: ...
-
-
-@dataclass
-class ByHand:
-    """What the lifecycle methods collect. Flows send none of it to a model."""
-
-    instructions: list[str] = field(default_factory=list)
-    messages: list[Message] = field(default_factory=list)
-    tools: Toolbox = field(default_factory=Toolbox)
-    prompts: dict[str, Callable[..., Any]] = field(default_factory=dict)
 
 
 class Provider(ABC):
@@ -66,7 +56,7 @@ class Provider(ABC):
 
     def add_prompts(self, source: Any) -> None:
         """Keep the `@prompt` functions of a source, by name, in `prompts`."""
-        self._by_hand.prompts.update({mark.name: function for mark, function in marked(source, "prompt")})
+        self._by_hand.add_prompts(source)
 
     def add_resources(self, source: Any) -> None:
         """Let the model read the `@resource` functions of a source, through the tool `read_resource`."""
@@ -92,6 +82,8 @@ class Provider(ABC):
 
     @cached_property
     def _by_hand(self) -> ByHand:
+        from flownb.providers.by_hand import ByHand
+
         return ByHand()  # made on first use, so that a subclass need not call __init__
 
     @property

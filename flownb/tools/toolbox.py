@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from flownb.core.awaiting import settled
 from flownb.core.errors import ToolError, UsageError, describe, suggest
+from flownb.core.figures import clipped
 from flownb.core.secrets import redact
 from flownb.core.text import as_text, by_type
 from flownb.tools.marks import Mark, marked
@@ -134,6 +135,6 @@ def _log(message: str, tool: str, payload: Any) -> None:
     log = logging.getLogger("flownb.tools")
     if log.isEnabledFor(logging.INFO):
         text = redact(answer_of(payload))
-        log.info(message, tool, text if len(text) <= _SHORT else f"{text[: _SHORT - 1]}…")
+        log.info(message, tool, clipped(text, _SHORT))
         if len(text) > _SHORT:
             log.debug(message, tool, text)

@@ -212,6 +212,16 @@ def test_a_key_in_a_result_or_a_traceback_is_not_shown(nb):
     assert KEY not in nb.fails(f"%%flowstep a\nraise ValueError({KEY!r})").traceback
 
 
+@pytest.mark.parametrize("value", ["text", "[text]", "SimpleNamespace(text=text)"])
+@pytest.mark.parametrize("before", [40, 1950])
+def test_no_part_of_a_key_is_left_where_a_preview_is_cut(nb, value, before):
+    key = "sk-" + "Zq" * 60
+    nb.run(f"%env OPENAI_API_KEY={key}\nfrom types import SimpleNamespace\ntext = 'x' * {before} + {key!r}")
+    shown = str(nb.run(f"%%flowstep a\n{value}").displays)
+    assert "xxx" in shown
+    assert "Zq" not in shown
+
+
 def test_the_decorator_is_the_magic_for_a_function(nb):
     nb.run("from flownb.notebook import flowstep\n%flow input 2")
     output = nb.run("@flowstep\ndef double(ctx):\n    return ctx.input * 2")

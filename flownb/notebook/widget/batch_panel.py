@@ -11,6 +11,7 @@ import ipywidgets
 from flownb.core.calls import Spend
 from flownb.core.figures import counted, dollars
 from flownb.core.html import escape
+from flownb.notebook.call_view import with_spend
 from flownb.notebook.previews import brief
 from flownb.notebook.style import badge
 from flownb.notebook.widget.parts import Pager, Picker, box, classed, html, on_change, painting, reveal
@@ -103,8 +104,4 @@ class BatchPanel:
 
 
 def _spent(usage: Spend) -> str:
-    parts = [f"{counted(usage.calls, 'call')} paid, {usage.replayed:,} replayed"]
-    if usage.calls:
-        parts.append("tokens unknown" if usage.tokens is None else counted(usage.tokens, "token"))
-        parts.append("cost unknown" if usage.cost is None else dollars(usage.cost))
-    return " · ".join(parts + ([f"replay saved {dollars(usage.saved)}"] if usage.saved else []))
+    return with_spend(f"{counted(usage.calls, 'call')} paid, {usage.replayed:,} replayed", usage)

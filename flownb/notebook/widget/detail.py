@@ -11,7 +11,7 @@ import ipywidgets
 from IPython.core.getipython import get_ipython
 
 from flownb.core.calls import Call
-from flownb.core.errors import describe
+from flownb.core.errors import describe, root_cause
 from flownb.core.figures import counted, dollars
 from flownb.core.html import escape
 from flownb.core.trail import NOTHING, Entry, row_of
@@ -19,7 +19,7 @@ from flownb.notebook.call_view import follows, received, sent
 from flownb.notebook.draft import Progress
 from flownb.notebook.previews import TEXT, brief
 from flownb.notebook.style import badge
-from flownb.notebook.tracebacks import root_cause, traceback_text
+from flownb.notebook.tracebacks import traceback_text
 from flownb.notebook.widget.changes import change_pages
 from flownb.notebook.widget.pages import Branch, Line, Pages, leaf, paged, text_lines
 from flownb.notebook.widget.parts import Pager, box, classed, html, offer, on_change, painting, reveal

@@ -12,12 +12,12 @@ from flownb.core.copies import is_instance
 from flownb.core.errors import describe
 from flownb.core.figures import counted
 from flownb.core.html import escape
+from flownb.llm.files import media_type
 from flownb.notebook.previews import COLUMNS, ROWS, brief, is_table, parts_of, size_of, table_preview
 from flownb.notebook.widget.pages import Branch, Line, Pages, paged, text_lines
 
 DEEPEST = 20
 _LONGEST_REPR, _LARGEST_PICTURE = 100_000, 5_000_000
-_SIGNATURES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"WEBP": "webp"}
 
 
 def value_pages(value: Any) -> Pages:
@@ -48,12 +48,11 @@ def _picture(value: Any) -> str | None:
         data = value.data
     elif hasattr(type(value), "_repr_png_"):
         data = value._repr_png_()
-    if not isinstance(data, bytes):
+    if not isinstance(data, bytes) or not (kind := media_type(data) or "").startswith("image/"):
         return None
-    kind = _SIGNATURES.get(data[8:12] if data.startswith(b"RIFF") else data[:4]) or _SIGNATURES.get(data[:3])
-    if kind and len(data) > _LARGEST_PICTURE:
+    if len(data) > _LARGEST_PICTURE:
         return f'<div class="fnb-dim">A picture of {len(data) / 1e6:.1f} MB. The panel shows up to 5 MB.</div>'
-    return kind and f'<img alt="The picture" src="data:image/{kind};base64,{b64encode(data).decode()}">'
+    return f'<img alt="The picture" src="data:{kind};base64,{b64encode(data).decode()}">'
 
 
 def _tree(label: str, value: Any, under: tuple[Branch, ...], within: tuple[int, ...]) -> Iterator[Line]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from flownb.core.calls import Reply
 from flownb.core.errors import AccessError, FlownbError, ProviderError, RateLimited
-from flownb.core.secrets import redact
+from flownb.core.figures import one_line
 
 Json = dict[str, Any]
 
@@ -28,8 +28,7 @@ class ServiceSaid(Exception):
 
 
 def excerpt(value: object) -> str:
-    text = " ".join(redact(str(value)).split())  # hidden before it is cut, or half a key could remain
-    return text if len(text) <= _LONGEST else f"{text[:_LONGEST]}…"
+    return one_line(str(value), _LONGEST)
 
 
 def out_of_credit(error: object) -> bool:
@@ -82,7 +81,7 @@ def cut_off(reply: Reply, parameter: str) -> ProviderError:
 
 
 def refused(reply: Reply, text: str) -> ProviderError:
-    return ProviderError(f"The model refused: {redact(text)}", Reply(text, usage=reply.usage))
+    return ProviderError(f"The model refused: {excerpt(text)}", Reply(text, usage=reply.usage))
 
 
 def unfinished(reply: Reply, reason: object) -> ProviderError:
