@@ -14,7 +14,7 @@ from flownb.core.calls import Call, Usage, total
 from flownb.core.figures import counted
 from flownb.providers.choice import choose, is_offline
 from flownb.recording.prices import price_of
-from flownb.recording.store import CALL
+from flownb.recording.records import CALL
 
 if TYPE_CHECKING:
     from flownb.batch.rows import Plan, Row

@@ -17,7 +17,7 @@ from flownb.batch.table import Table
 from flownb.core.errors import Stopped, UsageError, suggest
 from flownb.core.step import Step
 from flownb.recording.budget import Budget
-from flownb.recording.recording import DEFAULT_PATH
+from flownb.recording.opening import DEFAULT_PATH
 
 if TYPE_CHECKING:
     from flownb.flow import Flow, ProviderLike, RecordingLike, Settings

@@ -13,7 +13,8 @@ from flownb.chat.store import IN_MEMORY, Claim, SessionStore, open_store
 from flownb.core.errors import UsageError
 from flownb.core.trail import NOTHING
 from flownb.recording.effects import SHORT_ID
-from flownb.recording.store import EFFECT, Record, Store, as_json
+from flownb.recording.records import EFFECT, Record, as_json
+from flownb.recording.store import Store
 
 
 class SessionEffects:

@@ -22,7 +22,7 @@ from flownb.flow import Flow, ProviderLike, RecordingLike, Settings, as_config
 from flownb.providers.choice import check
 from flownb.recording.ledger import Ledger
 from flownb.recording.recording import as_recording
-from flownb.recording.store import as_json
+from flownb.recording.records import as_json
 
 
 class FlowEngine:

@@ -18,8 +18,10 @@ from flownb.core.figures import aligned, clipped, counted, dollars
 from flownb.core.trail import NOTHING
 from flownb.recording import upkeep
 from flownb.recording.effects import short_id
-from flownb.recording.recording import DEFAULT_PATH, Recording
-from flownb.recording.store import Record, Store
+from flownb.recording.opening import DEFAULT_PATH
+from flownb.recording.recording import Recording
+from flownb.recording.records import Record
+from flownb.recording.store import Store
 
 _SECONDS = {"m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _DONE_SHOWN = 20

@@ -11,7 +11,7 @@ from flownb.export.refusal import ExportRefused
 from flownb.export.sources import FlowSource, StepSource
 from flownb.recording.budget import account
 from flownb.recording.lines import as_lines
-from flownb.recording.store import Record
+from flownb.recording.records import Record
 
 
 def calls_file(module: Path) -> Path:

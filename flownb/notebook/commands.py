@@ -20,7 +20,8 @@ from flownb.notebook.trail_view import TrailView
 from flownb.notebook.workspace import Workspace
 from flownb.providers.choice import resolve
 from flownb.recording.budget import account
-from flownb.recording.recording import DEFAULT_PATH, Recording, as_recording, checked_mode
+from flownb.recording.opening import DEFAULT_PATH
+from flownb.recording.recording import Recording, as_recording, checked_mode
 from flownb.recording.saving import save_used
 
 Perform = Callable[[Workspace, Arguments], None]

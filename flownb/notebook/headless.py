@@ -37,7 +37,8 @@ from flownb.notebook.draft import Draft
 from flownb.notebook.exporting import checked_export
 from flownb.notebook.magics import install
 from flownb.notebook.workspace import Workspace
-from flownb.recording.recording import DEFAULT_PATH, Recording
+from flownb.recording.opening import DEFAULT_PATH
+from flownb.recording.recording import Recording
 from flownb.tools.yaml_request import read_stand_ins
 
 _BUILDING = ("use", "input", "config", "provider", "unpin", "drop", "move", "reset")

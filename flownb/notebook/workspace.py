@@ -24,7 +24,8 @@ from flownb.notebook.tracebacks import short_errors
 from flownb.notebook.variables import Variables
 from flownb.providers.yaml_tools import NOTEBOOK_STAND_INS
 from flownb.recording.budget import account
-from flownb.recording.recording import DEFAULT_PATH, NOTEBOOK_RECORDING
+from flownb.recording.opening import DEFAULT_PATH
+from flownb.recording.recording import NOTEBOOK_RECORDING
 from flownb.tools.yaml_request import YamlRequest, read_stand_ins
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import Any
 from flownb.core.calls import Call, Reply, Request, ToolCall, Usage
 from flownb.core.secrets import names_a_secret, redacted
 from flownb.core.text import as_data, by_type, digest
-from flownb.recording.store import Record
+from flownb.recording.records import Record
 
 _CARRY_CREDENTIALS = ("extra_headers", "extra_query")
 

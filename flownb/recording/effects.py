@@ -22,7 +22,7 @@ from flownb.core.step import Done, Goto
 from flownb.core.stored import return_type, revive, to_stored
 from flownb.core.text import NotData, as_data, as_text, by_str, by_type, digest
 from flownb.core.trail import NOTHING
-from flownb.recording.store import EFFECT, EffectStore, Record
+from flownb.recording.records import EFFECT, EffectStore, Record
 
 if TYPE_CHECKING:
     from flownb.core.context import FlowContext

@@ -18,13 +18,14 @@ from flownb.recording.budget import Budget, account
 from flownb.recording.call_records import record_of, reply_of, request_digest
 from flownb.recording.prices import price_of
 from flownb.recording.recording import Mode, Recording, checked_mode
-from flownb.recording.store import CALL, EffectStore, Store
+from flownb.recording.records import CALL, EffectStore
 
 if TYPE_CHECKING:
     from flownb.core.context import FlowContext
     from flownb.core.step import Step
     from flownb.providers.provider import Provider
     from flownb.recording.effects import Effect
+    from flownb.recording.store import Store
 
 # What happens at an effect. `perform`: once. `repeat`: even if it has happened. `replay`: only its stored result may be
 # used. `stop`: the run ends before it, with EffectAhead.

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from flownb.core.files import write_atomically
-from flownb.recording.store import EFFECT, VERSION, Record, Store, as_json
+from flownb.recording.records import EFFECT, Record, as_json
+from flownb.recording.store import VERSION, Store
 
 _HEADER = {"flownb": "recording", "version": VERSION}
 

@@ -3,22 +3,14 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
-from threading import Lock
 from typing import Any, Literal, get_args
-from weakref import WeakValueDictionary
 
 from flownb.core.errors import UsageError, suggest
-from flownb.recording.store import Store
 
 Mode = Literal["auto", "replay", "fresh"]
-DEFAULT_PATH = Path(".flownb", "recording.db")
 
 # Where a notebook keeps the recording of its flows.
 NOTEBOOK_RECORDING = "_flownb_recording"
-
-_stores: WeakValueDictionary[Path, Store] = WeakValueDictionary()
-_lock = Lock()
 
 
 class Recording:
@@ -28,26 +20,17 @@ class Recording:
     """
 
     def __init__(self, path: str | os.PathLike[str], *, mode: Mode = "auto") -> None:
-        self.path = Path(path).expanduser().resolve()
+        from flownb.recording.opening import store_at  # a flow with no recording loads nothing that reads files
+
         self.mode = checked_mode(mode, "The mode")
-        if self.path.is_dir():
-            raise UsageError(f"{path} is a folder. A recording is a file, such as {Path(path) / 'recording.db'}.")
-        with _lock:
-            self._store = _stores.get(self.path) or _stores.setdefault(self.path, _new_store(self.path))
-        self._store.refresh()
+        self._store = store_at(path)
+        self.path = self._store.path
 
     def __repr__(self) -> str:
         return f"Recording({str(self.path)!r}, mode={self.mode!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Recording, (self.path,), {"mode": self.mode}
-
-
-def _new_store(path: Path) -> Store:
-    from flownb.recording.lines import LinesStore
-    from flownb.recording.sqlite import SqliteStore
-
-    return LinesStore(path) if path.suffix.lower() == ".jsonl" else SqliteStore(path)
 
 
 def as_recording(given: Any) -> Recording | None:

@@ -13,7 +13,8 @@ from typing import Any
 
 from flownb.core.databases import connect, format_of, set_durable
 from flownb.core.errors import RecordingError
-from flownb.recording.store import EFFECT, VERSION, Record, Store, as_json
+from flownb.recording.records import EFFECT, Record, as_json
+from flownb.recording.store import VERSION, Store
 
 APPLICATION_ID = 0x666C6E62  # "flnb"
 _PAGE = 1000

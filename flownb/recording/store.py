@@ -2,48 +2,20 @@
 
 from __future__ import annotations
 
-import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 from threading import RLock
-from time import time
-from typing import Any, Protocol
+from typing import Any
 
 from flownb.core.errors import RecordingError
 from flownb.core.files import make_folder_for
-from flownb.core.secrets import redacted
 from flownb.recording.claims import Claims
+from flownb.recording.records import Record
 
 VERSION = 1
-CALL, EFFECT = "call:", "effect:"  # how keys begin
-
-
-@dataclass(frozen=True, slots=True)
-class Record:
-    key: str
-    # All that a replay needs.
-    answer: dict[str, Any]
-    # For people: the flow, the step, the request.
-    about: dict[str, Any]
-    at: float = field(default_factory=time)
-
-
-class EffectStore(Protocol):
-    """Where effects are kept: a recording's store, or a session."""
-
-    # The arguments by which `flownb recording settle` finds it. Empty if another process cannot.
-    address: list[str]
-
-    def claim(self, key: str) -> Any:
-        """A context manager, inside which no other thread or process is at work on this key."""
-
-    def get(self, key: str) -> dict[str, Any] | None: ...
-    def put(self, record: Record) -> None: ...
-    def delete(self, keys: Iterable[str]) -> None: ...
 
 
 class Store(ABC):
@@ -169,7 +141,3 @@ class Store(ABC):
                 f"The recording {self.path} is from a newer flownb (format version {version}; this one reads up to "
                 f"{VERSION}). It was left as it is. Upgrade flownb."
             )
-
-
-def as_json(data: Any) -> str:
-    return json.dumps(redacted(data), separators=(",", ":"))

@@ -10,7 +10,8 @@ from flownb.core.errors import UsageError
 from flownb.core.trail import NOTHING
 from flownb.recording.call_records import reply_of
 from flownb.recording.effects import SHORT_ID
-from flownb.recording.store import CALL, EFFECT, Record, Store
+from flownb.recording.records import CALL, EFFECT, Record
+from flownb.recording.store import Store
 
 
 @dataclass

@@ -22,7 +22,7 @@ from flownb.core.step import Step
 from flownb.core.trail import Trail
 from flownb.providers.exchange import Exchange, current_exchange
 from flownb.recording.call_records import request_digest
-from flownb.recording.store import CALL
+from flownb.recording.records import CALL
 from flownb.tools.toolbox import Toolbox
 
 _LARGEST_CHUNK = 500
