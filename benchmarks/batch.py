@@ -70,7 +70,7 @@ def against_the_sdk(concurrency: int, rows: int = 1000, delay: float = 0.05) -> 
             with ThreadPoolExecutor(concurrency) as pool:
                 list(pool.map(ask, texts))
 
-        ours, theirs = best(mapped, bare, rounds=3, clock=perf_counter)
+        ours, theirs = best(mapped, bare, rounds=9, clock=perf_counter)
     measure = f"recorded calls of {delay * 1000:.0f} ms over HTTP, at concurrency {concurrency}"
     return Figure(measure, rows / ours, "a second", ("the SDK in a thread pool", rows / theirs), ("at least", 0.9))
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from ssl import SSLContext
 from typing import Any, Protocol, TypeVar
 
 import httpx2
@@ -28,6 +29,8 @@ T = TypeVar("T")
 
 # The SDK keeps 100 idle connections, so a wider batch would pay for a new handshake again and again.
 _LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=1000)
+# A client looks over all its connections at each request, so the threads of a wide batch are spread over several.
+_LANES = 17
 _SDK_VARIABLES = ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_CUSTOM_HEADERS")
 _NO_KEY = "none"  # the SDK insists on one
 _MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
@@ -153,20 +156,29 @@ def _split_options(body: Json) -> tuple[Json, openai.RequestOptions]:
 
 
 def shared_client(endpoint: Endpoint, key: str) -> openai.OpenAI:
-    """One client for each address and key in this process: making one takes as long as dozens of calls."""
-    with _lock:
-        return _client(endpoint, key, os.getpid(), *map(os.environ.get, _SDK_VARIABLES))
+    """A client that is kept for this address and key in this process, with its open connections."""
+    lane = threading.get_native_id() % _LANES
+    return _client(endpoint, key, os.getpid(), lane, *map(os.environ.get, _SDK_VARIABLES))
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=1)
+def _certificates(*settings: object) -> SSLContext:
+    return httpx2.create_ssl_context()
+
+
+@lru_cache(maxsize=16 * _LANES)
 def _client(endpoint: Endpoint, key: str, *settings: object) -> openai.OpenAI:
+    with _lock:  # loading them takes as long as dozens of calls, so one thread does it for all
+        certificates = _certificates(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
     try:
         return openai.OpenAI(
             base_url=endpoint.url,
             api_key=key or _NO_KEY,
             default_query=dict(endpoint.query),
             on_retry=_on_retry,
-            http_client=openai.DefaultHttpxClient(limits=_LIMITS, event_hooks={"response": [_give_up_without_credit]}),
+            http_client=openai.DefaultHttpxClient(
+                verify=certificates, limits=_LIMITS, event_hooks={"response": [_give_up_without_credit]}
+            ),
         )
     except httpx2.InvalidURL as error:
         raise UsageError(
