@@ -82,7 +82,7 @@ def replays(folder: Path, length: int = 20, runs: int = 5, rounds: int = 10) -> 
 def imports() -> Iterator[Figure]:
     """In new processes, less the time of one that imports nothing. The first round compiles the bytecode."""
     statements = "from flownb import Flow", "from langgraph.graph import StateGraph", "from hamilton import driver"
-    nothing, *times = best(*map(_in_python, ["pass", *statements]), rounds=5, clock=_time_of_children)
+    nothing, *times = best(*map(_in_python, ["pass", *statements]), clock=_time_of_children)
     ours, langgraph, hamilton = (seconds - nothing for seconds in times)
     yield Figure("`from flownb import Flow`", ours, "ms", target=("under", 50))
     yield Figure("", ours, "ms", ("LangGraph's `StateGraph`", langgraph), ("at most", 0.06))
