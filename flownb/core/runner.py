@@ -12,6 +12,7 @@ from flownb.core.copies import ATOMS, is_instance, own_copy
 from flownb.core.each import Item, Items
 from flownb.core.errors import EffectAhead, StepError, Stopped, UsageError, Waiting, WrongType, describe, is_stop
 from flownb.core.events import EventKind, emit
+from flownb.core.figures import counted
 from flownb.core.places import count_asked
 from flownb.core.run import Run, Scope, current_context
 from flownb.core.step import Action, Done, Goto, Step
@@ -175,7 +176,9 @@ def _pin_hint(ctx: FlowContext) -> str:
 def _add_details(entry: Entry, scope: Scope, run: Run) -> None:
     entry.calls = sorted(scope.calls, key=lambda call: call._item)
     entry.effects = scope.effects
-    entry.note = "; ".join(filter(None, dict.fromkeys([entry.note, *scope.notes])))
+    performed = sum(not replayed for _, replayed in scope.effects)
+    beside_replays = f"{counted(performed, 'new effect')} performed" if 0 < performed < len(scope.effects) else ""
+    entry.note = "; ".join(filter(None, dict.fromkeys([entry.note, beside_replays, *scope.notes])))
     count_asked(run.asked, scope)
     if run.keep_scopes:
         entry.scope = scope

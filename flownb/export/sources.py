@@ -52,6 +52,11 @@ class StepSource:
     options: Mapping[str, Any] = field(default_factory=dict)
     made: Step | None = None
 
+    def reads_like(self, other: StepSource) -> bool:
+        """Whether both are `%%flowstep` cells that say the same."""
+        parts = ("kind", "body", "flags", "say")
+        return bool(self.body) and all(getattr(self, part) == getattr(other, part) for part in parts)
+
 
 @dataclass(frozen=True, eq=False)
 class FlowSource:

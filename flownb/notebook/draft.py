@@ -146,8 +146,9 @@ class Draft:
             order.insert(order.index(renamed[0]) if renamed else len(order), source.name)
             slot = self.slots[source.name] = Slot(definition)
             self.arrange(order)
+        if slot.outcome is not None and not source.reads_like(slot.definition.source):
+            slot.due = "its cell changed"
         slot.definition, slot.orphaned = definition, None
-        slot.due = "has not run yet" if slot.outcome is None else "its cell changed"
         self.flow._steps[source.name] = definition.step
         if after is not None:
             self.move(source.name, after)

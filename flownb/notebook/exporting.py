@@ -67,9 +67,9 @@ def _refresh(draft: Draft) -> list[str]:
         if not any(slot.pin or slot.orphaned for slot in draft.slots.values()):
             running.stale()
     except FlownbError as error:
-        if not running.refreshed:
+        if running.stuck_at is None:
             raise
-        step = draft.slot(running.refreshed[-1]).definition.source
+        step = draft.slot(running.stuck_at).definition.source
         raise ExportRefused(
             f"Step {step.name!r} ({step.cell}) could not be brought up to date. {describe(error)}"
         ) from error

@@ -126,7 +126,12 @@ def _define_and_run(workspace: Workspace, source: StepSource, after: str | None,
             notes.append("The result is an iterator, which the first cell to read it will use up. Return a list.")
         if running.refreshed:
             notes.append(f"Refreshed stale steps first: {', '.join(running.refreshed)}.")
-        output.show(TrailView(draft.name, workspace.publish(draft).entries, source.name, notes))
+        if stuck := running.stuck_at:
+            notes.append(
+                f"This step did not run, because the stale step {stuck!r} before it could not be refreshed. "
+                f"Run that one's cell, or hold it with `%flow pin {stuck}`."
+            )
+        output.show(TrailView(draft.name, workspace.publish(draft).entries, None if stuck else source.name, notes))
 
 
 def install(shell: InteractiveShell) -> Workspace:

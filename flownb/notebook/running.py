@@ -23,8 +23,9 @@ class Running:
     draft: Draft
     # Once set, the run ends before its next step or call, or in the middle of a stream.
     stop: Event | None = None
-    # The stale steps that have been run again along the way.
+    # The stale steps that have been run again along the way, and the one at which that ended in an error.
     refreshed: list[str] = field(default_factory=list)
+    stuck_at: str | None = None
 
     def step(self, name: str, *, fresh: bool = False, effects: bool = True) -> None:
         """Refresh what is stale before a step, then run it. With `fresh`, it asks anew and repeats its effect."""
@@ -38,8 +39,12 @@ class Running:
         with self.draft.workspace.one_run_at_a_time:
             self.draft.hear_first_line()
             while slot := self._next_due(self.draft.review(before), failed_too):
+                try:
+                    self._run(slot, False, "replay")
+                except BaseException:
+                    self.stuck_at = slot.name
+                    raise
                 self.refreshed.append(slot.name)
-                self._run(slot, False, "replay")
 
     def everything(self, *, fresh: bool = False) -> None:
         with self.draft.workspace.one_run_at_a_time:

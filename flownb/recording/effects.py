@@ -60,8 +60,9 @@ class Effect:
         self.ctx._scope.reads.add("input")
         answer = None if store is None or policy == "repeat" else store.get(self.key)
         if policy == "replay" and answer is None:
+            case = ", ".join(f"{name}: {text}" for name, text in self._case().items()) or "no input"
             raise EffectError(
-                f"{self._subject} is an effect that has not happened for this input, and a refresh, an export or the "
+                f"{self._subject} is an effect that has not happened ({case}), and a refresh, an export or the "
                 "mode `replay` never performs one. Run its own cell, or the flow, to perform it."
             )
         if store is None:
@@ -169,10 +170,13 @@ class Effect:
             raise WrongType(f"{error}. The effect has happened, and will not be repeated. Mend its type.") from None
 
     def _about(self) -> dict[str, Any]:
+        return {"flow": self.ctx._run.flow, "step": self.ctx._step_name, "tool": self.tool, **self._case()}
+
+    def _case(self) -> dict[str, str]:
+        """What tells this effect from the step's others, for a person to read."""
         run, item = self.ctx._run, self.ctx._item
         shown = {"input": run.input, "item": item and item.value, "arguments": self.arguments}
-        about = {name: redact(as_text(value, by_type))[:200] for name, value in shown.items() if value is not None}
-        return {"flow": run.flow, "step": self.ctx._step_name, "tool": self.tool, **about}
+        return {name: redact(as_text(value, by_type))[:200] for name, value in shown.items() if value is not None}
 
     @property
     def _subject(self) -> str:

@@ -332,6 +332,19 @@ def test_an_effect_is_performed_by_its_own_cell_and_never_by_a_refresh(nb):
     assert nb.value("PAID") == ["order-1", "order-2", "order-2"]
 
 
+def test_a_cell_that_a_refresh_holds_up_says_so_and_shows_no_result(nb):
+    last = "%%flowstep last\nf\"{ctx['price']} dollars\""
+    nb.run("PRICE = 5", "%%flowstep price\nPRICE", "%%flowstep pay --effect\nctx['price']", last, "PRICE = 6")
+    shown = nb.fails(last).text.splitlines()
+    assert shown[0] == "Refreshed stale steps first: price."
+    assert "did not run, because the stale step 'pay'" in shown[1] and shown[2].startswith("step ")
+    assert nb.notes["last"] == "reads 'price', which changed"
+    nb.fails(last.replace("dollars", "euros"))
+    assert nb.notes["last"] == "its cell changed"
+    nb.run("%flow pin pay", last)
+    assert nb.values == {"price": 6, "pay": 5, "last": "6 dollars"}
+
+
 def test_running_one_cell_200_times_keeps_nothing_of_the_earlier_runs(nb):
     nb.run(LIVE, "class Big: ...", *["%%flowstep a\nctx.llm.ask('Hi'), Big()"] * 200)
     gc.collect()

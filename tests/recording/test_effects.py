@@ -61,8 +61,11 @@ def test_each_item_is_an_effect_of_its_own_also_an_equal_one(path):
     done = []
     for items in (["x", "y", "x"], ["z", "x", "x", "y"]):
         flow = paying(path, lambda ctx: done.append(ctx.item) or ctx.item, each=lambda ctx, items=items: items)
-        assert flow.run("a").result == items
+        assert (ctx := flow.run("a")).result == items
     assert sorted(done) == ["x", "x", "y", "z"]
+    assert ctx.to_frame().note[2] == "1 new effect performed; effect replayed, not repeated"
+    with pytest.raises(EffectError, match=r"has not happened \(input: a, item: w\)"):
+        paying(Recording(path, mode="replay"), each=lambda ctx: ["x", "w"]).run("a")
 
 
 def test_the_mode_fresh_does_not_repeat_it(path):
