@@ -30,6 +30,10 @@ class _Embedder(Provider):
             raise ProviderError(f"{self._label} gave {len(vectors)} vectors for {len(texts)} texts.")
         return Reply(json.dumps([[float(number) for number in vector] for vector in vectors]), usage=usage)
 
+    def _warm_up(self) -> None:
+        if isinstance(self._source, Provider):
+            self._source._warm_up()
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self._source, name)  # what prices go by
 

@@ -100,6 +100,10 @@ class Provider(ABC):
         """The request with this provider's own parameters merged in, as the recording should key it."""
         return request
 
+    def _warm_up(self) -> None:
+        """Load what the first call would, so that this does not count as the model's latency."""
+        return
+
     def _embedding_model(self, model: str | None) -> Provider:
         """The provider that embeds for this one, given the model that the caller named."""
         return self

@@ -151,6 +151,7 @@ class Ledger:
         budgets = (*self.budgets, account.budget)
         for budget in budgets:
             budget.allow(provider)
+        provider._warm_up()
         reply, started = None, perf_counter()
         try:
             reply = provider.complete(call.request)

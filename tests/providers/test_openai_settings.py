@@ -38,6 +38,19 @@ def test_making_and_keying_a_provider_loads_no_sdk():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+def test_the_sdk_is_loaded_before_the_first_call_is_timed(server):
+    code = f"""
+import sys, flownb
+
+class Telling(flownb.OpenAIProvider):
+    def complete(self, request):
+        return flownb.Reply(str("openai" in sys.modules))
+
+print(flownb.FlowContext(provider=Telling("m", base_url={server.url!r})).llm.ask("Hi"))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "True\n"
+
+
 def test_the_environment_is_read_at_each_call(server, monkeypatch):
     provider = OpenAIProvider(MODEL)
     provider.complete(HELLO)

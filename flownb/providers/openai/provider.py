@@ -124,6 +124,12 @@ class OpenAIProvider(Provider):
             [self._service().post(embeddings.PATH, body, embeddings.reader(body)) for body in bodies]
         )
 
+    def _warm_up(self) -> None:
+        from flownb.providers.openai.service import certificates
+
+        if self._client is None:
+            certificates()
+
     def _embedding_model(self, model: str | None) -> OpenAIProvider:
         if model is None:
             model = DEFAULT_EMBEDDING_MODEL if self._place.is_openai and "embedding" not in self.model else self.model

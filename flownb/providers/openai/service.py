@@ -161,6 +161,11 @@ def shared_client(endpoint: Endpoint, key: str) -> openai.OpenAI:
     return _client(endpoint, key, os.getpid(), lane, *map(os.environ.get, _SDK_VARIABLES))
 
 
+def certificates() -> SSLContext:
+    with _lock:  # loading them takes as long as dozens of calls, so one thread does it for all
+        return _certificates(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+
 @lru_cache(maxsize=1)
 def _certificates(*settings: object) -> SSLContext:
     return httpx2.create_ssl_context()
@@ -168,8 +173,6 @@ def _certificates(*settings: object) -> SSLContext:
 
 @lru_cache(maxsize=16 * _LANES)
 def _client(endpoint: Endpoint, key: str, *settings: object) -> openai.OpenAI:
-    with _lock:  # loading them takes as long as dozens of calls, so one thread does it for all
-        certificates = _certificates(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
     try:
         return openai.OpenAI(
             base_url=endpoint.url,
@@ -177,7 +180,7 @@ def _client(endpoint: Endpoint, key: str, *settings: object) -> openai.OpenAI:
             default_query=dict(endpoint.query),
             on_retry=_on_retry,
             http_client=openai.DefaultHttpxClient(
-                verify=certificates, limits=_LIMITS, event_hooks={"response": [_give_up_without_credit]}
+                verify=certificates(), limits=_LIMITS, event_hooks={"response": [_give_up_without_credit]}
             ),
         )
     except httpx2.InvalidURL as error:
