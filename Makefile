@@ -4,8 +4,9 @@ BENCH := .tools/bench
 
 .PHONY: lab test lint wheel bench model mongo
 
+# JupyterLab's own flags: make lab FLAGS="--allow-root --no-browser".
 lab: .venv/.installed
-	$(BIN)/jupyter lab notebooks/01_first_flow.ipynb
+	$(BIN)/jupyter lab notebooks/01_first_flow.ipynb $(FLAGS)
 
 test: lint
 	$(BIN)/pytest -n 3

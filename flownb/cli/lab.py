@@ -32,6 +32,8 @@ def add_to(commands: Any) -> None:
     )
     parser.add_argument("--port", type=int, help="for JupyterLab (default: its own choice)")
     parser.add_argument("--no-browser", action="store_true", help="print the address, and open no browser")
+    parser.add_argument("--ip", metavar="ADDRESS", help="for JupyterLab to listen on (default: loopback)")
+    parser.add_argument("--allow-root", action="store_true", help="let JupyterLab run as root, as in a container")
     parser.set_defaults(perform=perform)
 
 
@@ -39,7 +41,8 @@ def perform(options: argparse.Namespace) -> NoReturn:
     require("`flownb lab`", "lab", "jupyterlab")
     first = copy_tutorials(options.folder)
     print(f"The tutorials are in {options.folder}.", flush=True)
-    flags = [f"--port={options.port}"] * (options.port is not None) + ["--no-browser"] * options.no_browser
+    flags = [f"--{name}={value}" for name, value in (("port", options.port), ("ip", options.ip)) if value is not None]
+    flags += ["--no-browser"] * options.no_browser + ["--allow-root"] * options.allow_root
     os.chdir(options.folder)
     # JupyterLab takes this process's place, so Ctrl-C and the exit status are its own.
     os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", first, *flags])

@@ -28,6 +28,7 @@ def add_to(commands: Any) -> None:
     parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
     parser.add_argument("--port", type=int, default=8000, help="0 takes any free one (default: %(default)s)")
     parser.add_argument("--provider", metavar="SPEC", help="none, tools:yaml or openai:MODEL, in place of the flows'")
+    parser.add_argument("--recording", metavar="PATH", help="where calls are recorded and replayed (default: nowhere)")
     parser.set_defaults(perform=perform)
 
 
@@ -48,7 +49,7 @@ def perform(options: argparse.Namespace) -> int:
     flows = load_flows(options.module)
     with (
         _listen(options.host, options.port) as listener,
-        FlowEngine(flows, store=options.store, provider=options.provider) as engine,
+        FlowEngine(flows, store=options.store, provider=options.provider, recording=options.recording) as engine,
     ):
         host = f"[{options.host}]" if ":" in options.host else options.host
         url = f"http://{host}:{listener.getsockname()[1]}"

@@ -142,6 +142,8 @@ def _remarks(notebook: NotebookSource, module: Module, kept: dict[str, str], unc
     reasons += [f"{entry.step} (the example skips it)" for entry in entries if entry.status == "skipped"]
     if reasons or unchecked:
         remarks.append(f"Unchecked: {', '.join([*reasons, *unchecked])}.")
+    if effects and not notebook.lines:  # a session keeps its own
+        remarks.append("A module records nothing unless asked, so each run repeats its effects. Give it a recording.")
     if module.keys:
         remarks.append(f"It holds no key. Where it runs, set {', '.join(sorted(module.keys))}.")
     return remarks

@@ -12,13 +12,12 @@ from tests.support.real import ROOT, free_port
 def test_it_serves_a_copy_of_the_tutorials_and_keeps_changes_to_it(tmp_path, monkeypatch):
     for name in ("CONFIG_DIR", "DATA_DIR", "RUNTIME_DIR"):
         monkeypatch.setenv(f"JUPYTER_{name}", str(tmp_path / name))
-    Path("CONFIG_DIR").mkdir()
-    Path("CONFIG_DIR/jupyter_server_config.json").write_text('{"ServerApp": {"allow_root": true, "ip": "127.0.0.1"}}')
     monkeypatch.setenv("JUPYTER_TOKEN", "for-this-test")
     Path("mine").mkdir()
     Path("mine/01_first_flow.ipynb").write_text("changed")
     port, deadline = free_port(), time.monotonic() + 120
     command = [Path(sys.executable).with_name("flownb"), "lab", "mine", "--no-browser", "--port", str(port)]
+    command += ["--ip", "127.0.0.1", "--allow-root"]
     with Path("log").open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as lab:
         try:
             while not (listed := contents(port)):

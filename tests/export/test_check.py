@@ -84,7 +84,7 @@ def test_the_modules_own_statements_write_to_no_database(export):
 
 def test_stale_steps_are_refreshed_first_but_never_an_effect(export):
     export("N = 1\n%flow input 1", "%%flowstep it\nN", PAY, "N = 2")
-    assert "Refreshed stale steps first: it." in export.report
+    assert "Refreshed stale steps first: it." in export.report and "each run repeats its effects" in export.report
     message = export.refusal("%flow input 2")
     assert "Step 'pay' (cell In[4])" in message and "Run its own cell" in message
     assert Path("paid").read_text() == "x"
