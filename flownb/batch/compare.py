@@ -60,7 +60,14 @@ def compare_flow(
         pairs = enumerate(zip(batch._rows, labels, strict=True))
         batch._scores = [_scored(row, last, label, score or equal, name, at) for at, (row, label) in pairs]
         scored[name] = Variant(batch, last, labels)
-    return Comparison(scored)
+    return Comparison(scored, _hint(scored, expected) if step is None and score is None else None)
+
+
+def _hint(scored: Mapping[str, Variant], expected: Hashable) -> str | None:
+    first = next(iter(scored.values()))
+    if expected in first.batch._steps[:-1]:
+        return f"This scores the last step, {first.step!r}. To score the step {expected!r}, pass step={expected!r}."
+    return None
 
 
 def equal(result: Any, expected: Any) -> bool:

@@ -43,8 +43,9 @@ class Variant:
 class Comparison(Mapping[str, Batch]):
     """The batch of each variant by name, with a summary of them all."""
 
-    def __init__(self, variants: Mapping[str, Variant]) -> None:
+    def __init__(self, variants: Mapping[str, Variant], hint: str | None = None) -> None:
         self._variants = variants
+        self._hint = hint
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -108,6 +109,8 @@ class Comparison(Mapping[str, Batch]):
         blocks: list[display.Block] = [
             display.Title(f"{first.step!r} on {counted(len(first.batch), 'row')}, with 95% intervals")
         ]
+        if self._hint:
+            blocks.append(display.Alert(self._hint))
         if self.stopped:
             blocks.append(display.Alert(f"Stopped: {self.stopped} Only finished rows are scored."))
         lines = [

@@ -136,7 +136,7 @@ def _calls_a_row(step: Step, ran: Sequence[Entry], asking: Sequence[Entry], reco
     if step.kind != "prompt" and not recorded:
         return None, ""
     if step.each is not None:
-        return 1.0, "which is a guess: its number of items is not known"
+        return 1.0, "which is a guess until some rows have been mapped: its number of items is not known"
     return 1.0, "assuming one call" + (" and that its condition holds" if step.when else "")
 
 

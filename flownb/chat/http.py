@@ -146,5 +146,7 @@ async def _invalid(request: Request, error: RequestValidationError) -> Response:
     found = error.errors()
     if found[0]["type"] == "json_invalid":
         return problem(400, f"The body is not valid JSON: {found[0]['ctx']['error']}, character {found[0]['loc'][1]}.")
+    if any(one["loc"][-1] in ("sessionId", "session_id") for one in found):
+        return problem(422, "The sessionId goes in the header Chat-Session-Id or CHAT_SESSION_ID, not in the body.")
     listed = (f"{'.'.join(map(str, one['loc'][1:]))[:80] or 'the body'}: {one['msg']}" for one in found[:10])
     return problem(422, f"The request does not fit. {'; '.join(listed)}. Its fields are described at /docs.")

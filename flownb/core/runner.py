@@ -98,6 +98,7 @@ def _for_each(step: Step, ctx: FlowContext, errors: dict[int, Exception]) -> lis
     assert step.each is not None
     values = settled(step.each(ctx._afresh(None)))
     if values is None and ctx._run.dry:
+        ctx._scope.notes.append("a dry run gave it no items, so it did not run; pin the step that gives them")
         return []
     if isinstance(values, (str, bytes)) or not isinstance(values, Iterable):
         raise WrongType(f"`each` must give a list of items, but gave a {type(values).__name__}.")
@@ -157,7 +158,16 @@ def _interrupted(step: Step, ctx: FlowContext, error: BaseException) -> Entry:
     if isinstance(error, EffectAhead) and ctx._run.dry:
         ctx._scope.providers.append((step.name, None))
         return Entry(step.name, "skipped", note="a dry run performs no effect")
-    return Entry(step.name, "failed", note=describe(error) + _pin_hint(ctx), error=error)
+    return Entry(step.name, "failed", note=describe(error) + (_name_hint(ctx, error) or _pin_hint(ctx)), error=error)
+
+
+def _name_hint(ctx: FlowContext, error: BaseException) -> str:
+    """A template reads the context's values by their bare names, and people try the same in Python."""
+    on_context = isinstance(error, AttributeError) and isinstance(error.obj, FlowContext)
+    name = getattr(error, "name", None) if on_context or isinstance(error, NameError) else None
+    if name in ctx._trail.positions:
+        return f"\nThat step's result is ctx[{name!r}]."
+    return f"\nIn Python, write ctx.{name}." if name in ("item", "result", "config") else ""
 
 
 def _pin_hint(ctx: FlowContext) -> str:

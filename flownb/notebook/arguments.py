@@ -10,7 +10,7 @@ from typing import Any
 
 from flownb.core.errors import UsageError, suggest
 from flownb.core.reach import names_read
-from flownb.core.step import Kind, check_name
+from flownb.core.step import RESERVED, Kind, check_name
 from flownb.export.sources import Cell, StepSource
 from flownb.providers.choice import check
 
@@ -124,19 +124,34 @@ def _as_code(flag: str, value: str, namespace: Mapping[str, Any]) -> str:
         return repr(value)
     if flag == "provider":
         return provider_code(value, namespace)
+    if flag == "say" and not _is_python(value, namespace):
+        raise UsageError(f"--say takes a list of messages, or a variable that holds one. Write --say [{value!r}].")
     value, tree = value.strip(), expression(value, f"--{flag}")
     bare_tuple = isinstance(tree, ast.Tuple) and not value.startswith("(")
     if bare_tuple or (flag == "tools" and not isinstance(tree, ast.List)):
         value = f"[{value}]"
-    if flag in ("when", "each", "files") and not _is_function(tree, value, namespace):
+    if flag in ("when", "each", "files") and not _is_function(flag, tree, value, namespace):
         return f"lambda ctx: {value}"
     return value
 
 
-def _is_function(tree: ast.expr, code: str, namespace: Mapping[str, Any]) -> bool:
+def _is_python(code: str, namespace: Mapping[str, Any]) -> bool:
+    """Rather than text that has lost its quotes."""
+    try:
+        return not isinstance(expression(code, ""), ast.Name) or code.strip() in namespace
+    except UsageError:
+        return False
+
+
+def _is_function(flag: str, tree: ast.expr, code: str, namespace: Mapping[str, Any]) -> bool:
     """`--when is_vip` means that function. As an expression it would always be true."""
     if isinstance(tree, (ast.Name, ast.Attribute)) and "ctx" not in names_read(compile(code, "<flag>", "eval")):
-        return callable(evaluate(code, namespace, code))
+        name, dot, parts = code.partition(".")
+        meant = f"ctx.{code}" if name in RESERVED else f"ctx[{name!r}]{dot}{parts}"
+        if name == "input" and name not in namespace:  # Python's own, which would wait for the keyboard
+            raise UsageError(f"For the flow's input, write --{flag} {meant}.")
+        remedy = f" Run the cell that defines it or, for a value of the flow, write --{flag} {meant}."
+        return callable(evaluate(code, namespace, f"--{flag}", remedy))
     return isinstance(tree, ast.Lambda)
 
 
@@ -158,10 +173,10 @@ def expression(code: str, subject: str) -> ast.expr:
         ) from None
 
 
-def evaluate(code: str, namespace: Any, subject: str) -> Any:
+def evaluate(code: str, namespace: Any, subject: str, remedy: str = "") -> Any:
     try:
         return eval(code.strip(), namespace)
     except NameError as error:
         name = error.name or ""
-        hint = suggest(name, namespace) or " Run the cell that defines it or, if it is text, quote it."
+        hint = suggest(name, namespace) + remedy or " Run the cell that defines it or, if it is text, quote it."
         raise UsageError(f"{subject}: the notebook has no {name!r}.{hint}") from None

@@ -44,6 +44,10 @@ class Definition:
         given = (part for value in self.source.options.values() for part in _parts(value))
         return named | {part.__name__ for part in given if self._is_variable(part)}
 
+    def reads(self, name: str) -> bool:
+        """Whether its own function reads this global or built-in name."""
+        return isinstance(self._function, FunctionType) and name in names_read(self._function.__code__)
+
     @cached_property
     def holds_objects(self) -> bool:
         """Whether the step has objects of its own, which it reaches by no variable: `def step(ctx, limits=LIMITS)`."""

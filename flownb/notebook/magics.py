@@ -19,6 +19,7 @@ from flownb.notebook.cell_output import CellOutput
 from flownb.notebook.cells import is_magic_cell, keep_questions, skip_comment_above
 from flownb.notebook.completion import matcher_for
 from flownb.notebook.running import Running
+from flownb.notebook.slips import slips_in
 from flownb.notebook.trail_view import TrailView
 from flownb.notebook.workspace import Workspace
 
@@ -111,7 +112,7 @@ def _define_and_run(workspace: Workspace, source: StepSource, after: str | None,
         workspace.settle_leftovers(draft, source.cell)
     if workspace.defining_only:
         return
-    notes = workspace.adopt_order(draft)
+    notes = [*workspace.adopt_order(draft), *slips_in(slot, draft)]
     if other_cell:
         notes.append(f"This replaces the step {source.name!r} that another cell defined.")
     if slot.pin is not None:

@@ -146,3 +146,11 @@ def test_the_interval_of_a_difference_in_accuracy_holds_the_truth_19_times_in_20
     draws = chance.choice(4, (1000, 30), p=[0.2, 0.05, 0.15, 0.6])  # both wrong, lost, won, both right
     intervals = [paired_difference((draw >= 2) * 1.0, draw % 2 * 1.0) for draw in draws]
     assert 0.93 <= np.mean([low <= 0.1 <= high for _, low, high in intervals]) <= 0.99
+
+
+def test_scoring_the_last_step_against_a_column_named_like_another_is_pointed_out():
+    flow = Flow("labels")
+    flow.step(lambda ctx: "even", name="label")
+    flow.step(lambda ctx: "Thanks", name="reply")
+    shown = [repr(flow.compare(DATA, {"a": {}}, expected="label", step=step)) for step in (None, "label", "reply")]
+    assert ["pass step='label'" in text for text in shown] == [True, False, False]

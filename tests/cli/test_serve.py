@@ -112,7 +112,7 @@ REFUSED = {
     "no body": ("/ai/chat", "", {}, 422, "the body: Field required"),
     "a list": ("/ai/chat", "[1]", {}, 422, "the body"),
     "no flow": ("/ai/chat", {"message": "Hi"}, {}, 422, "flowName: Field required"),
-    "the id in the body": ("/ai/chat", HI | {"sessionId": "x"}, {}, 422, "sessionId"),
+    "the id in the body": ("/ai/chat", HI | {"sessionId": "x"}, {}, 422, "header Chat-Session-Id"),
     "an operator as the flow": ("/ai/chat", HI | {"flowName": {"$ne": ""}}, {}, 422, "flowName"),
     "empty": ("/ai/chat", HI | {"message": " "}, {}, 400, "is empty"),
     "half a character": ("/ai/chat", HI | {"message": "\ud800"}, {}, 400, "half of a character"),
@@ -227,3 +227,15 @@ def test_what_cannot_be_served_is_wrong_usage(capsys):
         assert "Choose another --port" in capsys.readouterr().err
         assert main(["serve", "flows.py", "--port", port, "--host", "0.0.0.0"]) == 2
         assert "Set FLOWNB_TOKEN" in capsys.readouterr().err
+
+
+def test_with_a_recording_a_repeated_run_pays_and_performs_once(tmp_path, server):
+    Path("shop.py").write_text(
+        "from uuid import uuid4\nfrom flownb import Flow\nshop = Flow('shop', provider='openai:gpt-4o-mini')\n"
+        "shop.prompt('read', '{{ input }}')\nshop.step(lambda ctx: uuid4().hex, name='pay', effect=True)"
+    )
+    options = ("--store", tmp_path / "sessions.db", "--recording", tmp_path / "calls.db")
+    with Served(tmp_path / "shop.py", *options, OPENAI_BASE_URL=server.url, OPENAI_API_KEY=KEY) as running:
+        first, again, other = (running.request("POST", "/flows/shop/run", {"input": order}) for order in "aab")
+    assert first == again and first.body["result"] != other.body["result"]
+    assert server.prompts == ["a", "b"]

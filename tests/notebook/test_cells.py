@@ -246,3 +246,43 @@ def test_a_helper_that_comes_to_read_the_example_is_refused_for_rows_too(nb):
 def test_loading_the_extension_again_keeps_the_flow(nb):
     nb.run("%%flowstep a\n1", "%reload_ext flownb", "%%flowstep b\nctx['a'] + 1")
     assert nb.values == {"a": 1, "b": 2}
+
+
+@pytest.mark.parametrize(
+    ("cell", "hint"),
+    [
+        ("%%flowstep it\nlen(names)", "ctx['names']"),
+        ("%%flowstep it\nctx.names", "ctx['names']"),
+        ("%%flowstep it --when len(names)\n1", "ctx['names']"),
+        ("%%flowstep it --each ctx['names']\nitem", "write ctx.item"),
+        ("%%flowstep it --each names\n1", "write --each ctx['names']."),
+        ("%%flowstep it --when names.ok\n1", "write --when ctx['names'].ok."),
+        ("%%flowstep it --each input\n1", "write --each ctx.input."),
+        ("%%flowstep it --each input.lines\n1", "write --each ctx.input.lines."),
+        ('%%flowstep it --chat --say "Hi"\nGreet.', "--say ['Hi']"),
+        ('%%flowstep it --chat --say "Hi, I am Ada"\nGreet.', "--say ['Hi, I am Ada']"),
+    ],
+)
+def test_a_name_that_is_written_as_in_a_template_is_shown_its_python_form(nb, cell, hint):
+    nb.run("%%flowstep names\n['Ada']")
+    assert hint in nb.fails(cell).traceback
+
+
+@pytest.mark.parametrize(
+    ("cell", "note"),
+    [
+        ("%%flowstep it\nf'Hi {input}'", "The flow's input is `ctx.input`."),
+        ("%%flowstep it --prompt\nHi {input}", "write {{ input }}."),
+        ("%%flowstep it --prompt\nHi {order.item}", "write {{ order.item }}."),
+        ("%%flowstep it\ninput = ctx.input\ninput", None),
+        ('%%flowstep it --prompt\nHi {{input}}. Answer as {name} or {"order": 1}.', None),
+    ],
+)
+def test_a_valid_cell_that_is_probably_a_slip_runs_with_a_note(nb, cell, note):
+    first_line = nb.run("%flow provider none\n%flow input 'Ada'", "%%flowstep order\n1", cell).text.splitlines()[0]
+    assert first_line.endswith(note) if note else first_line.strip("'") in ("Ada", "None")
+
+
+def test_a_dry_run_says_that_each_had_no_items(nb):
+    nb.run("%flow provider none", "%%flowstep names --prompt\nWho?", "%%flowstep it --each ctx['names']\n1")
+    assert nb.values["it"] == [] and "no items, so it did not run" in nb.notes["it"]

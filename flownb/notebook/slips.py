@@ -1,0 +1,26 @@
+"""Notes for a cell that is valid, but probably does not say what its writer meant."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from flownb.core.step import RESERVED
+
+if TYPE_CHECKING:
+    from flownb.notebook.draft import Draft, Slot
+
+_SINGLE_BRACES = re.compile(r"(?<!\{)\{(([A-Za-z_]\w*)(?:\.\w+)*)\}(?!\})")
+
+
+def slips_in(slot: Slot, draft: Draft) -> Iterator[str]:
+    source = slot.definition.source
+    if source.kind == "python":
+        if "input" in source.body and slot.definition.reads("input") and "input" not in draft.workspace.namespace:
+            yield "`input` is Python's own function here. The flow's input is `ctx.input`."
+    elif source.kind != "yaml":
+        for whole, name in _SINGLE_BRACES.findall(source.body):
+            if name in RESERVED or name in draft.slots:
+                yield f"{{{whole}}} goes to the model as it is. To insert the value, write {{{{ {whole} }}}}."
+                return
