@@ -9,7 +9,7 @@ lab: .venv/.installed
 	$(BIN)/jupyter lab notebooks/01_first_flow.ipynb $(FLAGS)
 
 test: lint
-	$(BIN)/pytest -n 3
+	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

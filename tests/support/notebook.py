@@ -7,6 +7,7 @@ nb.value("ctx['double']"), nb.statuses, nb.values, nb.notes
 """
 
 import ast
+import atexit
 import re
 import sys
 from contextlib import contextmanager
@@ -137,6 +138,7 @@ def new_shell():
         notebook.run("%load_ext flownb")
         yield notebook
     finally:
+        atexit.unregister(shell.atexit_operations)  # or each shell would collect garbage once more at the end
         InteractiveShell.clear_instance()
         sys.modules["__main__"] = main
         account.__init__()
