@@ -26,6 +26,7 @@ from flownb.tools.marks import tool_variables
 _DERIVED = (
     *("__annotat", "__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "__signature__", "__dataclass_f"),
     *("__pydantic_", "_abc_impl", "_value2member_map_", "_member_map_", "_hashable_values_", "_unhashable_values_"),
+    "__classdictcell__",
 )
 _CODE = (type, FunctionType, MethodType, staticmethod, classmethod, property, partial, Provider, Flow)
 
