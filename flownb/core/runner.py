@@ -166,8 +166,8 @@ def _name_hint(ctx: FlowContext, error: BaseException) -> str:
     on_context = isinstance(error, AttributeError) and isinstance(error.obj, FlowContext)
     name = getattr(error, "name", None) if on_context or isinstance(error, NameError) else None
     if name in ctx._trail.positions:
-        return f"\nThat step's result is ctx[{name!r}]."
-    return f"\nIn Python, write ctx.{name}." if name in ("item", "result", "config") else ""
+        return f".\nThat step's result is ctx[{name!r}]."
+    return f".\nIn Python, write ctx.{name}." if name in ("item", "result", "config") else ""
 
 
 def _pin_hint(ctx: FlowContext) -> str:
