@@ -186,14 +186,20 @@ def _pin_hint(ctx: FlowContext) -> str:
 def _add_details(entry: Entry, scope: Scope, run: Run) -> None:
     entry.calls = sorted(scope.calls, key=lambda call: call._item)
     entry.effects = scope.effects
-    performed = sum(not replayed for _, replayed in scope.effects)
-    beside_replays = f"{counted(performed, 'new effect')} performed" if 0 < performed < len(scope.effects) else ""
-    entry.note = "; ".join(filter(None, dict.fromkeys([entry.note, beside_replays, *scope.notes])))
+    entry.note = "; ".join(filter(None, dict.fromkeys([entry.note, _new_effects(scope), *scope.notes])))
     count_asked(run.asked, scope)
     if run.keep_scopes:
         entry.scope = scope
     if run.parent is not None:
         _report_to(run.parent, entry, scope)
+
+
+def _new_effects(scope: Scope) -> str:
+    """Beside a note that some were replayed, the others would go unseen."""
+    if len(scope.effects) < 2:
+        return ""
+    performed = sum(not replayed for _, replayed in scope.effects)
+    return f"{counted(performed, 'new effect')} performed" if 0 < performed < len(scope.effects) else ""
 
 
 def _report_to(parent: FlowContext, entry: Entry, scope: Scope) -> None:

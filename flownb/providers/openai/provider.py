@@ -125,10 +125,10 @@ class OpenAIProvider(Provider):
         )
 
     def _warm_up(self) -> None:
-        from flownb.providers.openai.service import certificates
+        from flownb.providers.openai.service import warm_up
 
         if self._client is None:
-            certificates()
+            warm_up()
 
     def _embedding_model(self, model: str | None) -> OpenAIProvider:
         if model is None:

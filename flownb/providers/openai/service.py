@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from ssl import SSLContext
 from typing import Any, Protocol, TypeVar
 
@@ -161,7 +161,12 @@ def shared_client(endpoint: Endpoint, key: str) -> openai.OpenAI:
     return _client(endpoint, key, os.getpid(), lane, *map(os.environ.get, _SDK_VARIABLES))
 
 
-def certificates() -> SSLContext:
+@cache
+def warm_up() -> None:
+    _shared_certificates()
+
+
+def _shared_certificates() -> SSLContext:
     with _lock:  # loading them takes as long as dozens of calls, so one thread does it for all
         return _certificates(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
 
@@ -180,7 +185,7 @@ def _client(endpoint: Endpoint, key: str, *settings: object) -> openai.OpenAI:
             default_query=dict(endpoint.query),
             on_retry=_on_retry,
             http_client=openai.DefaultHttpxClient(
-                verify=certificates(), limits=_LIMITS, event_hooks={"response": [_give_up_without_credit]}
+                verify=_shared_certificates(), limits=_LIMITS, event_hooks={"response": [_give_up_without_credit]}
             ),
         )
     except httpx2.InvalidURL as error:
