@@ -75,8 +75,7 @@ def _refresh(draft: Draft) -> list[str]:
         ) from error
     finally:
         draft.workspace.publish(draft)
-    worth_saying = running.refreshed and not draft.workspace.defining_only
-    return [f"Refreshed stale steps first: {', '.join(running.refreshed)}."] if worth_saying else []
+    return [] if draft.workspace.defining_only else running.notes
 
 
 def _source_of(variable: str, draft: Draft) -> FlowSource:

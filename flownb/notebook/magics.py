@@ -125,8 +125,7 @@ def _define_and_run(workspace: Workspace, source: StepSource, after: str | None,
         notes += draft.input_notes(slot)
         if slot.outcome and isinstance(slot.outcome.entry.value, Iterator):
             notes.append("The result is an iterator, which the first cell to read it will use up. Return a list.")
-        if running.refreshed:
-            notes.append(f"Refreshed stale steps first: {', '.join(running.refreshed)}.")
+        notes += running.notes
         if stuck := running.stuck_at:
             notes.append(
                 f"This step did not run, because the stale step {stuck!r} before it could not be refreshed. "

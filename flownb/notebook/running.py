@@ -27,6 +27,10 @@ class Running:
     refreshed: list[str] = field(default_factory=list)
     stuck_at: str | None = None
 
+    @property
+    def notes(self) -> list[str]:
+        return [f"Refreshed stale steps first: {', '.join(self.refreshed)}."] if self.refreshed else []
+
     def step(self, name: str, *, fresh: bool = False, effects: bool = True) -> None:
         """Refresh what is stale before a step, then run it. With `fresh`, it asks anew and repeats its effect."""
         with self.draft.workspace.one_run_at_a_time:
