@@ -1,5 +1,6 @@
 """The module holds what the steps reach, as the kernel has it, and nothing else."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -123,6 +124,8 @@ def test_a_cell_that_ran_twice_is_exported_once(export):
 def test_a_helper_follows_the_class_that_annotates_it(export):
     text = export("class A:\n    v = 1", "def read(a: A):\n    return a.v", "class A:\n    v = 2", step("read(A())"))
     assert "v = 1" not in text and export.results() == {"it": 2}
+    if sys.version_info < (3, 14):  # later ones read an annotation only when it is asked for
+        assert text.index("class A") < text.index("def read")
 
 
 def test_a_failed_cell_counts_as_far_as_it_ran(export):
