@@ -82,9 +82,10 @@ mongo: .tools/mongodb/bin/mongod
 	@command -v micromamba >/dev/null || { echo "MongoDB is installed with micromamba. Put that on PATH first."; exit 1; }
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.tools/mongodb" --override-channels --channel conda-forge mongodb
 
-.venv/.installed: pyproject.toml
+# Even an editable install copies the JupyterLab extension, so an edit to it needs a new install.
+.venv/.installed: pyproject.toml $(wildcard labextension/*.json labextension/static/*)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "flownb needs Python 3.11+: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet uv
-	$(UV) pip install --python .venv --editable ".[dev]"
+	$(UV) pip install --python .venv --reinstall-package flownb --editable ".[dev]"
 	@touch $@

@@ -38,6 +38,10 @@ RUN_CELLS = (
 )
 
 
+def files_in(folder: Path) -> set[Path]:
+    return {path.relative_to(folder) for path in folder.rglob("*")}
+
+
 def check(source: str, folder: Path) -> None:
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("OPENAI_", "PYTHON"))}
     environment |= {"FLOWNB_MODE": "replay", "PATH": f"{folder / 'venv/bin'}{os.pathsep}{environment['PATH']}"}
@@ -57,6 +61,9 @@ def check(source: str, folder: Path) -> None:
     package = Path(run("python", "-c", FIND_PACKAGE))
     if not (package.is_relative_to(folder) and (package / "py.typed").exists()):
         sys.exit(f"{package} is not the installed package, or has no py.typed.")
+    extension = folder / "venv/share/jupyter/labextensions/flownb"
+    if files_in(extension) != files_in(ROOT / "labextension"):
+        sys.exit(f"{extension} does not hold the files of the JupyterLab extension.")
     tutorial = next(package.rglob("01_first_flow.ipynb"))
 
     cells = re.findall(r"```ipython\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
