@@ -163,6 +163,10 @@ class Lab:
         notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source) for source in sources])
         notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
         nbformat.write(notebook, self.root / name)
+        return self.open_file(name, scale=scale)
+
+    def open_file(self, name, *, scale=1):
+        """A notebook that is already under `root`, in a browser tab of its own."""
         self._describe_kernel()
         context = self.chromium.new_context(viewport={"width": 1400, "height": 1000}, device_scale_factor=scale)
         context.set_default_timeout(TIMEOUT * 1000)
