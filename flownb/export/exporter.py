@@ -26,7 +26,7 @@ from flownb.export.writing.input_type import as_declared_in
 from flownb.export.writing.module import Module, write_module
 from flownb.export.writing.python_source import quoted
 from flownb.export.writing.stamps import check_replaceable, difference, says_the_same, stamped, text_of
-from flownb.export.writing.tests_file import CONVERSATION, TestsFile, files_of_tests
+from flownb.export.writing.tests_file import CONVERSATION, TestsFile, as_imported_in, files_of_tests
 from flownb.providers.choice import is_offline
 
 _MOST_LISTED = 20
@@ -64,7 +64,7 @@ class Export:
             old = text_of(path)
             if old is None:
                 raise ExportRefused(f"{path} does not exist. Export it, without --check.")
-            if not says_the_same(old, as_declared_in(old, text)):
+            if not says_the_same(old, as_imported_in(old, as_declared_in(old, text))):
                 raise ExportRefused(f"{path} is out of date. Export it again.\n{difference(path, old, text)}")
         return f"Up to date: {', '.join(map(str, self.files))}."
 

@@ -116,3 +116,13 @@ def test_check_minds_neither_a_formatter_nor_the_stamp_of_an_earlier_release(flo
     assert "print(rng.random())" in text
     Path("out.py").write_text(text.replace("( )", "()").replace("format 2", "format 1"))
     assert flownb("shop.ipynb", "-o", "out.py", "--check") == (0, "Up to date: out.py.\n")
+
+
+def test_tests_from_before_they_set_the_search_path_are_up_to_date(flownb):
+    save("%load_ext flownb", "%%flowstep it\n1")
+    command = "shop.ipynb", "-o", "shop.py", "--tests"
+    assert flownb(*command)[0] == 0
+    lines = Path("test_shop.py").read_text().splitlines(keepends=True)
+    earlier = [line for line in lines if not line.startswith(("import sys", "sys.path", "# pytest does not"))]
+    Path("test_shop.py").write_text("".join(earlier))
+    assert len(earlier) == len(lines) - 3 and flownb(*command, "--check")[0] == 0

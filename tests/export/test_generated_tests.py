@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import nbformat
+import pytest
 
 from flownb.cli import main
 from tests.export.every_kind import CELLS
@@ -164,3 +165,23 @@ def test_a_conversation_that_no_session_could_repeat_is_reported_as_untested(exp
     server.say("Who are you?", tool_call("keep", name="Ada"))
     export("%flow input 'Something else'", *CHAT, "%%flowstep echo\nctx.input", flags="--tests")
     assert "The chat steps have no test" in export.report and "FlowEngine" not in Path("test_out.py").read_text()
+
+
+@pytest.mark.parametrize("is_package", [False, True])
+def test_the_printed_command_passes_from_any_folder_of_a_project_that_uses_importlib(nb, monkeypatch, is_package):
+    project, folder = Path.cwd(), Path("work", "notebooks").resolve()
+    folder.mkdir(parents=True)
+    Path("pyproject.toml").write_text('[tool.pytest.ini_options]\naddopts = "--import-mode=importlib"\n')
+    monkeypatch.chdir(folder)
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.delitem(sys.modules, "shop_prices", raising=False)
+    Path("shop_prices.py").write_text("import enum\nclass Price(enum.Enum):\n    LOW = 1\n")
+    if is_package:
+        Path("__init__.py").touch()
+    nb.run("from shop_prices import Price", "%%flowstep it\nPrice.LOW")
+    assert "`pytest test_shop.py`" in nb.run("%flow export shop.py --tests").text
+    # Unlike `python -m pytest`, the command does not put the working directory on the path.
+    pytest_command = Path(sys.executable).with_name("pytest")
+    for place, tests in [(folder, "test_shop.py"), (project, "work/notebooks/test_shop.py")]:
+        done = subprocess.run([pytest_command, "-q", tests], cwd=place, capture_output=True, text=True)
+        assert "2 passed" in done.stdout, done.stdout

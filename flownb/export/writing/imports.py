@@ -9,6 +9,8 @@ from pathlib import Path
 
 from flownb.export.writing.python_source import bracketed
 
+_OWN = 3  # the section of the project's own modules
+
 
 class Imports:
     """`folder` is where the file goes: a module beside it is the project's own."""
@@ -32,12 +34,22 @@ class Imports:
         return "\n".join(lines)
 
     def __str__(self) -> str:
+        return "\n\n".join(self._sections().values())
+
+    def split(self) -> tuple[str, str]:
+        """The imports of installed modules, and those of the project's own."""
+        sections = self._sections()
+        installed = [text for section, text in sections.items() if section < _OWN]
+        own = [text for section, text in sections.items() if section >= _OWN]
+        return "\n\n".join(installed), "\n\n".join(own)
+
+    def _sections(self) -> dict[int, str]:
         sections: dict[int, list[str]] = defaultdict(list)
         for (module, alias), comment in sorted(self._whole.items(), key=lambda item: _natural(" ".join(item[0]))):
             sections[self._section(module)].append(f"import {module}{alias and f' as {alias}'}{comment}")
         for module in sorted(self._parts, key=_natural):
             sections[self._section(module)] += self._lines_from(module)
-        return "\n\n".join("\n".join(lines) for _, lines in sorted(sections.items()))
+        return {section: "\n".join(lines) for section, lines in sorted(sections.items())}
 
     def _lines_from(self, module: str) -> list[str]:
         parts, start = self._parts[module], f"from {module} import "
@@ -63,7 +75,7 @@ class Imports:
         is_own = (
             top in self.own or (self._folder / f"{top}.py").exists() or (self._folder / top / "__init__.py").exists()
         )
-        return 4 if not top else 3 if is_own else 2
+        return _OWN + 1 if not top else _OWN if is_own else 2
 
 
 def _rank(name: str) -> int:

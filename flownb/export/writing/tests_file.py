@@ -22,8 +22,11 @@ from flownb.values.text import NotData, unfit_part
 LARGEST = 1_000_000  # characters of source for one result
 PLACEHOLDER = "unused"  # for a key
 CONVERSATION = "test_the_conversation"
-_OWN_NAMES = ("os", "patch", "step", "pins", "engine", "turn", "first", "others", "message")
+_OWN_NAMES = ("os", "sys", "patch", "step", "pins", "engine", "turn", "first", "others", "message")
 
+_SEARCH_PATH = """\
+# pytest does not look for modules in this folder in every import mode.
+sys.path.insert(0, str(Path(__file__).parent))"""
 _SETUP = """\
 def setup_module():
     OFFLINE.start(){built}
@@ -52,6 +55,13 @@ def files_of_tests(module: Path) -> tuple[Path, Path]:
     return module.with_name(f"test_{module.name}"), module.with_name(f"test_{module.stem}.jsonl")
 
 
+def as_imported_in(old: str, new: str) -> str:
+    """Tests without the search path if the old ones have none, since it says nothing about the notebook."""
+    if _SEARCH_PATH not in new or "sys.path.insert" in old:
+        return new
+    return new.replace(_SEARCH_PATH, "", 1).replace("import sys\n", "", 1)
+
+
 class TestsFile:
     """`kept` says why each step that keeps the notebook's value does."""
 
@@ -70,7 +80,7 @@ class TestsFile:
         home = f".{path.stem}" if path.with_name("__init__.py").exists() else path.stem
         imports = Imports(path.parent)
         imports.own.add(path.stem)
-        for module, name in (("os", None), ("pathlib", "Path"), ("unittest.mock", "patch")):
+        for module, name in (("os", None), ("sys", None), ("pathlib", "Path"), ("unittest.mock", "patch")):
             imports.add(module, name)
         self._literals = Literals(imports, self._notebook.namespace["__name__"], home)
         self._uncomparable = set(self._built)
@@ -106,7 +116,8 @@ class TestsFile:
         if not self._address_matters():
             del settings["OPENAI_BASE_URL"]
         own = imports.take(home) if keys else ""
-        yield str(imports)
+        installed, beside = imports.split()
+        yield from filter(None, [installed, _SEARCH_PATH, beside])
         yield (
             "# Model calls and effects are replayed from this file, and never made.\n"
             f"CALLS = Path(__file__).with_name({quoted(files_of_tests(self._path)[1].name)})\n"
@@ -160,6 +171,8 @@ class TestsFile:
     def _of_step(self, entry: Entry) -> str | None:
         # Only the whole flow gives the last round of a loop again, or follows a Goto past a step.
         passed_over = (self._talks or self._jumps) and entry.status != "ok"
+        if entry.status == "skipped" and entry.value is not NOTHING:  # a dry run left it without an answer
+            return None
         if self._is_held(entry) or entry.step in self._built or entry.earlier or entry.goto is not None or passed_over:
             return None
         name, alone = f"test_{entry.step}", f"run_alone({quoted(entry.step)})"
