@@ -32,7 +32,8 @@ def test_the_design_notebook_runs_under_all_three_providers(kernel, server):
     )
     assert kernel.statuses == {"understand": "ok", "in_stock": "ok", "pay": "skipped"}
 
-    assert "%flow pin understand" in kernel.fails("%flow provider none\n%flow run").traceback
+    kernel.run("%flow provider none\n%flow run")
+    assert kernel.statuses["in_stock"] == "skipped" and "%flow pin understand" in kernel.value("ctx.to_frame().note[1]")
     kernel.run("%flow pin understand Order(item='watch', qty=1)\n%flow run")
     assert kernel.statuses == {"understand": "pinned", "in_stock": "ok", "pay": "skipped"}
     assert server.count == 1

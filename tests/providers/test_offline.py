@@ -54,11 +54,33 @@ class TestNoneProvider:
         with pytest.raises(StepError, match="Did you mean 'understand'"):
             orders.run("x", provider="none")
 
-    def test_a_step_that_trips_on_the_none_suggests_a_pin(self, orders):
-        orders.step(lambda ctx: ctx["understand"].qty, name="count")
-        with pytest.raises(StepError, match=r"pins=\{'understand': VALUE\}"):
+    @pytest.mark.parametrize(
+        "count",
+        [
+            lambda ctx: ctx["understand"].qty,
+            lambda ctx: ctx.result.qty,
+            lambda ctx: {"watches": 3}[ctx.result and "watches"],
+        ],
+    )
+    def test_a_step_that_trips_on_the_none_suggests_a_pin_and_later_prompts_are_shown(self, orders, count):
+        orders.step(count, name="count")
+        orders.step(lambda ctx: ctx["count"] * 30, name="total")
+        orders.prompt("reply", "Ask for {{ total }} dollars")
+        ctx = orders.run("x", provider="none")
+        trail = ctx.to_frame()
+        assert list(trail.status) == ["ok", "skipped", "skipped", "ok"]
+        assert "pins={'understand': VALUE}" in trail.note[1] and "TypeError" in trail.note[2]
+        assert ctx.calls("reply")[0].request.messages[0]["content"] == "Ask for None dollars"
+        assert orders.run("x", provider="none", pins={"understand": parse_order("3 watches")})["total"] == 90
+
+    @pytest.mark.parametrize(
+        "wrong", [lambda ctx: 1 / 0, lambda ctx: ctx["empty"].qty, lambda ctx: ctx["understand"] or ctx["undrestand"]]
+    )
+    def test_a_step_that_would_fail_on_any_answer_fails(self, orders, wrong):
+        orders.step(lambda ctx: None, name="empty")
+        orders.step(wrong, name="wrong")
+        with pytest.raises(StepError, match="'wrong'"):
             orders.run("x", provider="none")
-        assert orders.run("x", provider="none", pins={"understand": parse_order("3 watches")}).result == 3
 
     def test_its_tool_list_is_empty_and_immutable(self):
         provider = NoneProvider()

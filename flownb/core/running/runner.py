@@ -9,7 +9,18 @@ from typing import Any
 
 from flownb.core.calls import as_it_stands
 from flownb.core.context import FlowContext, context_of, snapshot
-from flownb.core.errors import EffectAhead, StepError, UsageError, Waiting, WrongType, describe, is_stop
+from flownb.core.errors import (
+    EffectAhead,
+    StepError,
+    TemplateError,
+    ToolError,
+    UnknownName,
+    UsageError,
+    Waiting,
+    WrongType,
+    describe,
+    is_stop,
+)
 from flownb.core.events import EventKind, emit
 from flownb.core.formatting import counted
 from flownb.core.run import Run
@@ -32,6 +43,7 @@ from flownb.values.text import as_text, text_or_type
 Take = Callable[[Step, Run, Trail], Entry | None]
 
 _LAST_EVENT: dict[Status, EventKind] = {"skipped": "step_skip", "failed": "step_error"}
+_WRONG_NAMES = (NameError, ImportError, UnknownName, TemplateError, ToolError)
 
 
 def advance(step: Step, run: Run, trail: Trail) -> Entry:
@@ -188,7 +200,15 @@ def _interrupted(step: Step, scope: Scope, error: BaseException) -> Entry:
     if isinstance(error, EffectAhead) and scope.run.dry:
         scope.log.providers.append((step.name, None))
         return Entry(step.name, "skipped", note="a dry run performs no effect")
-    hint = _name_hint(scope, error) or _pin_hint(scope)
+    hint = _name_hint(scope, error)
+    if scope.run.dry and not hint and (name := _missing_answer(scope, error)):
+        # The step passes `None` on, so that the run reaches the later prompts.
+        scope.log.providers.append((step.name, None))
+        note = (
+            f"needs a real result from {name!r}, and a dry run has none ({describe(error)}). "
+            f"Give an example with `%flow pin {name} VALUE`, or `pins={{{name!r}: VALUE}}` in `run`."
+        )
+        return Entry(step.name, "skipped", None, note=note)
     return Entry(step.name, "failed", note=describe(error) + hint, error=error)
 
 
@@ -201,17 +221,15 @@ def _name_hint(scope: Scope, error: BaseException) -> str:
     return f".\nIn Python, write ctx.{name}." if name in ("item", "result", "config") else ""
 
 
-def _pin_hint(scope: Scope) -> str:
-    if not scope.run.dry:
-        return ""
-    empty = [entry.step for entry in scope.entries if entry.step in scope.log.reads and entry.value is None]
-    if not empty and not scope.log.calls:
-        return ""
-    name = empty[0] if empty else scope.step_name
-    return (
-        f"\nThe provider is `none`, so a model's answer is None. Pin {name!r} to an example: "
-        f"`%flow pin {name} VALUE`, or `pins={{{name!r}: VALUE}}` in `run`."
-    )
+def _missing_answer(scope: Scope, error: BaseException) -> str | None:
+    """In a dry run, the step whose answer this step was given `None` for. A wrong name fails on any answer."""
+    if not isinstance(error, Exception) or is_stop(error) or isinstance(error, _WRONG_NAMES):
+        return None
+    for entry in scope.entries:
+        is_passed_on = entry.status == "skipped" and entry.value is None
+        if entry.step in scope.log.reads and (entry.calls or is_passed_on):
+            return entry.step
+    return scope.step_name if scope.log.calls else None
 
 
 def _add_details(entry: Entry, scope: Scope) -> None:
