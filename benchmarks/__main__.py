@@ -12,7 +12,7 @@ from benchmarks.timing import in_new_process
 
 SECTIONS = (
     *("engine", "control", "cells", "index", "hour", "batch", "tables"),
-    *("turns", "servers", "stores", "widget", "export"),
+    *("turns", "servers", "stores", "widget", "page", "export"),
 )
 PACKAGES = ("flownb", "apache-hamilton", "langgraph", "langgraph-checkpoint-sqlite", "openai", "pandas", "ipython")
 

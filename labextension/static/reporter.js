@@ -25,6 +25,7 @@ export class Reporter {
   marks = new Map();
 
   #context;
+  #kernel = null;
   #execute; // the kernel connection's own requestExecute
   #timer = null;
   #due = null; // {withPage}, when a report is needed
@@ -110,6 +111,8 @@ export class Reporter {
 
   #kernelChanged() {
     const { kernel } = this;
+    if (kernel === this.#kernel) return;
+    this.#kernel = kernel;
     this.active = [...this.#context.model.cells].some((cell) => MENTIONS_FLOWNB.test(codeOf(cell)));
     this.#setMarks({});
     if (!kernel) return;
