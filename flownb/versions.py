@@ -15,15 +15,6 @@ def copies_on_write() -> bool:
     return not pd.__version__.startswith("2.") or pd.get_option("mode.copy_on_write") is True
 
 
-def sent_with_cell(shell: Any, info: Any) -> tuple[str | None, set[str]]:
-    """The id of the cell that is starting, and those of the cells deleted since the last, if the front end sends them.
-
-    IPython passes on deletions only from 9.16, and never Colab's ids, so they are read from the kernel's request.
-    """
-    sent = getattr(info, "cell_meta", None) or getattr(shell, "parent_header", {}).get("metadata") or {}
-    return info.cell_id or sent.get("colab", {}).get("cell_id"), set(sent.get("deletedCells") or ())
-
-
 def notebook_path(namespace: Mapping[str, Any]) -> str | None:
     """The notebook's file, as JupyterLab or VS Code names it. Older kernels leave the former in the environment."""
     in_kernel = "get_ipython" in namespace and hasattr(namespace["get_ipython"](), "kernel")  # not in its subprocess

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from flownb.notebook.magics.magics import examples_frame, flowstep, trail_frame
+from flownb.notebook.page import marks  # noqa: F401, which the JupyterLab extension calls
 
 __all__ = ["TrailWidget", "examples_frame", "flowstep", "trail_frame"]
 

@@ -29,6 +29,8 @@ class Definition:
         is_cell_of_python = source.kind == "python" and source.body
         self._function = _compile(source, shell) if is_cell_of_python else source.function
         self.step: Step = source.made or self._build()
+        # The status and the digest of the result that its cell's output shows, if it shows one.
+        self.displayed: tuple[str, str | None] | None = None
 
     def rebuild(self) -> Step:
         """Look the flags up again, so that `--output Order` follows a new `Order`."""

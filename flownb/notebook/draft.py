@@ -17,7 +17,7 @@ from flownb.llm.actions import ChatAction
 from flownb.notebook.definitions import Definition
 from flownb.notebook.live_plan import LivePlan
 from flownb.notebook.magics.arguments import evaluate, expression
-from flownb.notebook.page.cells import is_magic_cell
+from flownb.notebook.page.cell_text import is_magic_cell
 from flownb.notebook.page.lineup import Lineup, Move
 from flownb.notebook.staleness.loops import Loop, stale_with_their_loops
 from flownb.notebook.staleness.reached import checked_variables_of
@@ -59,6 +59,11 @@ class Slot:
     def name(self) -> str:
         return self.definition.source.name
 
+    @property
+    def result_digest(self) -> str | None:
+        held = self.pin or self.outcome
+        return held.fingerprint.digest if held else None
+
     def take(self, definition: Definition) -> None:
         is_same = definition is self.definition or definition.source.reads_like(self.definition.source)
         if self.outcome is not None and not is_same:
@@ -90,6 +95,8 @@ class Draft:
         self.examples: Examples | None = None
         # The latest talk that a chat panel took to its end, until an export makes it the script.
         self.talk: Talk | None = None
+        # `%flow use` has named it.
+        self.is_named = False
         # It was a plain Flow before `%flow use`.
         self.taken_over = False
         # The input's setting, while that is the first line of a script rather than the user's own.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,13 +11,15 @@ from typing import Any
 from flownb.core.errors import FlownbError, describe
 from flownb.core.trail import Entry
 from flownb.export.exporter import Export, checked_path, prepare
-from flownb.export.reading.sources import FlowSource, NotebookSource
+from flownb.export.reading.sources import Cell, FlowSource, NotebookSource
+from flownb.export.reading.statements import statements_of
 from flownb.export.refusal import ExportRefused
 from flownb.notebook.draft import Draft
 from flownb.notebook.examples.branches import branches_of
-from flownb.notebook.page.cells import comment_above
+from flownb.notebook.page.cell_text import comment_above
 from flownb.notebook.running import Running
 from flownb.notebook.staleness.review import Outcome, needs_of
+from flownb.notebook.workspace import Workspace
 from flownb.providers.choice import resolve
 
 
@@ -34,7 +37,7 @@ def checked_export(draft: Draft, path: Path, *, tests: bool, held: Mapping[str, 
         _hold(draft, held or {})
         notes += (draft.talk.become_script() if draft.talk else []) + _refresh(draft)
         flows = {other: _source_of(variable, other) for variable, other in workspace.drafts.items()}
-        steps = draft.plan.steps.values()
+        steps, shown = draft.plan.steps.values(), _cells_shown(workspace)
         notebook = NotebookSource(
             flow=flows[draft],
             input=draft.input,
@@ -43,8 +46,8 @@ def checked_export(draft: Draft, path: Path, *, tests: bool, held: Mapping[str, 
             volatile={step.name for step in steps if step.volatile and not step.effect},
             lines={name: lines for name, slot in draft.slots.items() if (lines := draft.lines(slot))},
             flows=list(flows.values()),
-            cells=list(workspace.cells.log),
-            page=page.shown(),
+            cells=[*(cell for cell in shown if page.place_of(cell) is None), *workspace.cells.log],
+            page=shown,
             absences={
                 cell: place.gone for cell in workspace.cells.log if (place := page.place_of(cell)) and place.gone
             },
@@ -55,6 +58,27 @@ def checked_export(draft: Draft, path: Path, *, tests: bool, held: Mapping[str, 
         result = prepare(notebook, path, needs_of(draft), tests=tests)
     result.remarks[:0] = notes
     return result
+
+
+def _cells_shown(workspace: Workspace) -> list[Cell]:
+    """The page's cells from the top, each as it last ran.
+
+    A merged or split cell has never run as it reads now. It counts as it reads if each of its statements has run.
+    """
+    ran = {ast.dump(one.node): cell for cell in workspace.cells.log for one in statements_of(cell)}
+    cells: list[Cell] = []
+    for place in workspace.cells.page.places:
+        if place.gone:
+            continue
+        last_run = place.runs[-1] if place.runs else []
+        is_unchanged = last_run and place.reads_as(last_run[0].source)
+        statements = [] if is_unchanged or place.step_name else statements_of(Cell(0, place.text))
+        sources = [ran.get(ast.dump(one.node)) for one in statements]
+        if sources and sources[0] and all(sources):
+            cells.append(Cell(sources[0].number, place.text, place.id))
+        else:
+            cells += last_run
+    return cells
 
 
 def _hold(draft: Draft, results: Mapping[str, Any]) -> None:

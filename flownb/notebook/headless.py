@@ -36,7 +36,7 @@ from flownb.notebook.exporting import checked_export
 from flownb.notebook.magics.arguments import STEP_SWITCHES, STEP_VALUES, parse
 from flownb.notebook.magics.commands import COMMANDS, dispatch
 from flownb.notebook.magics.magics import install
-from flownb.notebook.page.cells import magic_of
+from flownb.notebook.page.cell_text import magic_of
 from flownb.notebook.workspace import Workspace
 from flownb.recording.recording import Recording
 from flownb.recording.stores.opening import DEFAULT_PATH

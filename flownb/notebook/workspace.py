@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import keyword
 import logging
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -19,11 +20,12 @@ from flownb.core.trail import Trail
 from flownb.export.reading.sources import Cell, StepSource
 from flownb.flow import Flow, plan_of
 from flownb.notebook.background import RunLock
-from flownb.notebook.draft import Draft
+from flownb.notebook.draft import Draft, Slot
 from flownb.notebook.live_plan import LivePlan
+from flownb.notebook.page.cell_text import flow_named
 from flownb.notebook.page.cells import Cells
 from flownb.notebook.page.effect_origins import EffectOrigins
-from flownb.notebook.page.page import REPLACED
+from flownb.notebook.page.page import DEFAULT_FLOW, REPLACED
 from flownb.notebook.staleness.review import MUTABLE, Key, Review
 from flownb.notebook.staleness.unrun import Unrun
 from flownb.notebook.staleness.variables import Variables
@@ -66,7 +68,9 @@ class Workspace:
         # For `flownb export`: a step's cell defines it, and does not run it.
         self.defining_only = False
         # Until a flow is named, settings go to this one.
-        self.current = Draft("flow", self)
+        self._unnamed = Draft(DEFAULT_FLOW, self)
+        self.current = self._unnamed
+        self._homes_found_at: object = None
         self._published: tuple[Draft, FlowContext] | None = None
         self._publications = 0
         self._marks_before: dict[tuple[Draft, Key], Any] = {}
@@ -122,18 +126,29 @@ class Workspace:
                 f"The variable {name} holds a {type(held).__name__}, which a flow would overwrite. "
                 "Choose another name with `%flow use NAME`."
             )
-        if held is not None and isinstance(plan := plan_of(held), LivePlan) and plan.draft.workspace is self:
-            self.current = plan.draft
-            return self.current
+        if draft := self._held_in(name):
+            self.current = draft
+            return draft
         if held is not None or name not in self.drafts:
-            unnamed = self.current not in self.drafts.values()
-            self.drafts[name] = self.current if unnamed else Draft(name, self)
+            if self.current is self._unnamed:
+                self.drafts[name], self._unnamed = self._unnamed, Draft(DEFAULT_FLOW, self)
+            else:
+                self.drafts[name] = Draft(name, self)
             self.drafts[name].flow.name = name
             if held is not None:
                 self._take_over(held, self.drafts[name])
         self.current = self.drafts[name]
         self.namespace[name] = self.current.flow
         return self.current
+
+    def _held_in(self, variable: str) -> Draft | None:
+        held = self.namespace.get(variable)
+        plan = plan_of(held) if isinstance(held, Flow) else None
+        return plan.draft if isinstance(plan, LivePlan) and plan.draft.workspace is self else None
+
+    def draft_named(self, name: str) -> Draft | None:
+        """The flow that `%flow use NAME` would switch to, if it exists."""
+        return self._held_in(name) or self.drafts.get(name)
 
     def _take_over(self, flow: Flow, draft: Draft) -> None:
         """Carry on with a flow that was made in plain Python."""
@@ -145,14 +160,43 @@ class Workspace:
         for step in plan.steps.values():
             draft.define(StepSource(step.name, step.kind, cell, made=step))
 
+    def flow_of(self, cell: Cell) -> str | None:
+        """The flow that the extension's page puts a cell's steps in. A cell with its own `%flow use` chooses itself."""
+        return None if flow_named(cell.source) else self.cells.page.flow_above(cell)
+
     def draft_for(self, cell: Cell) -> Draft:
-        """Where a cell's step belongs: in the flow where the cell first ran, or else in the current one."""
-        for draft in self.drafts.values():
+        """Where a cell's step belongs: in the flow that is named above it."""
+        name = self.flow_of(cell)
+        if name is None:
+            draft = self._first_ran_in(cell) or self.current
+            return self.use(DEFAULT_FLOW) if draft is self._unnamed else draft
+        if name != DEFAULT_FLOW and self.draft_named(name) is None:
+            raise UsageError(f"This step belongs to flow {name!r}, but `%flow use {name}` has not run. Run that first.")
+        return self.draft_named(name) or self.use(DEFAULT_FLOW)
+
+    def _first_ran_in(self, cell: Cell) -> Draft | None:
+        """Without the extension, a step stays in its first flow for as long as a cell names that flow."""
+        page = self.cells.page
+        for name, draft in self.drafts.items() if cell.id and not page.is_live else ():
             slots = (*draft.slots.values(), *draft.lineup.orphans.values())
             defined = (*draft.lineup.definitions, *(slot.definition for slot in slots))
-            if cell.id is not None and any(one.source.cell.id == cell.id for one in defined):
-                return draft
-        return self.current if self.current in self.drafts.values() else self.use("flow")
+            if any(one.source.cell.id == cell.id for one in defined):
+                return draft if not draft.is_named or name in page.flows_named() else None
+        return None
+
+    def _move_between_flows(self) -> None:
+        """A step whose cell now stands below another `%flow use` goes to that flow, where it has yet to run."""
+        moment = (self.cells.page.version, len(self.drafts))
+        if not self.cells.page.is_live or moment == self._homes_found_at:
+            return
+        self._homes_found_at = moment
+        for draft in list(self.drafts.values()):
+            for definition in draft.lineup.definitions:
+                name = None if definition.source.made else self.flow_of(definition.source.cell)
+                home = self.draft_named(name) if name else None
+                if home is not None and home is not draft:
+                    draft.lineup.give_up(definition)
+                    home.lineup.add(home.lineup.get(definition.source.name) or Slot(definition), definition)
 
     def add_stand_ins(self, text: str, first_line: int) -> list[str]:
         cell = self.cells.current
@@ -167,16 +211,26 @@ class Workspace:
     def follow_page(self) -> None:
         """Bring the flows and the stand-ins into line with the page."""
         self.cells.page.read_file()
+        self._move_between_flows()
         for draft in list(self.drafts.values()):
             draft.follow()
         self._stand_ins = [one for one in self._stand_ins if self.cells.page.absence(one.cell) != REPLACED]
         self.share()
 
     def adopt_order(self, draft: Draft) -> list[str]:
-        """Follow the page, and give a note if it has moved a step since the last one."""
+        """Follow the page. Without the extension, give a note if the saved file has moved a step or has gone."""
         self.follow_page()
-        moved, draft.lineup.reordered = draft.lineup.reordered, False
-        return [f"Took the order from {self.cells.page.ordered_by}: {' → '.join(draft.slots)}."] if moved else []
+        page, moved = self.cells.page, draft.lineup.reordered
+        draft.lineup.reordered = False
+        if page.lost_its_file:
+            name = os.path.basename(page.path or "")
+            return [
+                f"This notebook is no longer saved as {name}, so flownb cannot see cells that are moved or inserted. "
+                "Close it, shut down its kernel and open it again."
+            ]
+        if moved and page.has_listing and not page.is_live:
+            return [f"Took the order from the saved notebook: {' → '.join(draft.slots)}."]
+        return []
 
     def tell_of_the_page(self, draft: Draft) -> None:
         """For a run from Python, which shows no trail of the draft: what is not as the user may think, said once."""
@@ -249,6 +303,8 @@ class Workspace:
     def before_cell(self, info: Any) -> None:
         cell = self.cells.begin(info)
         self.follow_page()
+        if name := self.cells.page.flow_above(cell):
+            self.current = self.draft_named(name) or self._unnamed
         # Marking steps means reading every variable that they reach, so only a cell that asks pays for it.
         if (published := self._bound()) and re.search(r"\bctx\.(trail|to_frame)\b", cell.source):
             self._bind(published[0], self.up_to_date(published[1]))
@@ -256,6 +312,10 @@ class Workspace:
     def after_cell(self, result: Any) -> None:
         self.cells.end(result)
         self.variables.now()  # which lets go of the values that the cell may have deleted
+        self.after_change()
+
+    def after_change(self) -> None:
+        """After a cell has run or the page has changed: bring the flows, `ctx` and the views up to date."""
         self.follow_page()
         if published := self._bound():
             draft, scope = published[0], scope_of(published[1])

@@ -40,7 +40,7 @@ def test_renaming_and_deleting_as_jupyterlab_reports_them(kernel):
     kernel.run("pass", deleted=["c2"])
     assert (kernel.statuses["b"], kernel.notes) == ("orphaned", {"b": "its cell was deleted"})
     kernel.run(step("b"), id="pasted")
-    assert list(kernel.statuses.items()) == [("renamed", "ok"), ("b", "ok"), ("c", "ok")]
+    assert list(kernel.statuses.items()) == [("renamed", "ok"), ("c", "ok"), ("b", "ok")]
 
 
 def test_renaming_as_colab_reports_it(kernel):
@@ -105,11 +105,21 @@ def test_a_step_placed_by_hand_stays_there(nb, tmp_path):
     assert nb.value("flow.steps") == ["b", "a", "c"]
 
 
-def test_a_file_that_is_another_notebook_or_half_written_changes_nothing(nb, tmp_path):
-    save(nb, tmp_path / "n.ipynb", x="b", y="a")
+def test_a_half_written_file_changes_nothing(nb, tmp_path):
+    save(nb, tmp_path / "n.ipynb", c2="b", c1="a")
     run_all(nb, c1="a", c2="b")
     (tmp_path / "n.ipynb").write_text('{"cells": [')
-    run_all(nb, c3="c")
+    assert "no longer saved" not in nb.run(step("c"), id="c3").text
+    assert nb.value("flow.steps") == ["b", "a", "c"]
+
+
+def test_a_cell_says_that_the_file_has_gone_or_is_another_notebook_now(nb, tmp_path):
+    save(nb, tmp_path / "n.ipynb", c1="a", c2="b")
+    run_all(nb, c1="a", c2="b")
+    (tmp_path / "n.ipynb").unlink()
+    assert "no longer saved as n.ipynb" in nb.run(step("a"), id="c1").text
+    save(nb, tmp_path / "n.ipynb", x="b", y="a")
+    assert "no longer saved as n.ipynb" in nb.run(step("c"), id="c3").text
     assert nb.value("flow.steps") == ["a", "b", "c"]
 
 

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import nbformat
 import pytest
 
 from flownb.cli import main
@@ -61,12 +62,11 @@ def test_the_saved_notebook_shows_what_is_deleted_inserted_or_no_longer_code(ope
     page = opened(step("a"), step("b"), step("c"), step("d", "ctx['b']"), kind=kind)
     page.cells[2].type = "markdown"
     page.delete(3)
-    page.run(page.insert(1, step("first")))
+    page.run(page.insert(1, step("first", "1")))
     page.save()
     page.type("pass")
     assert page.nb.value("flow.steps") == ["first", "a", "d"]
     assert page.nb.notes == {
-        "first": "the order of the steps before it changed",
         "a": "the order of the steps before it changed",
         "b": "its cell is no longer code",
         "c": "its cell was deleted",
@@ -75,7 +75,7 @@ def test_the_saved_notebook_shows_what_is_deleted_inserted_or_no_longer_code(ope
 
 
 def test_a_map_takes_the_saved_order_and_says_so(opened):
-    page = opened(step("a"), step("c"))
+    page = opened(step("a"), step("c"), kind="no extension")
     page.run(page.insert(2, step("b")))
     page.save()
     assert "saved notebook: a → b → c" in page.type("batch = flow.map([1])").printed
@@ -92,13 +92,90 @@ def test_a_copy_that_is_renamed_leaves_its_original(opened, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_cells_run_from_the_top_after_a_restart_outrank_the_saved_order(opened, kind):
+def test_the_order_after_a_restart_is_the_pages_or_the_files_or_that_of_running(opened, kind):
     page = opened(step("a"), step("b"), step("c"), kind=kind)
     page.move(3, 2)
     page.restart()
     page.run_all()
     page.run(2)
-    assert page.nb.value("flow.run().results") == {"a": [], "c": ["a"], "b": ["a", "c"]}
+    goes_by_the_file = KINDS[kind].file and not KINDS[kind].page
+    assert page.nb.value("flow.steps") == (["a", "b", "c"] if goes_by_the_file else ["a", "c", "b"])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_running_all_again_changes_nothing(opened, kind):
+    page = opened(step("a"), step("b", "LIMIT"), step("c"), kind=kind)
+    page.edit(0, "%load_ext flownb\nLIMIT = 1")
+    page.restart()
+    for _ in range(2):
+        assert page.run_all().error is None
+        assert (page.nb.values, page.nb.notes) == ({"a": [], "b": 1, "c": ["a", "b"]}, {})
+    page.run(0)
+    assert page.nb.notes == {}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_inserted_step_stands_where_it_is_or_says_that_it_went_last(opened, kind):
+    page, tells = opened(step("a"), step("c"), kind=kind), KINDS[kind]
+    text = page.run(page.insert(2, step("b"))).text
+    assert page.nb.value("flow.steps") == (["a", "b", "c"] if tells.page else ["a", "c", "b"])
+    assert ("save and run it again" in text) == (tells.file and not tells.page)
+    assert ("add --after STEP" in text) == (kind == "only ids")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_steps_follow_a_flow_that_is_renamed(opened, server, kind):
+    settings = "%flow use {}\n%flow input {}\n%flow provider {}"
+    page = opened(settings.format("orders", 1, "openai:gpt-4o-mini"), "%%flowstep ask --prompt\n{{ input }}", kind=kind)
+    page.edit(1, settings.format("shop", 2, "none"))
+    assert page.run_all().error is None
+    assert (page.nb.value("shop.steps"), page.nb.statuses, server.count) == (["ask"], {"ask": "skipped"}, 1)
+
+
+def test_settings_above_the_first_use_follow_it_through_a_rename(opened):
+    page = opened("%flow input 1", "%flow use orders", step("a", "ctx.input"))
+    page.edit(2, "%flow use shop")
+    assert "belongs to flow 'shop'" in page.marks()[3]
+    assert "`%flow use shop` has not run" in page.run(3).message
+    page.run_all()
+    assert page.nb.values == {"a": 1}
+    page.run(page.edit(1, "%flow input 2"))
+    assert page.marks() == {3: "↻ stale: input changed"}
+
+
+def test_steps_and_commands_belong_to_the_flow_that_is_named_above_them(opened):
+    page = opened("%flow use one", "%flow input 1", step("a", "ctx.input"), "%flow use two", step("b"))
+    page.run(page.edit(2, "%flow input 5"))
+    page.run(page.insert(4, step("added")))
+    assert (page.nb.values, page.nb.value("two.steps")) == ({"a": 5, "added": ["a"]}, ["b"])
+    page.move(3, 5)
+    assert page.marks()[5] == "↻ stale: has not run yet"
+    assert page.nb.value("one.steps, two.steps") == (["added"], ["a", "b"])
+
+
+def test_merged_and_split_cells_are_exported(opened):
+    helper = "def helper():\n    return LIMIT"
+    page = opened("LIMIT = 3", helper, step("a", "helper()"))
+    page.delete(1), page.delete(1), page.insert(1, f"LIMIT = 3\n\n{helper}")
+    assert page.type("%flow export merged.py").error is None
+    page.edit(1, "LIMIT = 3"), page.insert(2, helper)
+    assert page.type("%flow export split.py").error is None
+    assert page.marks() == {}
+    assert Path("merged.py").read_text().count("LIMIT") == Path("split.py").read_text().count("LIMIT") == 2
+
+
+def test_a_cell_that_is_cut_and_pasted_is_the_same_cell(opened):
+    page = opened(step("a", "1"), step("b", "2"))
+    page.delete(1)
+    assert page.marks() == {}
+    page.insert(2, step("a", "1"))
+    assert (page.marks(), list(page.nb.values.items())) == ({}, [("b", 2), ("a", 1)])
+
+
+def test_a_comment_that_mentions_the_magic_hides_nothing(opened):
+    page = opened("# for the %%flowstep below\nLIMIT = 1", step("a", "LIMIT"))
+    page.run(page.edit(1, "# for the %%flowstep below\nOTHER = 1"))
+    assert page.nb.notes == {"a": "LIMIT comes from a cell that no longer defines it"}
 
 
 def test_a_cell_that_was_passed_over_by_mistake_keeps_its_saved_place(opened):
@@ -256,6 +333,36 @@ def test_a_renamed_notebook_keeps_its_effects(opened):
     page.path = page.path.rename(page.path.with_name("renamed.ipynb"))
     page.restart()
     assert "replayed" in page.run_all().text
+
+
+def test_an_effect_follows_its_notebook_although_another_takes_the_old_name(opened):
+    page = opened(SEND, "%flow input 'a'", MAIL, name="Untitled.ipynb")
+    page.path = page.path.rename(page.path.with_name("mail.ipynb"))
+    Path("Untitled.ipynb").write_text('{"cells": [{"id": "new", "source": ""}]}')
+    assert "it happened as step 'mail'" in page.run(page.edit(3, MAIL.replace("mail", "post"))).text
+    assert sent() == ["a"]
+
+
+@pytest.mark.parametrize("kind", WITH_A_FILE)
+def test_a_step_that_is_renamed_in_a_copy_of_the_notebook_asks(opened, kind):
+    page = opened(SEND, "%flow use orders\n%flow input 'a'", MAIL, kind=kind)
+    page.path = page.path.with_name("copy.ipynb")
+    page.edit(3, MAIL.replace("mail", "post"))
+    page.save()
+    page.restart()
+    assert "may be step 'mail'" in page.run_all().message
+    assert sent() == ["a"]
+
+
+@pytest.mark.parametrize("use", ["%flow use orders", ""])
+def test_the_notebook_that_is_made_of_an_export_replays_its_effect(opened, use):
+    page = opened(SEND, f"{use}\n%flow input 'a'", MAIL)
+    assert page.type("%flow export kept.py").error is None
+    assert not main(["notebook", "kept.py", "-o", "back.ipynb", "--input", "a"])
+    cells = nbformat.read("back.ipynb", 4).cells
+    page = opened(*(cell.source for cell in cells if cell.cell_type == "code"), name="back.ipynb")
+    assert "replayed" in page.last.text
+    assert sent() == ["a"]
 
 
 def test_an_effect_says_that_a_stand_in_answered_and_a_deleted_stand_in_does_not(opened):

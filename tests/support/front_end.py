@@ -3,14 +3,15 @@
 page = front_end("jupyterlab", "%flow input 1", "%%flowstep a\\n1")    # cell 0 loads the extension
 page.run_all(), page.run(2), page.edit(2, "..."), page.insert(2, "..."), page.move(2, 1), page.delete(2), page.undo()
 page.save(), page.restart(), page.type("%flow run"), page.nb.statuses
+page.marks(), page.run_stale()    # as flownb's extension does
 """
 
 import json
 import os
 import secrets
+import sys
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,16 +23,17 @@ class Tells(NamedTuple):
     ids: str | None  # "saved" for those of the file, "own" for others
     deletions: bool
     file: bool
-    queues: bool  # Run All sends every cell at once
+    page: bool = False  # flownb's extension sends it
 
 
 KINDS = {
-    "jupyterlab": Tells("saved", deletions=True, file=True, queues=True),
-    "no deletions": Tells("saved", deletions=False, file=True, queues=False),
-    "other ids": Tells("own", deletions=False, file=True, queues=False),
-    "no ids": Tells(None, deletions=False, file=True, queues=False),
-    "only ids": Tells("own", deletions=False, file=False, queues=False),
-    "nothing": Tells(None, deletions=False, file=False, queues=False),
+    "jupyterlab": Tells("saved", deletions=True, file=True, page=True),
+    "no extension": Tells("saved", deletions=True, file=True),
+    "no deletions": Tells("saved", deletions=False, file=True),
+    "other ids": Tells("own", deletions=False, file=True),
+    "no ids": Tells(None, deletions=False, file=True),
+    "only ids": Tells("own", deletions=False, file=False),
+    "nothing": Tells(None, deletions=False, file=False),
 }
 
 
@@ -55,7 +57,7 @@ class FrontEnd:
 
     def restart(self):
         self.close()
-        self.nb = self._kernel.enter_context(new_shell())
+        self.nb = self._kernel.enter_context(new_shell(load=False))
         if self.tells.file:
             self.nb.shell.user_ns["__session__"] = str(self.path)
 
@@ -65,10 +67,33 @@ class FrontEnd:
         self._saves += 1
         os.utime(self.path, (self._saves, self._saves))  # nobody saves twice in one tick of the clock
 
-    def execute(self, cell, sent_at=None):
+    def _from_extension(self, refresh):
+        cells = [[cell.id, cell.type, cell.source if cell.type == "code" else ""] for cell in self.cells]
+        return {"version": 1, "path": self.path.name, "cells": cells, "refresh": refresh} if self.tells.page else None
+
+    def _ask(self, refresh=False):
+        self.nb.shell.parent_header = {"metadata": {"flownb": self._from_extension(refresh)}}
+        return sys.modules["flownb.notebook.page.marks"].report().data
+
+    def marks(self):
+        """The text of the mark at each position that has one."""
+        marks = self._ask()["marks"]
+        return {at: marks[cell.id]["text"] for at, cell in enumerate(self.cells) if cell.id in marks}
+
+    def run_stale(self):
+        """Gives the output of each cell that ran."""
+        cells, outputs = {cell.id: cell for cell in self.cells}, []
+        for id in self._ask()["run"]:
+            outputs.append(self.execute(cells[id], refresh=True))
+            if outputs[-1].error:
+                return outputs
+        self._ask(refresh=True)
+        return outputs
+
+    def execute(self, cell, refresh=False):
         id = {"saved": cell.id, "own": f"own-{cell.id}", None: None}[self.tells.ids]
         deleted, self._deleted = self._deleted if self.tells.deletions else [], []
-        output = self.nb.execute(cell.source, id, deleted, sent_at)
+        output = self.nb.execute(cell.source, id, deleted, self._from_extension(refresh))
         assert "Error in callback" not in output.printed, output.traceback
         assert output.error in (None, "ExportRefused", *flownb.__all__), output.traceback
         return output
@@ -78,9 +103,8 @@ class FrontEnd:
 
     def run_all(self):
         """Gives the output of the last cell that ran."""
-        sent_at = datetime.now(UTC) if self.tells.queues else None
         for cell in self.cells:
-            if cell.type == "code" and (output := self.execute(cell, sent_at)).error:
+            if cell.type == "code" and (output := self.execute(cell)).error:
                 break
         return output
 

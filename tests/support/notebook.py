@@ -79,14 +79,14 @@ class Shell(Notebook):
     def __init__(self, shell):
         self.shell = shell
 
-    def execute(self, cell, id, deleted, sent_at=None):
+    def execute(self, cell, id, deleted, flownb=None):
+        """`flownb` is what the JupyterLab extension adds to the request."""
         shown = []
         self.shell._showtraceback = lambda kind, error, lines: shown.extend(lines)
-        sent = {"deletedCells": deleted}
-        self.shell.parent_header = {"metadata": sent, "header": {"date": sent_at}}  # where a kernel keeps its request
-        passed = {"cell_meta": sent} if IPython.version_info >= (9, 16) else {}
+        sent = {"cellId": id, "deletedCells": deleted, "flownb": flownb}
+        self.shell.parent_header = {"metadata": sent, "content": {"code": cell}}  # where a kernel keeps its request
         with capture_output() as captured:
-            result = self.shell.run_cell(cell, store_history=True, cell_id=id, **passed)
+            result = self.shell.run_cell(cell, store_history=True, cell_id=id)
         error = result.error_before_exec or result.error_in_exec
         displays = [output.data for output in captured.outputs]
         printed = captured.stdout + captured.stderr
@@ -142,13 +142,14 @@ class Kernel(Notebook):
 
 
 @contextmanager
-def new_shell():
+def new_shell(load=True):
     main = sys.modules["__main__"]
     forget_the_kernel()
     shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
     try:
         notebook = Shell(shell)
-        notebook.run("%load_ext flownb")
+        if load:
+            notebook.run("%load_ext flownb")
         yield notebook
     finally:
         atexit.unregister(shell.atexit_operations)  # or each shell would collect garbage once more at the end

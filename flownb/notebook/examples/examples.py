@@ -26,7 +26,6 @@ from flownb.notebook.examples.columns import Column, Columns
 from flownb.notebook.magics.arguments import evaluate
 from flownb.values.copies import own_copy
 from flownb.values.types import name_of
-from flownb.versions import notebook_path
 
 MOST_ROWS = 500
 
@@ -64,7 +63,7 @@ class Examples:
             self.scorers = earlier.scorers
             if earlier.columns.fingerprints["input"].digest == self.columns.fingerprints["input"].digest:
                 self.columns = earlier.columns
-        notebook = Path(notebook_path(draft.workspace.namespace) or "").absolute()
+        notebook = Path(draft.workspace.cells.page.path or "").absolute()
         self._folder = notebook.parent if notebook.is_file() else Path.cwd()
         self._labels = Labels(self._folder)
         self._sheets: dict[Target, tuple[tuple[Any, ...], object, Sheet]] = {}

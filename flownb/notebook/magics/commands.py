@@ -82,7 +82,9 @@ def show_trail(draft: Draft, *notes: str) -> None:
 @command
 def use(workspace: Workspace, given: Arguments) -> None:
     """use NAME: Create a flow or switch to it. The variable NAME holds it, as a Flow."""
-    workspace.publish(workspace.use(given.words[0]))
+    draft = workspace.use(given.words[0])
+    draft.is_named = True
+    workspace.publish(draft)
 
 
 def _set(draft: Draft, setting: Setting, code: str) -> None:

@@ -28,6 +28,18 @@ def hints_for(slot: Slot, draft: Draft) -> Iterator[str]:
                 return
 
 
+def order_hints(slot: Slot, draft: Draft) -> Iterator[str]:
+    """For a new step that went last because nothing has said where its cell is."""
+    page = draft.workspace.cells.page
+    place = page.place_of(slot.definition.source.cell)
+    if page.is_live or place is None or place.listed or len(draft.slots) == 1:
+        return
+    if page.has_listing:
+        yield "This step goes last, as the saved notebook lacks it. If its cell is higher up, save and run it again."
+    elif place.id:  # with no ids there is no page either: a terminal, or a run from the top
+        yield "This step goes last, as flownb cannot see where its cell is. If it is higher up, add --after STEP."
+
+
 def cache_hint(slot: Slot) -> list[str]:
     """After a Python step has run: once for each, if it was slow."""
     step, entry = slot.definition.step, slot.outcome.entry if slot.outcome else None

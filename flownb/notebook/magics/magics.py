@@ -18,8 +18,8 @@ from flownb.notebook.magics import commands, example_commands  # noqa: F401, whi
 from flownb.notebook.magics.arguments import read_step
 from flownb.notebook.magics.cell_output import CellOutput
 from flownb.notebook.magics.completion import completer_for
-from flownb.notebook.magics.hints import hints_for
-from flownb.notebook.page.cells import keep_questions, skip_comment_above
+from flownb.notebook.magics.hints import hints_for, order_hints
+from flownb.notebook.page.cell_text import keep_questions, skip_comment_above
 from flownb.notebook.running import Running
 from flownb.notebook.workspace import Workspace
 
@@ -112,15 +112,18 @@ def _define_and_run(workspace: Workspace, source: StepSource, after: str | None,
     if workspace.defining_only:
         return
     notes = [*workspace.adopt_order(draft), *hints_for(slot, draft)]
+    if earlier is None and after is None:
+        notes += order_hints(slot, draft)
     if other_cell:
         notes.append(f"This replaces the step {source.name!r} that another cell defined. Rename one to keep both.")
     if slot.pin is not None:
         notes.append(f"The step is pinned, so it did not run. `%flow unpin {source.name}` lets it.")
     running, output = Running(draft), CellOutput(draft)
+    asked_for = not workspace.cells.request.refresh
     try:
         streaming = output.streaming() if source.kind in ("prompt", "chat") else nullcontext()
         with running.then_on_examples([source.name], source.name), streaming:
-            running.step(source.name, fresh=fresh)
+            running.step(source.name, fresh=fresh and asked_for, effects=asked_for)
     finally:
         notes += draft.input_notes(slot)
         if slot.outcome and isinstance(slot.outcome.entry.value, Iterator):
@@ -132,6 +135,8 @@ def _define_and_run(workspace: Workspace, source: StepSource, after: str | None,
                 f"Run that one's cell, or hold it with `%flow pin {stuck}`."
             )
         entries, examples = workspace.publish(draft).entries, running.examples_summary(source.name)
+        statuses = {entry.step: entry.status for entry in entries}
+        slot.definition.displayed = statuses.get(source.name, "stale"), slot.result_digest
         output.show(TrailView(draft.name, entries, None if stuck else source.name, notes, examples=examples))
 
 

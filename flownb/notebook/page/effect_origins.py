@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 from flownb.core.errors import RecordingError
 from flownb.core.scope import Scope
-from flownb.notebook.page.cells import is_magic_cell
+from flownb.notebook.page.cell_text import is_magic_cell
+from flownb.notebook.page.front_end import saved_cells
 from flownb.recording.effects import UNSEEN_CODE, Effect
 from flownb.recording.keys import EFFECT, Names
 from flownb.recording.records import Record
 from flownb.recording.stores.store import Store
-from flownb.versions import notebook_path
 
 if TYPE_CHECKING:
-    from flownb.notebook.draft import Slot
+    from flownb.notebook.draft import Draft, Slot
     from flownb.notebook.workspace import Workspace
 
 Answer = dict[str, Any]
@@ -38,7 +38,7 @@ class EffectOrigins:
     def origin(self, effect: Effect) -> Answer | None:
         if (slot := self._slot(*effect.names[:2])) is None:
             return None
-        cell, path = slot.definition.source.cell, notebook_path(self._workspace.namespace)
+        cell, path = slot.definition.source.cell, self._page.path
         place = self._page.place_of(cell)
         return {
             "notebook": path and os.path.basename(path),
@@ -48,8 +48,10 @@ class EffectOrigins:
         }
 
     def _slot(self, flow: str, step: str | None) -> Slot | None:
-        drafts = (draft for draft in list(self._workspace.drafts.values()) if draft.name == flow)
-        return next(filter(None, (draft.slots.get(step or "") for draft in drafts)), None)
+        return next(filter(None, (draft.slots.get(step or "") for draft in self._drafts_called(flow))), None)
+
+    def _drafts_called(self, flow: str) -> list[Draft]:
+        return [draft for draft in list(self._workspace.drafts.values()) if draft.name == flow]
 
     def under_another_name(self, effect: Effect, store: Any) -> Answer | None:
         """For an effect that has no record: that of its former self, or a doubtful one if it may have had one."""
@@ -83,8 +85,6 @@ class EffectOrigins:
         assert own is not None
         same_code = UNSEEN_CODE != mine["code"] == theirs.get("code")
         same_cell = mine["alone"] and mine["cell"] and theirs.get("cell") == mine["cell"]
-        if self._other_file(mine, theirs):
-            return None
         if names[2] != effect.tool:
             if not (names[2] and effect.tool and same_code) or getattr(effect.function, "__closure__", None):
                 return None
@@ -92,7 +92,7 @@ class EffectOrigins:
                 return "doubtful"
         if self._is_another_step(own, names, theirs):
             return "doubtful" if same_cell else None
-        if same_cell and same_code:
+        if same_cell and same_code and not self._other_file(mine, theirs):
             return str(answer.get("state"))
         return "doubtful" if self._traits[names] & self._traits[effect.names] else None
 
@@ -102,20 +102,23 @@ class EffectOrigins:
         here = page.place_of(source.cell)
         if (slot := self._slot(*names[:2])) is None:  # its cell may not have run yet
             place = page.with_id(theirs.get("cell"))
-            is_apart = here is not None and place is not here and (here.saved or page.ids_are_saved)
+            is_apart = here is not None and place is not here and (here.listed or page.ids_are_saved)
             return is_apart and place is not None and not place.gone and place.step_name == names[1]
         other = slot.definition.source
         place = page.place_of(other.cell)
         if place is here:
             return other.cell is source.cell
-        return all(one and one.is_told_apart for one in (place, here)) or not other.reads_like(source)
+        return all(one and (one.id or one.listed) for one in (place, here)) or not other.reads_like(source)
 
     def _other_file(self, mine: Answer, theirs: Answer) -> bool:
-        """A notebook that has been renamed leaves no file of its old name."""
+        """Whether a record is another notebook's. A rename takes the cells out of the old file; a copy leaves them."""
         if not mine["notebook"] or theirs.get("notebook") in (None, mine["notebook"]):
             return False
-        folder = os.path.dirname(notebook_path(self._workspace.namespace) or "")
-        return theirs.get("cell") != mine["cell"] or os.path.exists(os.path.join(folder, theirs["notebook"]))
+        cell = theirs.get("cell")
+        if cell != mine["cell"] and self._page.with_id(cell) is None:
+            return True
+        saved = saved_cells(os.path.join(os.path.dirname(self._page.path or ""), theirs["notebook"]))
+        return any(id == cell for id, _, _ in saved or ())
 
     def other_notebook(self, effect: Effect, answer: Answer) -> str | None:
         """Words for the notebook that made the record under an effect's own key, unless it is this one."""
@@ -123,10 +126,10 @@ class EffectOrigins:
         if mine is None or answer.get("shared"):
             return None
         self._note(effect.names, answer | {"origin": mine})
-        is_unnamed, same_code = effect.names[0] == "flow", theirs.get("code") == mine["code"]
+        is_unnamed = not any(one.is_named for one in self._drafts_called(effect.names[0]))
+        same_code = theirs.get("code") == mine["code"]
         if self._other_file(mine, theirs):
-            is_copy = theirs.get("cell") == mine["cell"] and same_code
-            return None if is_copy and not is_unnamed else str(theirs["notebook"])
+            return None if same_code and not is_unnamed else str(theirs["notebook"])
         is_stranger = mine["cell"] and theirs.get("cell") and self._page.with_id(theirs["cell"]) is None
         return "a cell that this notebook does not have" if is_unnamed and is_stranger and not same_code else None
 

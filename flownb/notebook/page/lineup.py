@@ -35,7 +35,7 @@ class Lineup:
         self.orphans: dict[str, Slot] = {}
         self.definitions: list[Definition] = []
         self.moves: list[Move] = []
-        # Whether the page has moved a step since the user was last told.
+        # Whether the saved file has moved a step since the user was last told.
         self.reordered = False
         self._followed: object = None
         self._page = page
@@ -67,6 +67,15 @@ class Lineup:
             {name: slot for name, slot in slots.items() if name not in names} for slots in (self.slots, self.orphans)
         )
         self._derive()
+
+    def give_up(self, definition: Definition) -> None:
+        """Forget a definition whose cell now belongs to another flow."""
+        name = definition.source.name
+        self.definitions = [one for one in self.definitions if one is not definition]
+        if all(one.source.name != name for one in self.definitions):
+            self.drop([name])
+        else:
+            self._derive()
 
     def move(self, move: Move) -> None:
         self.moves.append(move)

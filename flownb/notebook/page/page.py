@@ -1,24 +1,25 @@
 """The page: which cells the notebook shows, in what order, and with what text.
 
-A kernel never sees it. It hears of cells that run, perhaps with ids and deletions, and it may find the saved file. Here
-those make one model, in which the later word holds. Flows, stand-ins and exports take their cells from it.
+flownb's JupyterLab extension sends the page with every request. Without the extension, the page is the saved file, and
+a cell that the file lacks goes last when it first runs. Flows, stand-ins and exports take their cells from here.
 """
 
 from __future__ import annotations
 
-import json
 import os
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
 from flownb.export.reading.sources import Cell
+from flownb.notebook.page.cell_text import flow_named, step_named
+from flownb.notebook.page.front_end import Listing, Request, saved_cells
 from flownb.versions import notebook_path
 
 DELETED = "was deleted"
 REPLACED = "no longer defines it"
+DEFAULT_FLOW = "flow"
 
 
 @dataclass(eq=False)
@@ -29,47 +30,59 @@ class Place:
     # Its id as the front end sends it, and as the file has it. In VS Code they differ.
     id: str | None = None
     saved_id: str | None = None
-    saved: bool = False
+    # Whether its position is known, because the extension or the file has listed it.
+    listed: bool = False
     # Its last run that went well, and those that have started since. Each is followed by the cells run inside it.
     runs: list[list[Cell]] = field(default_factory=list)
     # Why the page does not show it. It is kept, since a deletion can be undone.
     gone: str | None = None
-
-    @property
-    def is_told_apart(self) -> bool:
-        """Whether a run of it can be told from a run of a new cell."""
-        return self.id is not None or self.saved
 
     def reads_as(self, text: str) -> bool:
         return self.text == text or self.text.strip().splitlines() == text.strip().splitlines()
 
     @property
     def step_name(self) -> str | None:
-        return found[1] if (found := re.search(r"(?m)^%%flowstep +(\w+)", self.text)) else None
+        return step_named(self.text)
+
+    @property
+    def label(self) -> str:
+        """Identifies a cell where no id does: its step's name, or else its whole text."""
+        return f"%%flowstep {self.step_name}" if self.step_name else "\n".join(self.text.strip().splitlines())
 
 
 class Page:
-    def __init__(self, namespace: Mapping[str, Any], earlier: Collection[Cell]) -> None:
-        """`earlier` are the cells that ran before the extension was loaded."""
-        self.places = [Place(cell.source, runs=[[cell]]) for cell in earlier]
-        # One goes up when cells come, go, move or are saved; the other when a run of one replaces another.
+    def __init__(self, namespace: Mapping[str, Any], earlier: Collection[Cell], request: Request) -> None:
+        """`earlier` are the cells that have run, up to the one that is loading flownb with this `request`."""
+        self.places = [Place(cell.source, cell.id, runs=[[cell]]) for cell in earlier]
+        # One goes up when cells come, go, move or are edited; the other when a run of one replaces another.
         self.version = self.replacements = 0
-        # What last put a cell in another place.
-        self.ordered_by = "the saved notebook"
-        self._namespace, self._earlier = namespace, set(earlier)
+        # Whether the extension sends the page.
+        self.is_live = False
+        # The saved file was found once, and has since gone or become another notebook's.
+        self.lost_its_file = False
+        self._namespace, self._earlier = namespace, set(self.places)
         self._runs = {run[0]: (place, run) for place in self.places for run in place.runs}
         self._running: Place | None = None
-        # The latest cells that the front end sent together.
-        self._together: list[Place] = []
-        # The cells that have run since the last save, while each has run once and well, as after a restart.
-        self._first_pass: set[Place] | None = set()
-        self._file: tuple[str, int, int] | None = None
-        self.read_file(is_news=False)
+        self._listing: Listing | None = None
+        self._name: str | None = None
+        self._flows: tuple[int, dict[Place, str]] = (-1, {})
+        self.receive(request)
+
+    @property
+    def path(self) -> str | None:
+        """The kernel knows the path that the notebook had at its start, and the extension knows its name now."""
+        at_start = notebook_path(self._namespace)
+        return os.path.join(os.path.dirname(at_start or ""), self._name) if self._name else at_start
 
     @property
     def ids_are_saved(self) -> bool:
         """Whether the front end names cells as the file does."""
         return any(place.id and place.id == place.saved_id for place in self.places)
+
+    @property
+    def has_listing(self) -> bool:
+        """Whether the extension or a saved file gives the order of the cells."""
+        return self._listing is not None and not self.lost_its_file
 
     def place_of(self, cell: Cell) -> Place | None:
         return self._runs[cell][0] if cell in self._runs else None
@@ -91,40 +104,77 @@ class Page:
     def positions(self) -> dict[Place | None, int]:
         return {place: at for at, place in enumerate(self.places)}
 
-    def shown(self) -> list[Cell]:
-        """Each cell of the page that has run, as it last ran, from the top."""
-        return [cell for place in self.places if place.runs and not place.gone for cell in place.runs[-1]]
+    def flow_above(self, cell: Cell) -> str | None:
+        """The flow that is in use where a cell starts. `None` unless the extension has said where the cell is."""
+        place = self.place_of(cell)
+        if not self.is_live or place is None:
+            return None
+        if self._flows[0] != self.version:
+            self._flows = self.version, _flows_above([one for one in self.places if one.listed and not one.gone])
+        return self._flows[1].get(place)
 
-    def start(self, cell: Cell, deleted: Collection[str], *, with_previous: bool) -> None:
-        """`with_previous` says that the front end sent it together with the cell before, as Run All does."""
-        self.read_file()
-        for one in filter(None, map(self.with_id, deleted)):
-            one.gone, self.version = DELETED, self.version + 1
-        place = self._find(cell) or Place(cell.source)
-        if place.runs and place.runs[-1][0] not in self._earlier:
-            self._first_pass = None
-        together = self._together if with_previous and cell.id and place not in self._together else []
-        if together:
-            self._put(place, after=together[-1])
-        elif place not in self.places or self._is_above_the_pass(place):
-            ran = [one for one in self.places if one.runs]
-            # A step that is written anew after its cell was deleted most likely stands where it stood.
-            ran += [one for one in ran if one.gone and one.step_name and one.step_name == place.step_name]
-            self._put(place, after=ran[-1] if ran else None)
-        if self._first_pass is not None:
-            self._first_pass.add(place)
-        before = (place.gone, place.step_name, bool(place.runs))
+    def flows_named(self) -> set[str | None]:
+        return {flow_named(place.text) for place in self.places if not place.gone}
+
+    def receive(self, request: Request) -> None:
+        """Take in what the front end has sent."""
+        if request.cells is not None:
+            self.is_live, self.lost_its_file, self._name = True, False, os.path.basename(request.path or "")
+            if request.cells != self._listing:
+                self._take(request.cells)
+        elif not self.is_live:
+            self.read_file()
+            for place in filter(None, map(self.with_id, request.deleted)):
+                place.gone = DELETED
+                self.version += 1
+
+    def read_file(self) -> None:
+        """Without the extension: take in the notebook's file, if it has been saved since it was last read."""
+        if self.is_live or (path := self.path) is None:
+            return
+        listing = saved_cells(path)
+        if listing is None:  # it may only be half written
+            self.lost_its_file = self._listing is not None and not os.path.exists(path)
+        elif listing is not self._listing:
+            self.lost_its_file = self._is_another_notebook(listing)
+            if not self.lost_its_file:
+                self._take(listing)
+
+    def _is_another_notebook(self, listing: Listing) -> bool:
+        """After a rename, a new notebook may take the old name. It has none of the ids that the old file had."""
+        known = {place.saved_id or place.id for place in self.places if place.listed or place.id} - {None}
+        had_ids = any(id for id, _, _ in self._listing or ())
+        return had_ids and known.isdisjoint(id for id, _, _ in listing)
+
+    def start(self, cell: Cell, request: Request) -> None:
+        self.receive(request)
+        place = self.with_id(cell.id) or self._saved_place_of(cell) or self._add(cell.source, after=None)
+        if place.gone or not place.runs or place.text != cell.source:
+            self.version += 1
         place.text, place.id, place.gone = cell.source, cell.id, None
-        self.version += before != (None, place.step_name, True)
         self._enter(cell, place)
-        self._running, self._together = place, [*together, place] if cell.id else []
+        self._running = place
+
+    def _saved_place_of(self, cell: Cell) -> Place | None:
+        """Finds a running cell in the file, for a front end that does not send the file's ids."""
+        if self.ids_are_saved:
+            return None
+        label = Place(cell.source).label
+        found = [one for one in self.places if one.listed and not (one.id or one.gone) and one.label == label]
+        return min(found, key=lambda one: (not one.reads_as(cell.source), bool(one.runs)), default=None)
 
     def include(self, cell: Cell) -> None:
-        """Give a place to what no cell was seen to define: in a callback, say, or while the extension loaded."""
+        """Give a place to what no cell was seen to define, as in a widget's callback."""
         if cell not in self._runs:
-            last = next((one for one in reversed(self.places) if one.runs), None)
-            self._put(place := Place(""), after=self._running or last)
-            self._enter(cell, place)
+            self._enter(cell, self._add("", after=self._running))
+
+    def _add(self, text: str, after: Place | None) -> Place:
+        """A place whose position is not known: after the given one, or else after the last that has run."""
+        after = after or next((one for one in reversed(self.places) if one.runs), None)
+        at = self.places.index(after) + 1 if after else 0
+        self.places = [*self.places[:at], Place(text), *self.places[at:]]  # a new list, as other threads read it
+        self.version += 1
+        return self.places[at]
 
     def _enter(self, cell: Cell, place: Place) -> None:
         place.runs.append([cell])
@@ -136,9 +186,7 @@ class Page:
         self._runs[cell][1].append(cell)
 
     def end(self, cell: Cell) -> None:
-        if cell.failed:
-            self._first_pass = None
-        else:
+        if not cell.failed:
             self.replace_earlier_runs(cell)
         self._running = None
 
@@ -148,78 +196,59 @@ class Page:
             del place.runs[:-1]
             self.replacements += 1
 
-    def _find(self, cell: Cell) -> Place | None:
-        if place := self.with_id(cell.id):
-            return place
-        unknown = [place for place in self.places if place.id is None and not place.gone]
-        if cell.id is None:
-            unknown = [place for place in unknown if place.saved]
-        elif self.ids_are_saved:
-            unknown = [place for place in unknown if not place.saved_id]  # so a copy is not taken for its original
-        unknown.sort(key=lambda place: bool(place.runs))
-        return next(iter(_paired([Place(cell.source)], unknown).values()), None)
-
-    def _is_above_the_pass(self, place: Place) -> bool:
-        top = next((one for one in self.places if one.saved and not one.gone), place)
-        if not (top.runs or place.step_name):
-            return False  # these cells are not being run from the top
-        return bool(self._first_pass and self._first_pass.intersection(self.places[self.places.index(place) :]))
-
-    def _put(self, place: Place, after: Place | None) -> None:
-        others = [one for one in self.places if one is not place]
-        others.insert(others.index(after) + 1 if after else 0, place)
-        if others != self.places and any(one.runs for one in others[others.index(place) + 1 :]):
-            self.ordered_by = "the cells as they ran"
-        self.places, self.version = others, self.version + (others != self.places)
-
-    def read_file(self, *, is_news: bool = True) -> None:
-        """Take in the notebook's file, if it has been saved since it was last read."""
-        try:
-            path = notebook_path(self._namespace) or ""
-            status = os.stat(path)
-            if self._file == (path, status.st_mtime_ns, status.st_size):
-                return
-            self._file = (path, status.st_mtime_ns, status.st_size)
-            with open(path, encoding="utf-8") as file:
-                saved = [_saved_place(cell) for cell in json.load(file)["cells"]]
-        except (OSError, ValueError, KeyError, TypeError, AttributeError):
-            return  # there is none, or it is half written
-        self._take(saved, is_news)
-
-    def _take(self, saved: list[Place], is_news: bool) -> None:
-        by_id = {place.id: place for place in self.places if place.id}
-        known = {one: by_id[one.saved_id] for one in saved if one.saved_id in by_id}
-        rest = [place for place in reversed(self.places) if not (known and place.id)]
-        known |= _paired([one for one in saved if one not in known], rest)
-        for one, place in known.items():
-            place.text, place.saved_id, place.saved, place.gone = one.text, one.saved_id, True, one.gone
-        order = {known.get(one, one): at for at, one in enumerate(saved)}
-        # A file that has none of the cells that ran is another notebook's.
-        has_ids = any(place.id for place in self.places)
-        is_ours = is_news and any(place.runs and bool(place.id) == has_ids for place in known.values())
-        at, others = -1, {}
+    def _take(self, listing: Listing) -> None:
+        """Make the page what a listing says. A cell that has run and is not listed stays below its old neighbour."""
+        listed = [
+            Place(text, id if self.is_live else None, id, True, gone=None if kind == "code" else "is no longer code")
+            for id, kind, text in listing
+        ]
+        known = self._recognise(listed)
+        for new, place in known.items():
+            place.text, place.saved_id, place.listed, place.gone = new.text, new.saved_id, True, new.gone
+            place.id = new.id or place.id
+        order = {known.get(one, one): at for at, one in enumerate(listed)}
+        is_current = self.is_live or self._listing is not None  # a file that is read for the first time may be old
+        at = -1
         for place in self.places:
-            at = order.get(place, at)
-            if place not in order and place.runs:
-                others[place] = at
-                if is_ours and place.text and (place.saved or bool(place.id) == has_ids):
+            if place in order:
+                at = order[place]
+            elif place.runs:
+                order[place] = at
+                if is_current and self._would_be_listed(place):
                     place.gone = DELETED
-        order |= others
-        self.places, self.ordered_by = sorted(order, key=order.__getitem__), "the saved notebook"
-        self._first_pass = None if self._first_pass is None else set()
+        self.places, self._listing = sorted(order, key=order.__getitem__), listing
         self.version += 1
 
+    def _would_be_listed(self, place: Place) -> bool:
+        """False for code from a console or a callback, which is on no page."""
+        sends_ids = any(one.id for one in self.places)
+        return bool(place.listed or place.id or place in self._earlier or (place.text and not sends_ids))
 
-def _saved_place(cell: dict[str, Any]) -> Place:
-    gone = None if cell.get("cell_type", "code") == "code" else "is no longer code"
-    return Place("".join(cell["source"]), saved_id=cell.get("id"), saved=True, gone=gone)
+    def _recognise(self, listed: list[Place]) -> dict[Place, Place]:
+        """Pairs listed cells with known ones: by the front end's id, else by label, else by the file's id."""
+        by_id = {place.id: place for place in self.places if place.id}
+        known = {one: by_id[one.saved_id] for one in listed if one.saved_id in by_id}
+        for key in (attrgetter("label"), attrgetter("saved_id")):
+            taken, free = set(known.values()), dict[str, list[Place]]()
+            for place in self.places:
+                if place.runs and place not in taken and key(place):
+                    free.setdefault(key(place), []).append(place)
+            for one in listed:
+                if one not in known and (places := free.get(key(one))):
+                    known[one] = min(places, key=lambda place: not place.reads_as(one.text))
+                    places.remove(known[one])
+        return known
 
 
-def _paired(new: list[Place], old: list[Place]) -> dict[Place, Place]:
-    """Which cells are the same, where the front end's ids do not say. The surest likeness goes first."""
-    pairs: dict[Place, Place] = {}
-    for likeness in (("saved_id", "text"), ("text",), ("saved_id",), ("step_name",)):
-        of, taken = attrgetter(*likeness), set(pairs.values())
-        free = {of(place): place for place in reversed(old) if place not in taken}
-        pairs |= {one: free.pop(of(one)) for one in new if one not in pairs and of(one) and of(one) in free}
-    return pairs
+def _flows_above(places: list[Place]) -> dict[Place, str]:
+    """Settings above the first `%flow use` are that flow's, unless a step stands there too."""
+    first = next((place for place in places if flow_named(place.text) or _defines_a_step(place)), None)
+    name, flows = (first and flow_named(first.text)) or DEFAULT_FLOW, {}
+    for place in places:
+        flows[place] = name
+        name = flow_named(place.text) or name
+    return flows
+
+
+def _defines_a_step(place: Place) -> bool:
+    return place.step_name is not None or "@flowstep" in place.text

@@ -10,8 +10,9 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from flownb.core.trail import Entry
-from flownb.export.reading.sources import Cell
+from flownb.export.reading.sources import Cell, Expression
 from flownb.export.reading.statements import statements_of
+from flownb.notebook.page.cell_text import commands_in, flow_named, is_magic_cell
 from flownb.notebook.staleness.review import Key
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class Unrun:
         for at, place in enumerate(page.places):
             if not (place.runs or place.gone) and place.step_name:
                 passed += (place.step_name,)
-            self._passed_over[at] = passed = () if "%flow use" in place.text else passed
+            self._passed_over[at] = passed = () if flow_named(place.text) and not place.gone else passed
             has_run = place.runs and not page.is_edited(place.runs[-1][0])
             for cell in () if place.gone else place.runs[-1] if has_run else [Cell(0, place.text)]:
                 for name, code in _set_by(cell).items():
@@ -53,7 +54,7 @@ class Unrun:
                 reasons[entry.step] = f"it returns a Goto, so {following.step!r} cannot be parallel"
         for _ in range(1 + any(slot.loop for slot in slots.values())):  # a loop's first step depends on its last
             for name, slot in slots.items():
-                if not slot.pin and (reason := next(self._reasons(slot, lowest[name], reasons), None)):
+                if not slot.pin and (reason := next(self._reasons(draft, slot, lowest[name], reasons), None)):
                     reasons.setdefault(name, reason)
         return [
             replace(entry, status="stale", note=reasons[entry.step])
@@ -64,7 +65,12 @@ class Unrun:
 
     def notes(self, draft: Draft) -> Iterator[str]:
         """For a run or an export, which take the steps as they last ran."""
+        for command, setting in draft.settings.items():
+            if self._is_edited(command, setting):
+                yield f"The line `%flow {command}` has been edited since it ran. Run it, for the edit to count."
         for name, slot in draft.slots.items():
+            if flow := self._flow_not_run(draft, slot):
+                yield f"The cell of step {name!r} now belongs to flow {flow!r}, which has not run."
             if self._page.is_edited(slot.definition.source.cell):
                 yield f"The cell of step {name!r} has been edited since it ran. Run it, for the edit to count."
         passed = (self._passed_over.get(self._rank(slot.definition), ()) for slot in draft.slots.values())
@@ -75,17 +81,22 @@ class Unrun:
         cell = definition.source.cell
         return -1 if self._page.absence(cell) else self._positions.get(self._page.place_of(cell), -1)
 
-    def _reasons(self, slot: Slot, lowest: Definition, marked: dict[str, str]) -> Iterator[str]:
+    def _reasons(self, draft: Draft, slot: Slot, lowest: Definition, marked: dict[str, str]) -> Iterator[str]:
         at, used = self._rank(slot.definition), slot.outcome.used if slot.outcome else {}
         if self._page.is_edited(slot.definition.source.cell):
             yield "its cell has been edited since it ran"
+        if flow := self._flow_not_run(draft, slot):
+            yield f"its cell now belongs to flow {flow!r}, which has not run"
         if self._rank(lowest) > at and lowest.source.cell.id and not lowest.source.reads_like(slot.definition.source):
             yield "a cell further down defines it too"
         if slot.name in self._passed_over.get(at, ()):
             yield "a cell further up defines it too, and has not run"
+        edited_settings = [name for name, setting in draft.settings.items() if self._is_edited(name, setting)]
         for kind, name, _ in used:
             if kind == "variable" and name in self._ran and at >= 0:
                 yield from self._of_variable(name, at)
+            elif kind in edited_settings:
+                yield f"the line `%flow {kind}` has been edited since it ran"
             elif kind == "step" and name in marked:
                 yield f"reads {name!r}, which is stale"
         if Key("result") in used or Key("trail") in used:
@@ -95,6 +106,18 @@ class Unrun:
             if name in marked:
                 yield f"it is in a loop with {name!r}, which is stale"
 
+    def _flow_not_run(self, draft: Draft, slot: Slot) -> str | None:
+        """The flow that the page now puts a step in, if that flow does not exist yet."""
+        source = slot.definition.source
+        name = None if source.made else draft.workspace.flow_of(source.cell)
+        return name if name and draft.workspace.draft_named(name) is None else None
+
+    def _is_edited(self, command: str, setting: Expression) -> bool:
+        """Whether the `%flow` line that set the input, the config or the provider now says something else."""
+        place, ran = self._page.place_of(setting.cell), commands_in(setting.cell.source, command)
+        shown = commands_in(place.text, command) if place and not place.gone else ()
+        return bool(ran and shown) and shown[-1] != ran[-1]
+
     def _of_variable(self, name: str, at: int) -> Iterator[str]:
         """A cell below the step may well set it again: that is how a value is tried out."""
         cell, code = self._ran[name]
@@ -103,7 +126,7 @@ class Unrun:
             return
         if any(one == code for position, one in self._shown.get(name, ()) if position > at):
             places = (self._page.place_of(cell), self._page.places[at])
-            if not above and all(place and place.saved for place in places):  # an unsaved cell may be anywhere
+            if not above and all(place and place.listed for place in places):  # an unsaved cell may be anywhere
                 yield f"{name} is first set by a cell further down"
         elif code in above:
             yield f"{name} is set again by a cell further down, which has not run since"
@@ -119,5 +142,6 @@ def _set_by(cell: Cell) -> dict[str, str]:
 @lru_cache(maxsize=4096)
 def _parsed(source: str, failed: bool, failed_on: int) -> dict[str, str]:
     """Each name that a cell sets, with the last statement that does. One import of a name is as good as another."""
-    statements = [] if "%%flow" in source else statements_of(Cell(0, source, None, failed, failed_on))
+    cell = Cell(0, source, None, failed, failed_on)
+    statements = [] if is_magic_cell(cell) else statements_of(cell)
     return {name: "import" if one.is_import else ast.dump(one.node) for one in statements for name in one.sets}
