@@ -3,7 +3,7 @@ import { showMarks } from "./marks.js";
 import { Reporter } from "./reporter.js";
 
 const { require } = window._JUPYTERLAB.flownb;
-const { ICommandPalette } = await require("@jupyterlab/apputils");
+const { ICommandPalette, Notification } = await require("@jupyterlab/apputils");
 const { CodeCell } = await require("@jupyterlab/cells");
 const { INotebookTracker } = await require("@jupyterlab/notebook");
 const { ToolbarButton } = await require("@jupyterlab/ui-components");
@@ -11,6 +11,7 @@ const { ToolbarButton } = await require("@jupyterlab/ui-components");
 const COMMAND = "flownb:run-stale";
 const LABEL = "Run stale steps";
 const CAPTION = "Run the steps that are out of date, in order. No effect is performed.";
+const NOT_READY = "Nothing was run. Run %load_ext flownb first, or wait for the current run to end.";
 
 const reporters = new WeakMap();
 const refreshing = new WeakSet();
@@ -26,7 +27,10 @@ async function runStale(panel) {
   refreshing.add(reporter);
   try {
     const ids = await reporter.report();
-    if (!ids) return;
+    if (!ids) {
+      Notification.info(NOT_READY, { autoClose: 5000 });
+      return;
+    }
     for (const id of ids) {
       const cell = panel.content.widgets.find(({ model }) => model.id === id && model.type === "code");
       if (!cell) continue;

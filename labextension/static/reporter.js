@@ -64,9 +64,11 @@ export class Reporter {
   /** Renew the marks, and return the ids of the cells to run. Returns nothing if the kernel cannot tell. */
   async report({ withPage = true, refresh = false } = {}) {
     let reply;
+    let hadOutput = false;
     do {
       const request = this.#execute(REPORT_REQUEST, true, { flownb: this.#metadata(withPage, refresh) });
       this.#request = request;
+      request.onIOPub = ({ header }) => void (hadOutput ||= header.msg_type !== "status");
       // A restart cancels the request.
       reply = await request.done.catch(() => null);
       if (this.#request === request) this.#request = null;
@@ -75,9 +77,11 @@ export class Reporter {
     if (reply?.content.status !== "ok") return;
 
     const result = reply.content.user_expressions?.report;
-    // The expression fails in a kernel that has not loaded flownb.
+    // The expression raises KeyError in a kernel that has not loaded flownb.
+    if (result?.status === "error" && result.ename !== "KeyError") console.error("flownb cannot mark steps:", result);
     const { marks, run } = result?.data?.["application/json"] ?? { marks: {} };
     if (marks) this.#setMarks(marks);
+    else if (hadOutput) this.#renewMarks(); // a run in another thread may have ended during the request
     return run;
   }
 
@@ -147,6 +151,10 @@ export class Reporter {
     if (!this.active || header.msg_type === "status") return;
     // A hook that prints after every execution would otherwise cause endless requests.
     if (this.#request && parent_header.msg_id === this.#request.msg.header.msg_id) return;
+    this.#renewMarks();
+  }
+
+  #renewMarks() {
     // Without the page, or two browser tabs on one kernel would take turns to send theirs for ever.
     this.#due ??= { withPage: false };
     this.#schedule();
