@@ -129,7 +129,7 @@ def test_steps_follow_a_flow_that_is_renamed(opened, server, kind):
     page = opened(settings.format("orders", 1, "openai:gpt-4o-mini"), "%%flowstep ask --prompt\n{{ input }}", kind=kind)
     page.edit(1, settings.format("shop", 2, "none"))
     assert page.run_all().error is None
-    assert (page.nb.value("shop.steps"), page.nb.statuses, server.count) == (["ask"], {"ask": "skipped"}, 1)
+    assert (page.nb.value("shop.steps"), page.nb.value("ctx.input"), server.count) == (["ask"], 2, 1)
 
 
 def test_settings_above_the_first_use_follow_it_through_a_rename(opened):

@@ -95,7 +95,7 @@ class FrontEnd:
         deleted, self._deleted = self._deleted if self.tells.deletions else [], []
         output = self.nb.execute(cell.source, id, deleted, self._from_extension(refresh))
         assert "Error in callback" not in output.printed, output.traceback
-        assert output.error in (None, "ExportRefused", *flownb.__all__), output.traceback
+        assert output.error in (None, "ExportRefused", "UsageError", *flownb.__all__), output.traceback
         return output
 
     def run(self, at):

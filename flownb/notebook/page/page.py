@@ -203,11 +203,12 @@ class Page:
             for id, kind, text in listing
         ]
         known = self._recognise(listed)
-        for new, place in known.items():
-            place.text, place.saved_id, place.listed, place.gone = new.text, new.saved_id, True, new.gone
-            place.id = new.id or place.id
-        order = {known.get(one, one): at for at, one in enumerate(listed)}
         is_current = self.is_live or self._listing is not None  # a file that is read for the first time may be old
+        for new, place in known.items():
+            place.id, place.saved_id, place.listed = new.id or place.id, new.saved_id, True
+            if is_current:
+                place.text, place.gone = new.text, new.gone
+        order = {known.get(one, one): at for at, one in enumerate(listed)}
         at = -1
         for place in self.places:
             if place in order:
