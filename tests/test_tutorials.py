@@ -84,3 +84,13 @@ def test_a_dry_run_of_the_first_tutorial_shows_each_prompt_and_sends_none(server
     shown = shown_by([prompts])
     assert "Sort this message" in shown and "The customer wrote" in shown and shown.count("'none'") == 2
     assert "✗ failed" not in shown_by(cells) and server.count == 0
+
+
+def test_the_edit_that_the_second_tutorial_suggests_is_recorded():
+    cells, prompt = cells_of("02_edit_and_replay.ipynb"), "{{ input }} When will it come?"
+    assert any(f"`{prompt}`" in cell.source for cell in cells)
+    (draft,) = (cell for cell in cells if cell.source.startswith("%%flowstep draft"))
+    answer_before = shown_by([draft])
+    draft.source = draft.source.replace("{{ input }}", prompt)
+    run(cells)
+    assert "1 replayed" in shown_by([draft]) and shown_by([draft]) != answer_before
