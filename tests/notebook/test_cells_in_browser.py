@@ -68,7 +68,7 @@ def test_a_mark_stays_on_its_cell_for_as_long_as_the_step_is_stale(lab):
     page.move(2, 3)
     expect(mark(page, 3)).to_contain_text("LIMIT changed")
     page.save()
-    page.reload()
+    page.load()
     expect(mark(page, 3)).to_contain_text("LIMIT changed")
 
     page.run(3)
