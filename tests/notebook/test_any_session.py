@@ -68,3 +68,21 @@ def test_no_step_misleads_and_no_effect_happens_twice(seed, server, monkeypatch,
     with ExitStack() as stack:
         person = Person(seed, lambda *arguments: stack.enter_context(closing(Notebook(kind, *arguments))))
         person.play(person.some_moves(MOVES))
+
+
+def test_a_step_is_stale_once_a_lower_cell_defines_it_differently_even_if_that_has_not_run():
+    with closing(FrontEnd("jupyterlab", "%%flowstep a\n1", "%%flowstep b\nctx['a']")) as page:
+        page.run_all()
+        page.insert(3, "%%flowstep a\n1")
+        assert list(page.marks()) == [3]
+        page.edit(3, "%%flowstep a\n2")
+        assert list(page.marks()) == [1, 2, 3]
+
+
+def test_a_saved_copy_above_its_original_is_not_taken_for_it():
+    with closing(FrontEnd("other ids", "%%flowstep a\n1")) as page:
+        page.run_all()
+        page.run(page.insert(1, "%%flowstep a\n1"))
+        page.save()
+        page.run(page.edit(2, "%%flowstep b\n1"))
+        assert list(page.nb.statuses) == ["a", "b"]

@@ -171,6 +171,9 @@ class LabNotebook:
 
     def reload(self, others):
         """Load the browser tab again. The kernels go on."""
+        if self.lab.front_end == "notebook":
+            self._tab.load()  # after `rename`, the address bar still has the old name
+            return
         self._front.reload()
         for notebook in (*others, self):
             notebook._open()

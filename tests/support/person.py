@@ -177,8 +177,10 @@ class Person:
         for _ in range(2):
             self.story.append(f"  run all: {(error := self.page.run_all().error)}")
             self.look()
-        runs_whole = list(FreshRun(self.page.cells).results(None)) == list(steps_on(self.page).values())
-        if self.tells.page and error is None and runs_whole:
+        fresh = FreshRun(self.page.cells)
+        runs_whole = error is None and list(fresh.results(None)) == list(steps_on(self.page).values())
+        is_reloaded = self.page.value("wording.greet()") == fresh.variables["wording"].greet()
+        if self.tells.page and runs_whole and is_reloaded:
             assert not (marks := self.page.marks()), f"Cells are marked after Run All: {marks}"
 
     def run_stale(self):

@@ -226,10 +226,10 @@ class Page:
         return bool(place.listed or place.id or place in self._earlier or (place.text and not sends_ids))
 
     def _recognise(self, listed: list[Place]) -> dict[Place, Place]:
-        """Pairs listed cells with known ones: by the front end's id, else by label, else by the file's id."""
+        """Pairs listed cells with known ones: by the front end's id, else by label, the file's id or both."""
         by_id = {place.id: place for place in self.places if place.id}
         known = {one: by_id[one.saved_id] for one in listed if one.saved_id in by_id}
-        for key in (attrgetter("label"), attrgetter("saved_id")):
+        for key in (attrgetter("label", "saved_id"), attrgetter("label"), attrgetter("saved_id")):
             taken, free = set(known.values()), dict[str, list[Place]]()
             for place in self.places:
                 if place.runs and place not in taken and key(place):

@@ -18,7 +18,7 @@ from flownb.notebook.staleness.review import Key
 if TYPE_CHECKING:
     from flownb.notebook.definitions import Definition
     from flownb.notebook.draft import Draft, Slot
-    from flownb.notebook.page.page import Page
+    from flownb.notebook.page.page import Page, Place
 
 
 class Unrun:
@@ -26,6 +26,7 @@ class Unrun:
 
     def __init__(self, page: Page, log: Sequence[Cell]) -> None:
         self._page, self._positions = page, page.positions()
+        self._overridden = _overridden(page.places)
         # For each variable, the statement that set it last, and those on the page that would.
         self._ran = {name: (cell, code) for cell in log for name, code in _set_by(cell).items()}
         self._shown: dict[str, list[tuple[int, str]]] = {}
@@ -87,7 +88,8 @@ class Unrun:
             yield "its cell has been edited since it ran"
         if flow := self._flow_not_run(draft, slot):
             yield f"its cell now belongs to flow {flow!r}, which has not run"
-        if self._rank(lowest) > at and lowest.source.cell.id and not lowest.source.reads_like(slot.definition.source):
+        ran_below = self._rank(lowest) > at and lowest.source.cell.id
+        if at in self._overridden or (ran_below and not lowest.source.reads_like(slot.definition.source)):
             yield "a cell further down defines it too"
         if slot.name in self._passed_over.get(at, ()):
             yield "a cell further up defines it too, and has not run"
@@ -133,6 +135,20 @@ class Unrun:
         else:
             absence = self._page.absence(cell) or "has been edited since it ran"
             yield f"{name} comes from a cell that {absence}"
+
+
+def _overridden(places: Sequence[Place]) -> set[int]:
+    """The positions of step cells whose step a lower cell of the same flow defines differently, run or not."""
+    found = set()
+    lowest: dict[str, Place] = {}
+    for at, place in reversed(list(enumerate(places))):
+        if place.gone or not place.listed:
+            continue
+        if flow_named(place.text):
+            lowest = {}
+        elif place.step_name and not lowest.setdefault(place.step_name, place).reads_as(place.text):
+            found.add(at)
+    return found
 
 
 def _set_by(cell: Cell) -> dict[str, str]:
