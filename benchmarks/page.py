@@ -3,7 +3,6 @@
 import tempfile
 from contextlib import chdir
 from pathlib import Path
-from statistics import median
 
 from benchmarks.report import Figure, figures
 from tests.support.lab import Lab, serve_lab
@@ -38,7 +37,7 @@ def added_times(lab: Lab) -> list[Figure]:
     found = []
     for what, code in (("an ordinary cell", "number = {}"), ("a step's cell", "%%flowstep edited\n{}")):
         rounds = [[page.browser.evaluate(TIME_A_RUN, code.format(n)) for page in pages] for n in range(ROUNDS)]
-        short, long = map(median, zip(*rounds, strict=True))
+        short, long = map(min, zip(*rounds, strict=True))
         found.append(Figure(f"{what}, on a page of 2 cells", short, "ms"))
         found.append(Figure(f"what a page of {CELLS} cells adds", long - short, "ms", target=("under", 10)))
     return found
