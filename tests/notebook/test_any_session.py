@@ -67,7 +67,11 @@ def test_no_step_misleads_and_no_effect_happens_twice(seed, server, monkeypatch,
     kind = others[seed // 2 % len(others)] if seed % 2 else "jupyterlab"
     with ExitStack() as stack:
         person = Person(seed, lambda *arguments: stack.enter_context(closing(Notebook(kind, *arguments))))
-        person.play(person.some_moves(MOVES))
+        moves = person.some_moves(MOVES)
+        if person.tells.page:
+            moves += [person.name_notebook, person.duplicate]
+            person.random.shuffle(moves)
+        person.play(moves)
 
 
 def test_a_step_is_stale_once_a_lower_cell_defines_it_differently_even_if_that_has_not_run():

@@ -108,11 +108,11 @@ def check(page):
     unmarked_cells = {step: at for step, at in last_cells.items() if at not in marks}
     for step, at in unmarked_cells.items():
         output = page.output(at)
-        if step in failed and not (output.text or output.error):
-            continue  # Run All blanks the cells below the one at which it stops
-        # An error is a mark too, for as long as it is true. An earlier step's error keeps a cell from running.
-        is_own_error = output.error and f"Step '{step}'" in output.message
-        assert step in (failed if is_own_error else unmarked), f"The cell of {step} is not marked: {output.message}"
+        if step in failed and (output.error or not output.text):
+            continue  # an error is a mark too, and Run All blanks the cells below the one at which it stops
+        assert step in unmarked, f"The cell of {step} is not marked"
+        # An earlier step's error keeps a cell from running, and says nothing of this step.
+        assert f"Step '{step}'" not in output.message, f"{step} shows an old error: {output.message}"
         if output.text and not output.error:
             # The value stands right above the trail's table.
             expected = [f"\n{preview(value)[1]}\n\nstep " for value in fresh.values(step, loops)]
