@@ -230,7 +230,7 @@ class Page:
         by_id = {place.id: place for place in self.places if place.id}
         known = {one: by_id[one.saved_id] for one in listed if one.saved_id in by_id}
         for key in (attrgetter("label", "saved_id"), attrgetter("label"), attrgetter("saved_id")):
-            taken, free = set(known.values()), dict[str, list[Place]]()
+            taken, free = set(known.values()), dict[object, list[Place]]()
             for place in self.places:
                 if place.runs and place not in taken and key(place):
                     free.setdefault(key(place), []).append(place)
