@@ -80,7 +80,7 @@ def test_run_stale_refreshes_a_decorated_step_without_running_its_cell(opened):
 def test_a_cell_that_has_not_run_or_that_another_replaces_is_marked(opened):
     page = opened("%%flowstep a\n1")
     page.insert(2, "%%flowstep a\n2")
-    assert page.marks() == {2: "○ not run in this kernel"}
+    assert page.marks() == {1: "↻ stale: a cell further down defines it too", 2: "○ not run in this kernel"}
     page.run(2)
     assert page.marks() == {1: "↻ replaced: another cell defines this step too, and ran last"}
     assert page.run_stale() == []

@@ -136,7 +136,8 @@ def _define_and_run(workspace: Workspace, source: StepSource, after: str | None,
             )
         entries, examples = workspace.publish(draft).entries, running.examples_summary(source.name)
         statuses = {entry.step: entry.status for entry in entries}
-        slot.definition.displayed = statuses.get(source.name, "stale"), slot.result_digest
+        status = "stale" if stuck else statuses.get(source.name, "stale")
+        slot.definition.displayed = status, slot.result_digest
         output.show(TrailView(draft.name, entries, None if stuck else source.name, notes, examples=examples))
 
 

@@ -103,6 +103,7 @@ class Unrun:
                 yield f"reads {name!r}, which is stale"
         if Key("result") in used or Key("trail") in used:
             yield from (f"comes after {name!r}, which is stale" for name in marked)
+        if Key("result") in used or Key("trail") in used or Key("beside") in used:
             yield from (f"comes after {name!r}, whose cell has not run" for name in self._passed_over.get(at, ()))
         for name in slot.loop.steps if slot.loop else ():
             if name in marked:
