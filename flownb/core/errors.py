@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from flownb.core.system.secrets import redact
@@ -135,6 +136,17 @@ def describe(error: BaseException) -> str:
     if isinstance(error, FlownbError):
         return message
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def hide_keys(error: BaseException | None) -> None:
+    """Takes keys out of an error's message and out of its causes', which a traceback or a logger would print."""
+    seen: set[int] = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        with suppress(Exception):  # its __str__ may fail
+            if (message := redact(str(error))) != str(error):
+                error.args = (message,)
+        error = error.__cause__ or error.__context__
 
 
 def check_options(given: Mapping[str, Any], known: Any, subject: str) -> None:

@@ -15,6 +15,7 @@ from flownb.core.formatting import counted
 from flownb.core.scope import Scope, current_scope
 from flownb.core.step import Done, Goto
 from flownb.core.system.awaiting import blocking
+from flownb.core.system.secrets import redacted
 from flownb.llm.files import content_of
 from flownb.llm.gateway import gateway_of
 from flownb.providers.choice import choose
@@ -109,7 +110,7 @@ class ToolLoop:
             value = "Not run: the step has ended." if ending else self._run_tool(wanted)
             if self.may_end and isinstance(value, (Done, Goto)):
                 ending, value = value, value.value
-            content = content_of(value)
+            content = redacted(content_of(value))
             self.messages.append({"role": "tool", "tool_call_id": wanted.id, "content": content})
             if self.latest is not None:
                 self.latest.tool_results += (text_of(content),)

@@ -11,8 +11,7 @@ from types import FrameType, TracebackType
 from typing import TYPE_CHECKING
 
 import flownb
-from flownb.core.errors import FlownbError, UsageError, root_cause
-from flownb.core.system.secrets import redact
+from flownb.core.errors import FlownbError, hide_keys, root_cause
 from flownb.display.html import shown
 
 if TYPE_CHECKING:
@@ -27,8 +26,7 @@ def short_errors(shell: InteractiveShell) -> Iterator[None]:
     try:
         yield
     except (FlownbError, KeyboardInterrupt) as error:
-        if isinstance(error, UsageError):  # it may quote the magic's line, and a notebook saves an error's message too
-            error.args = (redact(str(error)),)
+        hide_keys(error)  # it may quote the magic's line, and a notebook saves an error's message too
         frames = error.__traceback__  # so far: IPython's own are still to be added
         error._render_traceback_ = partial(_rendered, error, frames, shell)  # type: ignore[union-attr]
         raise

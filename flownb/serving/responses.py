@@ -19,7 +19,7 @@ from flownb.chat.errors import (
     UnknownSession,
 )
 from flownb.core.errors import AccessError, InvalidInput, ProviderError, RateLimited, UsageError, describe, root_cause
-from flownb.core.system.secrets import redact
+from flownb.core.system.secrets import redact, redacted
 from flownb.values.text import finite
 
 log = logging.getLogger("flownb.serve")
@@ -41,7 +41,7 @@ _STATUSES: dict[type[Exception], int] = {
 
 
 def json_response(data: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    return Response(redact(json.dumps(finite(data))), status, headers, "application/json")
+    return Response(json.dumps(redacted(finite(data))), status, headers, "application/json")
 
 
 def problem(status: int, detail: str, headers: dict[str, str] | None = None) -> Response:

@@ -19,6 +19,7 @@ from flownb.core.errors import (
     Waiting,
     WrongType,
     describe,
+    hide_keys,
     is_stop,
 )
 from flownb.core.events import EventKind, emit
@@ -57,6 +58,7 @@ def advance(step: Step, run: Run, trail: Trail) -> Entry:
         entry = _interrupted(step, scope, error)
     finally:
         current_scope.reset(outer)
+    hide_keys(entry.error)
     entry.seconds, log = perf_counter() - started, scope.log
     if log.providers or log.calls or log.effects or log.notes or run.keeps_logs:
         _add_details(entry, scope)

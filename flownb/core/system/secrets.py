@@ -4,7 +4,10 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from threading import Lock
 from typing import Any
+from urllib.parse import quote, quote_plus
 
 from flownb.values.kinds import WORDLESS
 
@@ -13,19 +16,27 @@ HIDDEN = "[hidden]"
 # Local servers take placeholders such as "none". Hiding those would damage ordinary text.
 _SHORTEST_KEY = 12
 _SECRET_NAME = re.compile(r"(?:^|[-_])(?:(?:api)?key|token|secret|password|auth|authorization|cookie|sig)$", re.I)
-# Any other vendor's key is remembered when its provider is made.
-_VARIABLES = (
-    *("OPENAI_API_KEY", "AZURE_OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GOOGLE_API_KEY", "GEMINI_API_KEY"),
-    *("OLLAMA_API_KEY", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_BEARER_TOKEN_BEDROCK", "FLOWNB_TOKEN"),
+# PGPASSWORD, SECRET_KEY_BASE and API_KEY_2 hold a secret. TOKEN_URL and PASSWORD_FILE say where one is.
+_SECRET_VARIABLE = re.compile(
+    r"(?:^|_)(?:api_?key|token|secret|passphrase)(?:_|$)|passw(?:or)?d|_(?:pass|pwd|pat)$", re.I
 )
-_keys: set[str] = set()
+_LOCATION_VARIABLE = re.compile(r"_(?:file|path|dir|url|uri|endpoint|name|arn)$", re.I)
+_URL_PASSWORD = re.compile(r"[\w+]+://[^\s/:@]*:([^\s/@]+)@")
+# Longest first, since one key may contain another.
+_keys: tuple[str, ...] = ()
+_remembering = Lock()
+_environment_seen: dict[Any, Any] = {}
 _compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def remember_key(key: object) -> None:
-    """Hide this key from now on."""
-    if isinstance(key, str) and len(key) >= _SHORTEST_KEY:
-        _keys.add(key)
+    """Hide this key from now on, also in the forms that it takes in a URL."""
+    global _keys
+    if isinstance(key, str) and key not in _keys and len(key := key.strip()) >= _SHORTEST_KEY:
+        encoded = key.encode(errors="replace")
+        forms = (key, quote(encoded), quote(encoded, safe=""), quote_plus(encoded))
+        with _remembering:
+            _keys = tuple(sorted({*_keys, *forms}, key=len, reverse=True))
 
 
 def remember_keys_in(params: Mapping[str, Any]) -> None:
@@ -37,7 +48,7 @@ def remember_keys_in(params: Mapping[str, Any]) -> None:
 
 def redact(text: str) -> str:
     """The text without any key that a provider was given or that the environment holds."""
-    if len(text) < _SHORTEST_KEY:  # as most of a table's cells are; looking in the environment is slow
+    if len(text) < _SHORTEST_KEY:
         return text
     return _without(_known_keys(), text)  # type: ignore[no-any-return]
 
@@ -50,10 +61,15 @@ def redacted(data: Any) -> Any:
 def redacted_json(*parts: Any) -> Iterator[str]:
     """The compact JSON of each, `redacted`. Few texts hold a key, and looking for one is quicker than a copy."""
     keys = _known_keys()
-    escaped = [_compact(key)[1:-1] for key in keys]
+    escaped = _as_in_json(keys)
     for data in parts:
         text = _compact(data)
         yield _compact(_without(keys, data)) if any(key in text for key in escaped) else text
+
+
+@lru_cache(maxsize=1)
+def _as_in_json(keys: tuple[str, ...]) -> list[str]:
+    return [_compact(key)[1:-1] for key in keys]
 
 
 def safe_length(text: str) -> int:
@@ -64,9 +80,23 @@ def safe_length(text: str) -> int:
 
 
 def _known_keys() -> tuple[str, ...]:
-    for variable in _VARIABLES:
-        remember_key(os.environ.get(variable))
-    return tuple(_keys)
+    global _environment_seen
+    # Iterating over os.environ decodes every variable, which is too slow to do for each text.
+    environment = vars(os.environ)["_data"]
+    if environment != _environment_seen:
+        seen = dict(environment)
+        for name, value in seen.items():
+            _remember_variable(os.fsdecode(name), os.fsdecode(value))
+        _environment_seen = seen
+    return _keys
+
+
+def _remember_variable(name: str, value: str) -> None:
+    if names_a_secret(name) or (_SECRET_VARIABLE.search(name) and not _LOCATION_VARIABLE.search(name)):
+        remember_key(value)
+        remember_key(value.removeprefix("Bearer "))
+    if login := _URL_PASSWORD.match(value):
+        remember_key(login[1])
 
 
 def _without(keys: tuple[str, ...], data: Any) -> Any:

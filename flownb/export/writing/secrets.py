@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -26,9 +25,6 @@ class Keys:
     def __init__(self, namespace: dict[str, object]) -> None:
         self.variables: dict[str, str] = {}
         self._namespace = namespace
-        for name, value in os.environ.items():  # a literal that is also the value of such a variable is a key
-            if names_a_secret(name) and _RANDOM.fullmatch(value):
-                remember_key(value)
 
     def without(self, statement: Statement) -> Statement:
         text = self.removed(statement.text)

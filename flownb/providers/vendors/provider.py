@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from time import perf_counter
@@ -12,7 +11,7 @@ from flownb.core.calls import Reply, Request, Usage
 from flownb.core.errors import UsageError, suggest
 from flownb.core.protocols import Vectors
 from flownb.core.system.extras import MissingExtra
-from flownb.core.system.secrets import redact, remember_key, remember_keys_in
+from flownb.core.system.secrets import redact, remember_keys_in
 from flownb.providers.native import as_sent_to, signed
 from flownb.providers.provider import Provider, checked_price
 from flownb.providers.specs import VENDORS, is_vendor
@@ -37,7 +36,6 @@ class VendorProvider(Provider):
             raise UsageError(f"VendorProvider takes VENDOR:MODEL, not {spec!r}.{hint}")
         self.price = checked_price(price)
         self._params = dict(params or {})
-        remember_key(os.environ.get(f"{self.vendor.upper()}_API_KEY"))
         remember_keys_in(self._params)
 
     def __repr__(self) -> str:
