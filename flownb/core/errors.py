@@ -72,6 +72,10 @@ class StepError(FlownbError):
         return type(self), (str(self), self.step, self.context)
 
 
+class NotDone(FlownbError):
+    """Raise it in an effect to say that nothing happened, so that the effect may be tried again."""
+
+
 class StopSignal(FlownbError):
     """Ends the run as itself: no fallback or tool error handling catches it."""
 
@@ -89,7 +93,7 @@ class EffectError(StopSignal):
 
 
 class OutcomeUnknown(EffectError):
-    """An effect cannot tell whether it has happened. Unlike after its other errors, it is not tried again."""
+    """An effect cannot tell whether it has happened, and the run ends rather than tell a model so."""
 
 
 class AccessError(StopSignal):

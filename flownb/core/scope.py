@@ -30,7 +30,9 @@ class StepLog:
     __slots__ = (
         "asked",
         "calls",
+        "effect_id",
         "effects",
+        "not_done",
         "notes",
         "performing",
         "providers",
@@ -39,6 +41,7 @@ class StepLog:
         "shared",
         "stored",
         "under_way",
+        "unknown",
     )
 
     def __init__(self) -> None:
@@ -55,6 +58,11 @@ class StepLog:
         self.stored: dict[int, Stored] = {}
         # Set on the log that an effect has to itself, while it is performed.
         self.performing = False
+        self.effect_id: Callable[[], str] | None = None
+        # The last NotDone of an effect tool. It says nothing about an effect that called the tool.
+        self.not_done: Exception | None = None
+        # The effects that left an unknown outcome, each as its item's position and its tool.
+        self.unknown: set[tuple[int, str | None]] = set()
         self.asked: dict[str, Asked] = {}
         # A cached step's: the keys of the calls that its kept result came from, and what `Entry.shared` is to be.
         self.records: list[str] = []
@@ -64,7 +72,19 @@ class StepLog:
 class Scope:
     """A run at the present end of its trail: inside a step or, with none, as a snapshot for anyone."""
 
-    __slots__ = ("_entries", "_length", "_positions", "copies", "item", "log", "run", "step", "trail")
+    __slots__ = (
+        "_entries",
+        "_length",
+        "_positions",
+        "copies",
+        "effect_calls",
+        "for_model",
+        "item",
+        "log",
+        "run",
+        "step",
+        "trail",
+    )
 
     def __init__(self, run: Run, trail: Trail, step: Step | None = None) -> None:
         self.run, self.trail, self.step = run, trail, step
@@ -73,6 +93,23 @@ class Scope:
         self.log = StepLog()
         # A step's own copies of what it has read. Outside a step, every read gives a new copy.
         self.copies: dict[str, Any] | None = None if step is None else {}
+        # How many equal calls of an effect tool this function has finished, by the key of the first.
+        self.effect_calls: dict[str, int] = {}
+        self.for_model = False
+
+    def for_tool_call(self) -> Scope:
+        """For one tool call by a model. A model that repeats a call means the same effect, so the count starts anew."""
+        scope = self.afresh(self.item)
+        scope.copies, scope.for_model = self.copies, True
+        return scope
+
+    @property
+    def position(self) -> int:
+        return 0 if self.item is None else self.item.position
+
+    @property
+    def has_unknown_outcome(self) -> bool:
+        return any(position == self.position for position, _ in self.log.unknown.copy())
 
     def afresh(self, item: Item | None) -> Scope:
         """For another function of the same step, which must not see what the last one did to its copies."""

@@ -117,10 +117,11 @@ class ToolLoop:
         return ending
 
     def _run_tool(self, wanted: ToolCall) -> Any:
-        outer = current_scope.set(self.scope)
+        scope = self.scope.for_tool_call()
+        outer = current_scope.set(scope)
         try:
             request = ToolRequest(wanted.name, read_json_arguments(wanted.name, wanted.arguments))
-            return self.tools.call(request, context_of(self.scope), self.provider.project_dir)
+            return self.tools.call(request, context_of(scope), self.provider.project_dir)
         except Exception as error:
             if is_stop(error) or not (self.provider.handle_errors or isinstance(error, ToolError)):
                 raise

@@ -1,6 +1,6 @@
 """An effect as it is stored, which is part of the recording's format.
 
-Its record is `started`, `done`, or `unstored` if it happened but gave a value that JSON cannot hold. One that was
+Its record is `started`, `failed` with its `error`, `done`, or `unstored` if it happened but gave a value that JSON cannot hold. One that was
 settled by hand is `done` and `accepted`, until a run has noted the results that it reads now.
 
 A record without a `version` was keyed by no more than its input dumps. An effect that such a record may be of is
@@ -62,6 +62,11 @@ def doubt_about(answer: Answer, now: Answer) -> str | None:
         return (
             "may have happened, so it did not run. An earlier flownb recorded it for an input that is the same but "
             "for secrets and fields that are not dumped. Find out whether it was this one."
+        )
+    if state == "failed":
+        return (
+            f"failed before ({answer.get('error')}) and its outcome is unknown, so it did not run. Find out whether "
+            "it happened. An effect that raises flownb.NotDone may be tried again."
         )
     if state != "done":
         return "was started before and its outcome is unknown, so it did not run. Find out whether it happened."

@@ -10,7 +10,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
-from flownb.core.errors import EffectAhead, EffectError, OutcomeUnknown, WrongType
+from flownb.core.errors import (
+    EffectAhead,
+    EffectError,
+    FlownbError,
+    NotDone,
+    OutcomeUnknown,
+    ToolError,
+    WrongType,
+    describe,
+    is_stop,
+)
 from flownb.core.reach import code_digest
 from flownb.core.scope import Scope, current_scope
 from flownb.core.step import Done, Goto
@@ -32,6 +42,7 @@ _REFUSALS = {
     "withhold": "which is never performed for an example, and the input is the first example. To perform it, choose "
     "the input yourself: `%flow input VALUE`, or `%flow input --row 0` for that one.",
 }
+_NOT_AGAIN = "Not run: an earlier call of this tool failed, and may still have taken effect. A person must check it."
 
 
 @dataclass
@@ -80,6 +91,8 @@ class Effect:
             raise EffectError(f"{self._subject} is an effect, {_REFUSALS[policy]}")
         self.scope.check_stop()
         self.scope.log.reads.add("input")
+        if self.scope.for_model and (self.scope.position, self.tool) in self.scope.log.unknown:
+            raise ToolError(_NOT_AGAIN)  # whatever the arguments: a model may reword them
         answer = None if store is None or policy == "repeat" else self._answer(store, policy)
         if policy == "replay" and answer is None:
             case = ", ".join(f"{name}: {text}" for name, text in self._case().items()) or "no input"
@@ -129,7 +142,12 @@ class Effect:
         self._warn_once()
         if self._origins:
             self._origins.before_performing(self.scope)
-        value = perform(self.scope)
+        try:
+            value = perform(self.scope)
+        except Exception as error:
+            if not isinstance(error, NotDone):
+                self._note_unknown(None)
+            raise
         try:
             return self._revived(self._packed(value))
         except WrongType:
@@ -165,10 +183,14 @@ class Effect:
         outer = current_scope.set(own)
         try:
             value = perform(own)
-        except OutcomeUnknown as error:
-            raise self._unsettled(f"{error} Find out whether it happened.", store) from None
-        except Exception:
-            if earlier is None:
+        except Exception as error:
+            if not self._is_not_done(error, own):
+                self._note_unknown(store)
+                if isinstance(error, OutcomeUnknown):
+                    raise self._unsettled(f"{error} Find out whether it happened.", store) from None
+                if not is_stop(error):
+                    store.put(replace(intent, answer=intent.answer | {"state": "failed", "error": describe(error)}))
+            elif earlier is None:
                 store.delete([self.key])
             else:
                 store.put(replace(intent, answer=earlier))
@@ -186,10 +208,33 @@ class Effect:
         scope.log.effects.append((self.key, False))
         return answer
 
+    def _is_not_done(self, error: Exception, own: Scope) -> bool:
+        if not isinstance(error, NotDone) or error is own.log.not_done:
+            return False
+        self.scope.log.not_done = error
+        return True
+
+    def _note_unknown(self, store: EffectStore | None) -> None:
+        for scope in self.scope.outwards():
+            scope.log.unknown.add((scope.position, self.tool))
+        note = "the effect's outcome is unknown" if self.tool is None else f"the outcome of {self.tool} is unknown"
+        if store is not None:
+            note += ", so it is not performed again"
+            if self._origins:
+                note += ". If it did not happen, run its cell with --fresh"
+            elif store.address:
+                note += f". If it did not happen: {self._settle_command(store)} --not-done"
+        self.scope.log.notes.append(note)
+
     def _replayed(self, answer: dict[str, Any], store: EffectStore) -> Any:
         reads = answer.get("reads", {})
         now = circumstances(self.scope, self.arguments, reads)
         self.scope.log.reads.update(reads)
+        if self.scope.for_model and answer.get("state") == "failed":
+            # The model reads the same error as before, so its recorded answers still replay.
+            self._note_unknown(store)
+            self.scope.log.effects.append((self.key, True))
+            raise FlownbError(answer["error"])
         if doubt := doubt_about(answer, now):
             raise self._unsettled(f"{self._subject} {doubt}", store)
         note = "effect replayed, not repeated" if self.tool is None else f"effect {self.tool} replayed, not repeated"
@@ -241,10 +286,15 @@ class Effect:
         return self.scope.subject if self.tool is None else f"Tool {self.tool!r}"
 
     def _unsettled(self, cause: str, store: EffectStore) -> EffectError:
+        if self._origins and "--fresh" not in cause:
+            cause += " To perform it now, run its cell with --fresh."
         if not store.address:
             return EffectError(cause)
-        command = shlex.join(["flownb", "recording", "settle", short_id(self.key), *store.address])
+        command = self._settle_command(store)
         return EffectError(f"{cause}\nTo count it as done: {command} --done\nTo let it run: {command} --not-done")
+
+    def _settle_command(self, store: EffectStore) -> str:
+        return shlex.join(["flownb", "recording", "settle", short_id(self.key), *store.address])
 
 
 def _brief(value: Any) -> str:

@@ -7,7 +7,7 @@ from datetime import date
 import pytest
 from pydantic import BaseModel
 
-from flownb import EffectError, Flow, Recording, StepError, tool
+from flownb import EffectError, Flow, NotDone, Recording, StepError, tool
 from flownb.cli import main
 from tests.recording.forks import Fork, append, die, lines_of
 from tests.support.server import tool_call
@@ -87,9 +87,13 @@ def test_a_dry_run_skips_it(path):
     assert (ctx.to_frame().status[2], paid(), path.exists()) == ("skipped", [], False)
 
 
-def test_one_that_raised_may_be_tried_again(path):
-    with pytest.raises(StepError):
-        paying(path, lambda ctx: 1 / 0).run("a")
+def decline(*_):
+    raise NotDone("declined")
+
+
+def test_one_that_raised_not_done_may_be_tried_again(path):
+    with pytest.raises(StepError, match="declined"):
+        paying(path, decline).run("a")
     assert (paying(path).run("a").result, paid()) == ("txn", ["a", "a"])
 
 

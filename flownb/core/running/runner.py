@@ -159,7 +159,7 @@ def _with_fallbacks(step: Step, scope: Scope, errors: dict[int, Exception]) -> A
             return scope.run.gateway.cached(scope, lambda own: _value_of(step, step.action, own))
         return _value_of(step, step.action, scope)
     except Exception as first:
-        if is_stop(first):
+        if is_stop(first) or scope.has_unknown_outcome:  # a fallback might do the same thing another way
             raise
         latest = first
         for fallback in step.fallbacks:
@@ -167,7 +167,7 @@ def _with_fallbacks(step: Step, scope: Scope, errors: dict[int, Exception]) -> A
             try:
                 value = _value_of(step, fallback, scope.afresh(scope.item))
             except Exception as error:
-                if is_stop(error):
+                if is_stop(error) or scope.has_unknown_outcome:
                     raise
                 latest = error
             else:
