@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from flownb.core.context import FlowContext, use_gateways
 from flownb.core.errors import UsageError, check_options, suggest
@@ -20,8 +20,11 @@ from flownb.core.stored import input_from
 from flownb.core.trail import Entry, Trail
 from flownb.providers.choice import check, is_dry, is_offline, resolve
 from flownb.providers.provider import Provider
-from flownb.recording.recording import NOTEBOOK_RECORDING, Recording, as_recording
+from flownb.recording.recording import NOTEBOOK_RECORDING, Recording, as_recording, folder_check
 from flownb.values.copies import own_copy
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 ProviderLike = Provider | str | None
 RecordingLike = Recording | str | os.PathLike[str] | Literal[False] | None
@@ -68,6 +71,8 @@ class Plan:
     input_type: Any = None
     # The effects that have been warned of, for running with no recording.
     warned: set[str] = field(default_factory=set, repr=False)
+    # The file that a command loaded it from.
+    loaded_from: Path | None = None
 
     def add(self, step: Step) -> None:
         if step.name in self.steps:
@@ -110,9 +115,12 @@ class Plan:
         if within is not None and within.store is not None and recording is None:
             gateway = within
         else:
-            gateway = Gateway.of(as_recording(self.recording_for(recording)), fresh=fresh, within=within)
-            if gateway.store is None:
+            chosen = as_recording(self.recording_for(recording))
+            gateway = Gateway.of(chosen, fresh=fresh, within=within)
+            if chosen is None:
                 gateway = gateway._replace(warned=self.warned)
+            elif gateway.effect_store is None:
+                gateway = gateway._replace(before_effect=folder_check(chosen, self.module()))
         settings = own_copy(self.config) | as_config(config)
         given = self.name, steps, own_copy(input), settings, pins or {}, provider, is_dry(provider), self.namespace
         run = Run(gateway, *given, self.listeners, parent)
@@ -155,6 +163,12 @@ class Plan:
         """The call's recording, else the flow's, else that of the notebook in which the flow was made."""
         choices = (given, self.recording, self.namespace.get(NOTEBOOK_RECORDING))
         return next((choice for choice in choices if choice is not None), None)
+
+    def module(self) -> Path | None:
+        """Its file, if a command or a script runs it."""
+        from flownb.recording.folders import script_module
+
+        return self.loaded_from or script_module(self.namespace)
 
     def running(self, *, turn: bool = False) -> AbstractContextManager[None]:
         """Around whatever runs its steps. A notebook's flow needs to know."""

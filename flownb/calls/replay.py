@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
+from flownb.calls.moved import key_for
 from flownb.calls.open_call import Next, OpenCall
 from flownb.calls.prices import price_of
 from flownb.core.calls import Reply
@@ -58,22 +61,37 @@ class Replay:
     has_driver: bool = False
     # In the mode `fresh`: the keys that have been asked again already.
     renewed: Scratch = field(default_factory=Scratch)
+    # For a request with an idempotency key: given a call's key, replays an earlier try's answer or keeps a new one.
+    retried: Callable[[OpenCall, str, Callable[[], Reply]], Reply] | None = None
 
     def __call__(self, call: OpenCall, next: Next) -> Reply:
         scope, answers = call.scope, self.store or self.shared
         identity = None if answers is None else getattr(call.answerer, "recording_key", None)
-        if answers is None or identity is None:
-            if call.attempt is not None and call.attempt.recorded_only:
-                raise NotOnRecord
-            self.check_may_call(call)
+        retried = None if isinstance(call.answerer, VectorProvider) else self.retried
+        if identity is None and retried is None:
             with waiting_for_model(scope):
-                return next(call)
-        digest = self._digest(call, identity)
+                return self._unrecorded(call, next)
+        digest = self._digest(call, call.provider if identity is None else identity)
+
+        def answer_at(place: str) -> Reply:
+            key = call_key(digest, place) if self.store is None else key_for(self.store, call, digest, place)
+            if answers is None or identity is None:
+                ask = partial(self._unrecorded, call, next)
+            else:
+                ask = partial(self._once, call, next, answers, key)
+            return ask() if retried is None else retried(call, key, ask)
+
         if call.place is not None:  # it has come from a Dask worker
-            return self._once(call, next, answers, call_key(digest, call.place))
+            return answer_at(call.place)
         with self._place(call, digest) as place, waiting_for_model(scope):
             call.place = place if call.attempt else place + scope.run.key_suffix
-            return self._once(call, next, answers, call_key(digest, call.place))
+            return answer_at(call.place)
+
+    def _unrecorded(self, call: OpenCall, next: Next) -> Reply:
+        if call.attempt is not None and call.attempt.recorded_only:
+            raise NotOnRecord
+        self.check_may_call(call)
+        return next(call)
 
     def _place(self, call: OpenCall, digest: str) -> AbstractContextManager[str]:
         scope = call.scope

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +28,12 @@ def open_existing(place: str) -> SessionStore:
     if "://" not in place and not Path(place).expanduser().is_file():
         raise UsageError(f"There is no session store at {place}. Give its path, or its mongodb:// URL.")
     return open_store(place)
+
+
+def has_effects(path: Path, flow: str) -> bool:
+    with closing(open_store(path)) as store:
+        effects = (store.parse(text) for id in store.ids() for text in store.effects(id).values())
+        return any(effect["about"].get("flow") == flow for effect in effects)
 
 
 def outlines(store: SessionStore) -> Iterator[Outline]:

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from flownb.chat.effects import SessionEffects
 from flownb.chat.errors import SessionFinished, UnknownFlow, UnknownSession
 from flownb.chat.idempotency import Key, new_session_id
 from flownb.chat.limits import check_depth, check_message, check_session_id
+from flownb.chat.maintenance import has_effects
+from flownb.chat.retries import Attempts
 from flownb.chat.session import LOG, MEMORY, STATE, Session, State, log_of, read_session
 from flownb.chat.stores.claims import Claims
-from flownb.chat.stores.store import Claim, StoreLike, open_store
+from flownb.chat.stores.store import DEFAULT_PATH, IN_MEMORY, Claim, StoreLike, open_store
 from flownb.chat.turn import Turn, TurnInProgress
 from flownb.core.calls import Message
 from flownb.core.context import FlowContext, snapshot
@@ -27,6 +31,7 @@ from flownb.flow import Flow, plan_of
 from flownb.llm.gateway import gateway_of
 from flownb.plan import Plan, ProviderLike, RecordingLike, Settings, as_config
 from flownb.providers.choice import check
+from flownb.recording.folders import RelativeFile, if_relative
 from flownb.recording.recording import as_recording
 from flownb.recording.records import as_json
 from flownb.values.text import as_text
@@ -41,6 +46,13 @@ class Service:
         self._recording = as_recording(recording) or recording
         self.store = open_store(store)
         self._claims = Claims(self.store)
+        self._relative = None if store == IN_MEMORY or "://" in str(store) else if_relative(store or DEFAULT_PATH)
+
+    def check_folder(self) -> None:
+        """Refuse a store that lacks the flows' effects only because the working directory is another."""
+        for name, flow in self.flows.items():
+            if (file := self._store_file(flow)) is not None:
+                file.check(name)
 
     def session(self, id: str) -> Session:
         return read_session(self.store, id, lambda flow: self.flows[flow].steps if flow in self.flows else {})
@@ -63,7 +75,7 @@ class Service:
             session_id = new_session_id() if keyed is None else keyed.bind(self.store, None)
         check_session_id(session_id)
         with flow.running(turn=True), self._claims.holding(session_id) as claim:
-            effects = SessionEffects(self.store, claim)
+            effects = self._effects(claim, keyed)
             saved = next(iter(self.store.read(claim, STATE)), None)
             if saved is None:
                 state = _beginning(effects, State(name, message) if create or opens else None, session_id)
@@ -81,9 +93,9 @@ class Service:
             state.config |= overlay
             if saved is None:
                 effects.beginning = _as_begun(state)
-            run = watch(_with_effects(self._start(flow, state), effects))
+            run = watch(self._with_effects(flow, self._start(flow, state), effects))
             try:
-                with closing(run.gateway):
+                with closing(run.gateway), _trying(effects):
                     return self._take(run, state, saved, message, claim, effects, keyed)
             except Exception as error:
                 if saved is None and effects.started:
@@ -107,13 +119,31 @@ class Service:
                 if (first := keyed.reply(self.store, claim)) is not None:
                     self.store.release(claim)
                     return first
-                state, effects, trail = State(name, as_text(data)), SessionEffects(self.store, claim), Trail()
+                state, effects, trail = State(name, as_text(data)), self._effects(claim, keyed), Trail()
                 effects.beginning = _as_begun(state)
-                outcome = outcome_of(run_steps(watch(_with_effects(run, effects)), trail))
-                state.done, entered = True, [entry.step for entry in trail.entries if entry.status != "skipped"]
-                log = log_of(state.input, as_text(outcome["result"]), None, entered, trail.entries)
-                self.store.save(claim, {STATE: as_json(vars(state)), LOG: as_json(log), **keyed.parts(outcome)})
+                with _trying(effects):
+                    outcome = outcome_of(run_steps(watch(self._with_effects(flow, run, effects)), trail))
+                    state.done, entered = True, [entry.step for entry in trail.entries if entry.status != "skipped"]
+                    log = log_of(state.input, as_text(outcome["result"]), None, entered, trail.entries)
+                    self.store.save(claim, {STATE: as_json(vars(state)), LOG: as_json(log), **keyed.parts(outcome)})
                 return outcome
+
+    def _effects(self, claim: Claim, keyed: Key | None) -> SessionEffects:
+        return SessionEffects(self.store, claim) if keyed is None else Attempts(self.store, claim, keyed.key)
+
+    def _with_effects(self, flow: Plan, run: Run, effects: SessionEffects) -> Run:
+        gateway, file = gateway_of(run), self._store_file(flow)
+        if gateway.stages.replay.mode == "replay":
+            effects.recorded = gateway.store
+        if isinstance(effects, Attempts):
+            gateway = gateway.staged(replay=replace(gateway.stages.replay, retried=effects.answer))
+        before_effect = None if file is None else file.before_effect
+        return run._replace(gateway=gateway._replace(effect_store=effects, before_effect=before_effect))
+
+    def _store_file(self, flow: Plan) -> RelativeFile | None:
+        if self._relative is None or (module := flow.module()) is None:
+            return None
+        return RelativeFile(module, self._relative, Path(self.store.name), "--store (in Python, `store=`)", has_effects)
 
     def _flow(self, name: str) -> Plan:
         if not isinstance(name, str):
@@ -145,7 +175,10 @@ class Service:
             return [one for part in self.store.read(claim, MEMORY + memory) for one in self.store.parse(part)]
 
         turn = TurnInProgress(state, effects, recall)
+        asked = dict(state.asked)
         ctx = turn.take(run, message)
+        if gateway_of(run).store is None:  # only a recording needs the counts, which grow with every turn
+            state.asked = asked
         parts = {MEMORY + memory: as_json(added) for memory, added in turn.memories.items() if added}
         parts[LOG] = as_json(log_of(message, turn.reply, state.step, turn.entered, turn.ran))
         if (text := as_json(vars(state))) != saved:
@@ -161,11 +194,8 @@ def outcome_of(ctx: FlowContext) -> dict[str, Any]:
     return {"result": next(reversed(results.values()), None), "results": results}
 
 
-def _with_effects(run: Run, effects: SessionEffects) -> Run:
-    gateway = gateway_of(run)
-    if gateway.stages.replay.mode == "replay":
-        effects.recorded = gateway.store
-    return run._replace(gateway=gateway._replace(effect_store=effects))
+def _trying(effects: SessionEffects) -> AbstractContextManager[None]:
+    return effects.trying() if isinstance(effects, Attempts) else nullcontext()
 
 
 def _by_name(flows: Iterable[Flow] | Flow) -> dict[str, Plan]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from flownb.core.errors import UsageError, describe, suggest
-from flownb.flow import Flow
+from flownb.flow import Flow, plan_of
 
 
 def add_flow_arguments(parser: argparse.ArgumentParser, *, recording: str) -> None:
@@ -54,6 +54,8 @@ def load_flows(path: Path) -> list[Flow]:
     flows = list(dict.fromkeys(value for value in vars(module).values() if isinstance(value, Flow)))
     if not flows:
         raise UsageError(f"{path} holds no Flow. Write one there, or export one with `%flow export`.")
+    for flow in flows:
+        plan_of(flow).loaded_from = path.resolve()
     return flows
 
 

@@ -49,6 +49,7 @@ def perform(options: argparse.Namespace) -> int:
     flows = load_flows(options.module)
     with _listen(options.host, options.port) as listener:
         service = Service(flows, options.store, options.provider, options.recording)
+        service.check_folder()
         host = f"[{options.host}]" if ":" in options.host else options.host
         url = f"http://{host}:{listener.getsockname()[1]}"
         print(f"Serving {', '.join(flow.name for flow in flows)} at {url}", flush=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from flownb.calls.replay import Replay
 from flownb.calls.stages import Stages
@@ -20,6 +20,8 @@ from flownb.recording.records import EffectPolicy, EffectStore, used
 if TYPE_CHECKING:
     from flownb.recording.stores.store import Store
 
+T = TypeVar("T")
+
 
 class Gateway(NamedTuple):
     stages: Stages
@@ -30,6 +32,10 @@ class Gateway(NamedTuple):
     warned: set[str] | None = None
     # Where cached results are kept, if not in the recording.
     results: CachedResults | None = None
+    # On a Dask worker: has the driver call a function with its own Replay, and gives the result.
+    driver: Callable[[Callable[[Replay], Any]], Any] | None = None
+    # Given the flow's name, refuses an effect whose earlier records may be in another folder.
+    before_effect: Callable[[str], None] | None = None
 
     @classmethod
     def of(cls, recording: Recording | None = None, *, fresh: bool = False, within: Gateway | None = None) -> Gateway:
@@ -52,6 +58,10 @@ class Gateway(NamedTuple):
     @property
     def store(self) -> Store | None:
         return self.stages.replay.store
+
+    def beside_recording(self, function: Callable[[Replay], T]) -> T:
+        """Call a function in the process that has the recording, where all rows of a batch can share state."""
+        return function(self.stages.replay) if self.driver is None else cast(T, self.driver(function))
 
     def llm(self, scope: Scope) -> LLM:
         from flownb.llm.client import StepLLM
@@ -79,6 +89,7 @@ class Gateway(NamedTuple):
             return perform(own)
 
         replays = self.stages.replay.mode == "replay" and self.effects != "stop"
+        self.check_folder(scope.run)
         effect = Effect(scope, function, tool, arguments, self.warned)
         value = effect.once(performing, self.effect_store or self.store, "replay" if replays else self.effects)
         for outer in scope.outwards():
@@ -86,6 +97,11 @@ class Gateway(NamedTuple):
         if self.store is not None and self.effect_store is None:
             used.note(effect.key, self.store)
         return value
+
+    def check_folder(self, run: Run) -> None:
+        performs = self.effects == "perform" and self.stages.replay.mode != "replay" and not run.dry
+        if performs and self.before_effect is not None:
+            self.before_effect(run.flow)
 
     def cached(self, scope: Scope, compute: Callable[[Scope], Any]) -> Any:
         from flownb.dependencies.cache import cached

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from flownb.core.errors import UsageError, suggest
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from flownb.recording.stores.store import Store
 
 Mode = Literal["auto", "replay", "fresh"]
@@ -23,11 +26,13 @@ class Recording:
     """
 
     def __init__(self, path: str | os.PathLike[str], *, mode: Mode = "auto") -> None:
+        from flownb.recording.folders import if_relative
         from flownb.recording.stores.opening import store_at  # a flow with no recording loads nothing that reads files
 
         self.mode = checked_mode(mode, "The mode")
         self._store = store_at(path)
         self.path = self._store.path
+        self._relative = if_relative(path)
 
     def open(self) -> Store:
         """Its file, as that is now. This is flownb's own, and may change."""
@@ -50,6 +55,17 @@ def as_recording(given: Any) -> Recording | None:
     if isinstance(given, (str, os.PathLike)):
         return Recording(given)
     raise UsageError(f"`recording` takes a Recording, a path or False, not {given!r}.")
+
+
+def folder_check(recording: Recording, module: Path | None) -> Callable[[str], None] | None:
+    """What to call before each effect of a module's flow, if the recording depends on the working directory."""
+    from flownb.recording.folders import RelativeFile, recording_has_effects
+
+    given = recording._relative  # noqa: SLF001
+    if module is None or given is None:
+        return None
+    option = "--recording (in Python, `recording=`)"
+    return RelativeFile(module, given, recording.path, option, recording_has_effects).before_effect
 
 
 def checked_mode(mode: Any, subject: str) -> Mode:

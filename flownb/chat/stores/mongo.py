@@ -47,6 +47,7 @@ class MongoSessions(SessionStore):
             reason = "Check it, and percent-encode the user and password." if login else str(error)
             raise UsageError(f"{self.name} is not a valid MongoDB URL. {reason}") from None
         self._sessions, self._parts = self._db.flownb_sessions, self._db.flownb_parts
+        self._answers = self._db.flownb_answers
         try:
             with self._errors():
                 durable = self._durable()
@@ -73,6 +74,7 @@ class MongoSessions(SessionStore):
         self._parts.create_index(["owner", "stream", "number", "piece"])
         self._effects.create_index(["session", "key"], unique=True)
         self._keys.create_index("session")
+        self._answers.create_index(["session", "request", "key"], unique=True)
 
     def claim(self, session: str, seconds: float) -> Claim | None:
         holder = os.urandom(16).hex()
@@ -181,10 +183,27 @@ class MongoSessions(SessionStore):
         with self._errors():
             return [key["text"] for key in self._keys.find({"session": session})]
 
+    def answers(self, session: str, request: str) -> dict[str, str]:
+        with self._errors():
+            return {one["key"]: one["text"] for one in self._answers.find({"session": session, "request": request})}
+
+    def keep_answer(self, claim: Claim, request: str, key: str, text: str) -> None:
+        """It need not be durable: the intent of any later effect is, and the journal keeps their order."""
+        with self._errors():
+            if not self._sessions.count_documents(_held(claim)):
+                raise claim_lost()
+            wanted = {"session": claim.session, "request": request, "key": key}
+            self._answers.update_one(wanted, {"$set": {"text": text}}, upsert=True)
+
+    def forget_answers(self, session: str, request: str, keys: Collection[str] | None = None) -> None:
+        among: Document = {} if keys is None else {"key": {"$in": list(keys)}}
+        with self._errors():
+            self._answers.delete_many({"session": session, "request": request} | among)
+
     def ids(self) -> list[str]:
         with self._errors():
             found = {head["_id"] for head in self._sessions.find({}, ["_id"])}
-            for collection in (self._effects, self._keys):
+            for collection in (self._effects, self._keys, self._answers):
                 found.update(one["_id"] for one in collection.aggregate([{"$group": {"_id": "$session"}}]))
         return sorted(found)
 
@@ -194,7 +213,7 @@ class MongoSessions(SessionStore):
             if not self._saves.update_one(_held(claim), {"$set": {"saved": 0}}).matched_count:
                 raise claim_lost()
             self._parts.delete_many({"owner": claim.detail["owner"]})
-            for collection in (self._keys, self._effects):
+            for collection in (self._answers, self._keys, self._effects):
                 collection.delete_many({"session": claim.session})
             self._saves.delete_one(_held(claim))
 
@@ -205,8 +224,10 @@ class MongoSessions(SessionStore):
     def _errors(self) -> Iterator[None]:
         try:
             yield
-        except DocumentTooLarge:  # only an effect is not cut into pieces
-            raise StoreError("MongoDB cannot keep an effect's result of over 16 MB. Return less of it.") from None
+        except DocumentTooLarge:  # only effects and answers are not cut into pieces
+            raise StoreError(
+                "MongoDB cannot keep an answer or an effect's result of over 16 MB. Return less."
+            ) from None
         except PyMongoError as error:
             reason = str(error).partition(" (configured timeouts")[0].partition(", Timeout:")[0][:300]
             for password in filter(None, (self._password, unquote(self._password))):

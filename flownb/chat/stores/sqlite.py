@@ -26,8 +26,14 @@ _SCHEMA = {
     """,
     "keys": "CREATE TABLE keys (key TEXT PRIMARY KEY, session TEXT NOT NULL, text TEXT NOT NULL) WITHOUT ROWID",
     "keys_by_session": "CREATE INDEX keys_by_session ON keys (session)",
+    "answers": """
+        CREATE TABLE answers (
+            session TEXT NOT NULL, request TEXT NOT NULL, key TEXT NOT NULL, text TEXT NOT NULL,
+            PRIMARY KEY (session, request, key)
+        )
+    """,
 }
-_TABLES = ("claims", "parts", "effects", "keys")
+_TABLES = ("claims", "parts", "effects", "keys", "answers")
 _END = "DELETE FROM claims WHERE session = ? AND holder = ?"
 
 
@@ -105,6 +111,25 @@ class SqliteSessions(SessionStore):
 
     def keys(self, session: str) -> list[str]:
         return [text for (text,) in self._db.rows("SELECT text FROM keys WHERE session = ?", (session,))]
+
+    def answers(self, session: str, request: str) -> dict[str, str]:
+        query = "SELECT key, text FROM answers WHERE session = ? AND request = ?"
+        return dict(self._db.rows(query, (session, request)))
+
+    def keep_answer(self, claim: Claim, request: str, key: str, text: str) -> None:
+        """It need not be durable: the intent of any later effect is, and syncs the whole log."""
+        held = "FROM claims WHERE session = ? AND holder = ?"
+        statement = f"INSERT OR REPLACE INTO answers SELECT session, ?, ?, ? {held}"
+        if not self._db.change(statement, (request, key, text, claim.session, claim.holder)):
+            raise claim_lost()
+
+    def forget_answers(self, session: str, request: str, keys: Collection[str] | None = None) -> None:
+        statement = "DELETE FROM answers WHERE session = ? AND request = ?"
+        if keys is None:
+            self._db.change(statement, (session, request))
+        else:
+            rows = [(session, request, key) for key in keys]
+            self._db.transaction(lambda db: db.executemany(f"{statement} AND key = ?", rows))
 
     def ids(self) -> list[str]:
         query = " UNION ".join(f"SELECT session FROM {table}" for table in _TABLES)

@@ -1,4 +1,4 @@
-"""What a session store does. A session is a few named streams of JSON, its effects and its idempotency keys.
+"""What a session store does. A session is a few named streams of JSON, its effects, and its keys with their answers.
 
 The streams are `state`, `log`, one for each memory and one for each key's reply. A turn reads only those that it needs
 and adds a part to their ends, so its cost does not depend on the others, and no row or document grows with the
@@ -92,8 +92,20 @@ class SessionStore(ABC):
         """The texts of the idempotency keys that a session has."""
 
     @abstractmethod
+    def answers(self, session: str, request: str) -> dict[str, str]:
+        """What is kept for the retries of one request, by key. `request` is the digest of its idempotency key."""
+
+    @abstractmethod
+    def keep_answer(self, claim: Claim, request: str, key: str, text: str) -> None:
+        """Add or replace one. Raises SessionConflict if the claim has been lost."""
+
+    @abstractmethod
+    def forget_answers(self, session: str, request: str, keys: Collection[str] | None = None) -> None:
+        """Remove these, or all of the request's."""
+
+    @abstractmethod
     def ids(self) -> list[str]:
-        """Every session of which anything is held: a saved turn, an effect, a key or a claim."""
+        """Every session of which anything is held: a saved turn, an effect, a key, an answer or a claim."""
 
     @abstractmethod
     def delete(self, claim: Claim) -> None:
