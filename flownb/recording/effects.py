@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import logging
 import shlex
 import warnings
 from collections.abc import Callable, Mapping
@@ -225,6 +226,9 @@ class Effect:
             elif store.address:
                 note += f". If it did not happen: {self._settle_command(store)} --not-done"
         self.scope.log.notes.append(note)
+        may_go_on = self.tool is not None or (self.scope.step and self.scope.step.fallbacks)
+        if may_go_on and not self._origins:  # the run may end well, and only a notebook shows a step's notes
+            logging.getLogger("flownb.effects").warning("%s: %s", self.scope.subject, note)
 
     def _replayed(self, answer: dict[str, Any], store: EffectStore) -> Any:
         reads = answer.get("reads", {})
