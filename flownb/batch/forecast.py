@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import sqrt
 from statistics import StatisticsError, fmean, linear_regression
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple
 
 from flownb.batch.unanswered import UNDECIDED, unanswered
 from flownb.calls.prices import price_of
@@ -16,13 +16,11 @@ from flownb.core.calls import Call, Usage, total
 from flownb.core.formatting import counted
 from flownb.llm.gateway import gateway_of
 from flownb.providers.choice import choose, is_offline
-from flownb.providers.vectors import VectorProvider
-from flownb.recording.call_records import length_asked, length_of, most_written
+from flownb.recording.call_records import length_asked, length_of
 from flownb.recording.keys import CALL
 
 if TYPE_CHECKING:
     from flownb.batch.rows import Row
-    from flownb.calls.open_call import OpenCall
     from flownb.core.run import Run
     from flownb.core.step import Step
     from flownb.core.trail import Entry
@@ -30,7 +28,6 @@ if TYPE_CHECKING:
 
 # Tokens for each further character, until recorded prompts of different lengths show better.
 _TOKENS_A_CHARACTER = 0.25
-_UNKNOWN_REPLY = 500  # tokens
 
 
 class Sample(NamedTuple):
@@ -90,12 +87,16 @@ class Forecast:
         if not known and not samples and step.kind != "prompt":
             basis = f"{step.name}: not reached, and taken to call no model, as none is on record."
             return [Part(0, 0, 0, 0.0, basis)] * 3
-        rates, reason = _calls_a_row(step, known, undecided=undecided)
+        by_item = all(entry.item_count is not None for entry, _ in blind)
+        rates, reason = _rates(step, known, undecided=undecided, by_item=by_item)
         if not any(rates) and not wanted:
             return []
-        again = sum(repeat for _, repeat in blind) if getattr(provider, "recording_key", None) else 0
-        notes.append(f"{rates[0]:.3g} for each of {counted(len(blind), 'row')} waiting on an earlier answer, {reason}")
-        more = [(Wanted(provider, rate * (len(blind) - again), None), rate * again) for rate in rates]
+        sizes = [((entry.item_count or 0) if by_item else 1, repeat) for entry, repeat in blind]
+        waiting = sum(size for size, _ in sizes)
+        again = sum(size for size, repeat in sizes if repeat) if getattr(provider, "recording_key", None) else 0
+        units = counted(waiting, "item" if by_item else "row")
+        notes.append(f"{rates[0]:.3g} for each of {units} waiting on an earlier answer, {reason}")
+        more = [(Wanted(provider, rate * (waiting - again), None), rate * again) for rate in rates]
         return [_priced(step, [*wanted, one], shared + repeated, samples, notes) for one, repeated in more]
 
     def _asked(self, asking: Sequence[Entry], ran: Sequence[Entry]) -> tuple[list[Wanted], float]:
@@ -139,31 +140,18 @@ def _recorded_samples(run: Run) -> defaultdict[str, list[Sample]]:
     return found
 
 
-def expected_cost(run: Run, calls: Iterable[OpenCall]) -> float | None:
-    """Of requests that are at hand. A step with no call on record is taken to write its cap, or `_UNKNOWN_REPLY`."""
-    groups: defaultdict[tuple[str, str], list[OpenCall]] = defaultdict(list)
-    for call in calls:
-        groups[call.request.step or "", call.provider].append(call)
-    recorded, costs = _recorded_samples(run), []
-    for (step, provider), group in groups.items():
-        written = 0 if isinstance(group[0].answerer, VectorProvider) else most_written(group[0].request)
-        samples = [one for one in recorded[step] if one.provider == provider]
-        samples = samples or [Sample(provider, 0, 0, _UNKNOWN_REPLY if written is None else written)]
-        price = _price(group[0].answerer, *_mean_tokens(samples, [length_of(one.request.messages) for one in group]))
-        costs.append(price and price * len(group))
-    return cast("float | None", total(costs, 0.0))
-
-
-def _calls_a_row(step: Step, known: Sequence[Entry], *, undecided: bool) -> tuple[list[float], str]:
-    """For rows that wait on an earlier step: expected, at the least and at the most."""
-    counts = [len(entry.calls) for entry in known if entry.calls]
+def _rates(step: Step, known: Sequence[Entry], *, undecided: bool, by_item: bool) -> tuple[list[float], str]:
+    """The calls for a row, or an item, that waits on an earlier step: expected, at the least and at the most."""
+    if by_item:  # a row with no items says nothing about what an item asks
+        known = [entry for entry in known if entry.item_count or entry.status == "skipped"]
+    counts = [len(entry.calls) / ((entry.item_count or 1) if by_item else 1) for entry in known if entry.calls]
     if known:
         share, each = len(counts) / len(known), fmean(counts or [1])
         varies = undecided or 0 < share < 1
         shares = share, *(_likely_shares(share, len(known)) if varies else (share, share))
         return [one * each for one in shares], f"as in {counted(len(known), 'row')} that got there"
     rates = [1.0, 0.0 if undecided or step.kind != "prompt" else 1.0, 1.0]
-    if step.each is not None:
+    if step.each is not None and not by_item:
         return rates, "which is a guess until some rows have been mapped: its number of items is not known"
     return rates, "assuming one call" + (" and that its condition holds" if undecided else "")
 

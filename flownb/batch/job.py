@@ -23,7 +23,6 @@ from flownb.batch.rows import CONCURRENCY, NOT_STARTED, Row, RowPlan, Runner, Ta
 from flownb.batch.table import Table, chunks_of
 from flownb.batch.window import TICK, Ended, Window
 from flownb.calls.budget import Budget
-from flownb.calls.open_call import both
 from flownb.calls.pace import Pace
 from flownb.calls.quota import Quota
 from flownb.calls.replay import SharedAnswers
@@ -109,7 +108,7 @@ class Job:
         pace = Pace(concurrency, Quota(options.get("rpm"), options.get("tpm")))
         pace = stages.pace if isinstance(stages.pace, Pace) else pace  # a batch inside a row keeps to it
         replay = replace(stages.replay, shared=stages.replay.shared or SharedAnswers())
-        gateway = gateway_of(run).staged(replay=replay, budget=both(stages.budget, budget), pace=pace)
+        gateway = gateway_of(run).staged(replay=replay, budget=budget.for_batch(stages.budget), pace=pace)
         run = run._replace(gateway=gateway, on_text=None, concurrency=concurrency, stop=stop)
         return cls(
             RowPlan(run, options.get("share", True)), stop, pace, options.get("executor"), options.get("defer", False)
@@ -163,6 +162,8 @@ class Job:
         ahead: float = inf,
     ) -> None:
         """Hand the rows to `take` in order, with their inputs. After a stop, those that were not read are left out."""
+        if any(step.effect for step in self.plan.run.steps):
+            self.gateway.check_folder(self.plan.run)  # before any call is paid for
 
         def work() -> None:
             with closing(self._stream(chunks, length, ahead, progress.add)) as stream:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from dataclasses import replace
 
 from flownb.batch.job import Job
@@ -10,14 +10,16 @@ from flownb.batch.results.results import Results
 from flownb.batch.table import Table
 from flownb.calls.open_call import Next, OpenCall, passing
 from flownb.core.calls import Call, Reply
-from flownb.core.context import FlowContext, scope_of
+from flownb.core.context import FlowContext, context_of, scope_of
 from flownb.core.errors import EffectAhead, StepError, Stopped, Unanswered
 from flownb.core.run import Run
 from flownb.core.running.runner import advance
+from flownb.core.scope import Scope, current_scope
 from flownb.core.step import Step
 from flownb.core.system.awaiting import awaited
 from flownb.core.trail import NOTHING, Entry, Trail
 from flownb.providers.provider import Provider
+from flownb.values.tables import loaded
 
 _UNANSWERED = "The recording has no answer to this request yet."
 # The note of a waiting step whose condition also waits.
@@ -68,6 +70,7 @@ class _WithoutAnswers:
             decided = scope_of(ctx).log.reads.isdisjoint(self._waiting)
             return holds
 
+        before = trail if step.each is None else trail.fork()
         try:
             advance(step if when is None else replace(step, when=condition), run, trail)
         except (Unanswered, StepError, EffectAhead) as error:
@@ -82,9 +85,26 @@ class _WithoutAnswers:
             entry.status, entry.value, entry.goto, entry.error = "waiting", NOTHING, None, None
             entry.calls = entry.calls[: len(entry.calls) - len(entry.latest_calls)] if blind else entry.calls
             entry.note = "" if decided else UNDECIDED
+            entry.item_count = self._count_items(step, Scope(run, before, step))
             self._waiting.update((step.name, "result", "trail"))
         elif failure is not None:
             raise failure
         elif entry.status != "skipped":
             self._waiting.discard("result")
+            if step.each is not None and isinstance(entry.value, list):
+                entry.item_count = len(entry.value)
         return entry
+
+    def _count_items(self, step: Step, scope: Scope) -> int | None:
+        """Of a step that waits. `None` if it has no `each`, or if its items wait for an answer too."""
+        if step.each is None:
+            return None
+        outer = current_scope.set(scope)
+        try:
+            items = loaded(awaited(step.each(context_of(scope))))
+            count = len(items) if isinstance(items, Sized) else sum(1 for _ in items)
+        except (Exception, Unanswered):
+            return None
+        finally:
+            current_scope.reset(outer)
+        return count if scope.log.reads.isdisjoint(self._waiting) else None

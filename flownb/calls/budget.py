@@ -3,48 +3,126 @@
 from __future__ import annotations
 
 import math
-from threading import Lock
+from collections import Counter
+from collections.abc import Callable, Hashable
+from contextvars import ContextVar
+from threading import Condition
 
-from flownb.calls.open_call import Next, OpenCall
-from flownb.calls.prices import is_priced
+from flownb.calls.expected import Costs, kind_of
+from flownb.calls.open_call import Next, OpenCall, Stage
+from flownb.calls.prices import BATCH_SHARE, is_priced
 from flownb.core.calls import Reply
 from flownb.core.errors import BudgetExceeded, UsageError
+from flownb.recording.call_records import length_of
+
+_POLL = 0.1
+# A deferred round may pass the limit by this share. Otherwise the last cents would take rounds of their own.
+_ROUND_MARGIN = 0.05
+
+# The calls that this thread is inside of, each with the function that releases its reservation.
+_enclosing: ContextVar[tuple[tuple[OpenCall, Callable[[], None]], ...]] = ContextVar("flownb_reserved", default=())
 
 
 class Budget:
-    """Counts what is spent. Once that reaches the limit it allows no new call; calls in flight finish."""
+    """Counts what is spent, and reserves the expected cost of each call in flight.
+
+    A call starts while the two together are under the limit, and otherwise waits for calls in flight to end. It is
+    refused only once the limit has really been spent.
+    """
 
     def __init__(self, limit: float | None = None, raise_with: str = "`budget=`") -> None:
         self.spent = 0.0
         self._raise_with = raise_with
         self._uncounted: str | None = None
-        self._lock = Lock()
+        self._costs: dict[Hashable, Costs] = {}
+        # By kind: how many calls are in flight, and the total length of their requests.
+        self._flying: Counter[Costs] = Counter()
+        self._lengths: Counter[Costs] = Counter()
+        self._changed = Condition()
         self.cap(limit)
 
     def cap(self, limit: float | None) -> None:
         if limit is not None and (not isinstance(limit, (int, float)) or math.isnan(limit) or limit < 0):
             raise UsageError(f"A budget is a number of dollars, such as 2.50, not {limit!r}.")
-        self.limit, self._uncounted = limit, None
+        self.limit, self._uncounted, self._costs = limit, None, {}
+
+    def for_batch(self, outer: Stage) -> Stage:
+        """This budget inside the outer ones. They all learn this batch's costs anew, since its settings may be new."""
+        batch = object()
+
+        def stage(call: OpenCall, next: Next) -> Reply:
+            call.batch = batch
+            return outer(call, lambda same: self(same, next))
+
+        return stage
 
     def __call__(self, call: OpenCall, next: Next) -> Reply:
-        self._allow(call)
-        call.checks += (self._allow,)
+        if self.limit is None:
+            try:
+                return next(call)
+            finally:
+                self._count(call)
+        call.budgets += (self,)
+        costs, length = self.costs_of(call), length_of(call.request.messages)
+        release = _nothing if call.deferred else self._reserve(call, costs, length)
+        outer = _enclosing.set((*_enclosing.get(), (call, release)))
         try:
             return next(call)
         finally:
-            with self._lock:
-                self.spent += call.cost or 0.0
-                if call.cost is None and call.error is None:
-                    self._uncounted = call.provider
+            _enclosing.reset(outer)
+            with self._changed:
+                self._count(call)
+                if call.paid and call.cost is not None:
+                    costs.add(call.cost / BATCH_SHARE if call.deferred else call.cost, length)
+                release()
 
-    def _allow(self, call: OpenCall) -> None:
-        if self.limit is None or call.deferred:
+    def costs_of(self, call: OpenCall) -> Costs:
+        if call.kind is None:
+            call.kind = kind_of(call)
+        return self._costs.get(call.kind) or self._costs.setdefault(call.kind, Costs(call, self.limit or 0.0))
+
+    def _reserve(self, call: OpenCall, costs: Costs, length: int) -> Callable[[], None]:
+        """Wait for room, and give the function that frees it."""
+        # A provider may itself run a flow, whose calls would wait for ever for the call that they are part of.
+        for other, release_other in _enclosing.get():
+            if other is not call:
+                release_other()
+        with self._changed:
+            self.check(call)
+            while self.limit is not None and self.spent + self._reserved() >= self.limit:
+                call.scope.check_stop()
+                self._changed.wait(_POLL)
+                self.check(call)
+            self._flying[costs] += 1
+            self._lengths[costs] += length
+        is_held = True
+
+        def release() -> None:
+            nonlocal is_held
+            with self._changed:
+                if is_held:
+                    is_held = False
+                    self._flying[costs] -= 1
+                    self._lengths[costs] -= length
+                    if not self._flying[costs]:
+                        del self._flying[costs], self._lengths[costs]
+                    self._changed.notify_all()
+
+        return release
+
+    def _reserved(self) -> float:
+        return sum(costs.in_flight(count, self._lengths[costs]) for costs, count in self._flying.items())
+
+    def _count(self, call: OpenCall) -> None:
+        with self._changed:
+            self.spent += call.cost or 0.0
+            if call.cost is None and call.error is None:
+                self._uncounted = call.provider
+
+    def check(self, call: OpenCall) -> None:
+        """Raise if no wait would let this call be made."""
+        if self.limit is None:
             return
-        if call.commits is not None and self.spent + call.commits > self.limit:
-            raise BudgetExceeded(
-                f"The budget of ${self.limit:g} has no room for the next round of requests, which would cost about "
-                f"${call.commits:.4g} on top of ${self.spent:.4g} spent. Raise it with {self._raise_with}."
-            )
         if self.spent >= self.limit:
             raise BudgetExceeded(
                 f"The budget of ${self.limit:g} is used up: ${self.spent:.4g} spent. Raise it with {self._raise_with}."
@@ -56,6 +134,24 @@ class Budget:
             )
         if self._uncounted == call.provider:
             raise BudgetExceeded(f"{self._uncounted} does not report its tokens, so no budget can hold. Drop it.")
+
+    def deferred_cost(self, call: OpenCall) -> float:
+        return self.costs_of(call).deferred(length_of(call.request.messages)) * BATCH_SHARE
+
+    def check_round(self, call: OpenCall, submitted: float) -> None:
+        """Raise unless a deferred call fits beside those already submitted, which are expected to cost so much."""
+        self.check(call)
+        if self.limit is None or (committed := self.spent + submitted) < self.limit:
+            return
+        if committed + self.deferred_cost(call) > self.limit * (1 + _ROUND_MARGIN):
+            raise BudgetExceeded(
+                f"The budget of ${self.limit:g} has no room for more requests: ${self.spent:.4g} is spent, and those "
+                f"that were submitted may cost ${submitted:.4g}. Raise it with {self._raise_with}."
+            )
+
+
+def _nothing() -> None:
+    pass
 
 
 # What `%flow budget` caps. It covers every flow of a kernel, however made.

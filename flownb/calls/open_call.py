@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING
 
 from flownb.core.calls import Call, Reply, Request
 
 if TYPE_CHECKING:
+    from flownb.calls.budget import Budget
     from flownb.core.scope import Scope
     from flownb.providers.adapters.attempts import Attempt
     from flownb.providers.provider import Provider
@@ -36,14 +37,23 @@ class OpenCall(Call):
     wanted_key: str | None = None
     # Set if other providers may answer in its stead.
     attempt: Attempt | None = None
-    # What may refuse it. These are asked last of all, since much may change while a call waits for its turn.
-    checks: tuple[Callable[[OpenCall], None], ...] = ()
+    # The budgets that cap it. They are asked again last of all, since much may change while a call waits for its turn.
+    budgets: tuple[Budget, ...] = ()
+    # What a budget expects it to cost goes by its kind, of which its batch is a part.
+    kind: Hashable = None
+    batch: object = None
+    # Given by a Dask worker, whose scope the driver lacks: see `turn_of` and `is_inner`.
+    turn: int | None = None
+    from_inner_flow: bool = False
     on_rate_limit: Callable[[float | None], None] | None = None
     on_headers: Callable[[Mapping[str, str]], None] | None = None
     # It is answered by a job, so nothing is sent or committed now.
     deferred: bool = False
-    # For a budget to check: the dollars that a round of such jobs is expected to cost.
-    commits: float | None = None
+
+    @property
+    def is_inner(self) -> bool:
+        """Whether it is made by a flow that a step runs."""
+        return self.from_inner_flow or self.scope.run.parent is not None
 
 
 Next = Callable[[OpenCall], Reply]

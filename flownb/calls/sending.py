@@ -21,8 +21,8 @@ Complete = Callable[[Request], Reply]
 def send(call: OpenCall, next: Next, complete: Complete | None = None) -> Reply:
     """`complete` stands in for the provider's own."""
     call.scope.check_stop()
-    for check in call.checks:
-        check(call)
+    for budget in () if call.deferred else call.budgets:
+        budget.check(call)
     # Until more is known, it stands as an interrupt would leave it.
     call.paid, call.cost, call.price, call.error = True, None, None, CUT_SHORT
     try:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from flownb.core.calls import Call, Message, Spend
-from flownb.values.copies import own_copy
-from flownb.values.frozen import SharingCopier
+from flownb.values.copies import Copies, own_copy
+from flownb.values.packing import key_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,6 +45,10 @@ class _Nothing:
 NOTHING: Any = _Nothing()
 # Among the names that a step has read. A step may itself be called `round`.
 ROUND = "ctx.round"
+# Also among them, before the name of a step whose calls were read.
+CALLS_OF = "ctx.calls of "
+# In a step's note. A batch's summary warns of it.
+STUDENT_STOPPED = "the student has stopped, since its audits show that it no longer keeps its promise"
 
 
 @dataclass(slots=True)
@@ -73,10 +77,14 @@ class Entry:
     messages: Sequence[Message] = ()
     # The value follows from no input, so every row has the same.
     is_constant: bool = False
-    # For a cached value that the rows share, which is frozen rather than copied: what tells it from any other.
+    # For a cached value that the rows share, and that outputs leave out: what tells it from any other.
     shared: str | None = None
+    # For a cached value that is the same for every row: a quick way to copy it.
+    copies: Copies | None = field(default=None, compare=False, repr=False)
     # In a loop, the step's rounds before this one. Their calls and seconds count in this entry's too.
     earlier: Sequence[Entry] = ()
+    # In an estimate: how many items an `each` step has, if that is known.
+    item_count: int | None = None
 
     @property
     def rounds(self) -> int:
@@ -100,12 +108,19 @@ class Entry:
         return "" if self.value is NOTHING else type(self.value).__name__
 
     @property
+    def reads_calls(self) -> bool:
+        """Whether the step looked at an earlier step's calls, as far as its log is kept."""
+        return self.log is not None and any(str(name).startswith(CALLS_OF) for name in self.log.reads)
+
+    @property
     def providers(self) -> str:
         return ", ".join(dict.fromkeys(call.provider for call in self.calls))
 
     def own_result(self) -> Any:
         """The result, for a reader who may change it."""
-        return SharingCopier().copy(self.result) if self.shared else own_copy(self.result)
+        if self.copies is not None and self.copies.value is self.value:
+            return self.copies.make()
+        return own_copy(self.result)
 
 
 class Trail:
@@ -170,6 +185,12 @@ class Trail:
 def indexes_among(entries: Sequence[Entry]) -> set[str]:
     """The steps whose results all rows share, and are no part of an answer. The last step's always is."""
     return {entry.step for entry in entries[:-1] if entry.shared}
+
+
+def calls_digest(entries: Iterable[Entry], read: str) -> str:
+    """Of the calls that a CALLS_OF name stands for. A replay has the same, so cost and time do not count."""
+    calls = (call for entry in entries if CALLS_OF + entry.step == read for call in entry.calls)
+    return key_of([(call.request, call.reply, call.provider, call.error, call.tool_results) for call in calls], repr)
 
 
 def _count_in(entry: Entry, earlier: Sequence[Entry]) -> None:

@@ -107,6 +107,11 @@ def test_the_driver_keeps_the_budget_and_can_estimate(client, server, echoing):
     assert echoing.estimate(range(40), **options).new_calls == 36
 
 
+def test_the_budget_holds_with_many_calls_at_once(client, server, echoing):
+    options = {"provider": server.provider(price=(1000, 0)), "executor": client, "concurrency": 40}
+    assert "budget" in echoing.map(range(40), budget=0.035, **options).stopped and server.count == 4
+
+
 def test_effects_are_refused(client):
     @tool(effect=True)
     def send() -> str:
@@ -204,6 +209,16 @@ def test_cached_steps_use_the_drivers_recording_and_an_index_comes_back_once(cli
         assert {note for row in batch for note in row.to_frame().note} == {"cached"}
     source.write_text("other " * 1000)
     assert set(flow.map(range(40), executor=client).frame["word"]) == {"other"}
+
+
+def test_the_workers_students_share_one_audit(client, server):
+    server.answer = {"value": "billing"}
+    flow, table = triage(student := LearnedProvider.load(SAVED_STUDENT)), tickets(500, "new", (0, 1, 1), stray=0)
+    assert flow.estimate(table, executor=client).new_calls < 100
+    first = flow.map(table, executor=client)
+    assert "the student has stopped" in repr(first) and "the student has stopped" in str(student)
+    second = flow.map(table, provider=LearnedProvider.load(SAVED_STUDENT))
+    assert second.usage.calls == 0 and list(second.frame.route) == list(first.frame.route)
 
 
 def test_a_student_answers_on_the_workers_after_a_look_at_the_recording(client, server):

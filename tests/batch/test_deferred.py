@@ -12,13 +12,13 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from flownb import Flow, Goto, Provider, ProviderAdapter, Recording, Reply, Usage, tool
+from flownb import Flow, Goto, LearnedProvider, Provider, ProviderAdapter, Recording, Reply, Usage, tool
 from flownb.batch.deferred import jobs
 from flownb.cli import main
 from flownb.providers.openai.batches import Batches
 from tests.support.batches import BatchServer
 from tests.support.server import KEY, cut_off, drop, reply, status, tool_call
-from tests.support.tickets import team_of, tickets, triage
+from tests.support.tickets import SAVED_STUDENT, team_of, tickets, triage
 from tests.support.vendors import environment
 from tests.test_combinations import ANSWERING, ASKING, Program, Service
 
@@ -197,20 +197,33 @@ def test_it_finds_the_cap_on_queued_tokens(server, flow):
     assert notes() == []
 
 
-def test_the_budget_is_checked_before_submitting(server, flow):
-    batch = flow.map(range(100), defer=True, budget=50 * HALF)
-    assert "no room for the next round" in batch.stopped and server.files == {}
-    flow.map(range(3))  # now the length of a reply is known
-    assert flow.estimate(range(103), defer=True).cost == pytest.approx(100 * HALF, rel=0.05)
-    assert flow.map(range(103), defer=True, budget=110 * HALF).stopped is None
+@pytest.mark.parametrize("tokens", [5, 8000, 100_000])
+def test_a_budget_holds_whatever_the_replies_cost_and_what_it_bought_is_kept(server, flow, tokens):
+    server.answer = lambda request: reply(request.prompt, usage=(10, tokens))
+    budget = 30.5 * (10 + 2 * tokens) / 2e6
+    batch = flow.map(range(100), defer=True, budget=budget)
+    assert "budget" in batch.stopped and budget <= batch.usage.cost <= 1.1 * budget and len(server.sizes) <= 5
+    assert batch.frame["said"].count() == server.count
+    assert flow.map(range(100), defer=True).stopped is None and server.count == 100
 
 
-def test_answers_that_cost_more_than_expected_are_kept_and_end_the_batch(server, flow):
-    server.answer = lambda request: reply(request.prompt, usage=(10, 100_000))
+def test_a_cheap_round_does_not_let_a_dear_one_through(server, flow):
+    server.answer = lambda request: reply(request.prompt, usage=(10, 8000 if "!" in request.prompt else 5))
     flow.prompt("more", "{{ said }}!")
-    batch = flow.map(range(5), defer=True, budget=0.01)
-    assert "budget" in batch.stopped and server.sizes == [5]
-    assert batch.frame["said"].tolist() == list("01234") and batch.usage.cost == pytest.approx(0.5, rel=0.01)
+    batch = flow.map(range(100), defer=True, budget=0.06)
+    assert "budget" in batch.stopped and 0.06 <= batch.usage.cost <= 0.06 + 0.008005
+
+
+def test_a_budget_with_room_ends_no_row_and_far_from_it_a_round_is_one_job(server, flow):
+    assert errors(flow.map(range(100), defer=True, budget=20)) == [""] * 100 and server.sizes == [100]
+    assert flow.estimate(range(200), defer=True).cost == pytest.approx(100 * HALF, rel=0.05)
+    assert errors(flow.map(range(200), defer=True, budget=110 * HALF)) == [""] * 200 and server.count == 200
+
+
+def test_answers_that_no_row_uses_count_against_the_budget(server):
+    flow = Flow(provider=server.provider(price=(1, 2)), recording="calls.db")
+    flow.step(lambda ctx: ctx.llm.ask(str(random.random())), name="said")
+    assert "no room" in flow.map(range(20), defer=True, budget=0.01).stopped and server.count == 1
 
 
 class Plain(Provider):
@@ -299,6 +312,17 @@ def test_the_recording_shows_a_job_until_it_is_picked_up(server, flow, capsys):
     server.hold = False
     flow.map(list("abc"), defer=True)
     assert main(["recording", "show", "calls.db"]) == 0 and "job" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("drifted", [False, True])
+def test_a_students_sure_rows_wait_for_the_jobs_that_audit_it(server, drifted):
+    server.answer = lambda request: {"value": "billing" if drifted else team_of(request.prompt)}
+    flow, table = triage(LearnedProvider.load(SAVED_STUDENT)), tickets(300, "new", (0, 1, 1), stray=0)
+    batch = flow.map(table, defer=True, recording="calls.db")
+    assert errors(batch) == [""] * 300 and server.live == 0 and ("the student has stopped" in repr(batch)) == drifted
+    assert list(batch.frame.route) == ["billing" if drifted else team_of(text) for text in table]
+    assert batch.usage.calls == sum(server.sizes) and (drifted or 0 < batch.usage.calls < 60)
+    assert flow.map(table, defer=True, recording="calls.db").usage.calls == 0
 
 
 def test_a_student_learns_from_jobs_at_half_price(server):

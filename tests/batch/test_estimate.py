@@ -57,6 +57,28 @@ def test_every_item_of_an_each_step_is_counted(server):
     assert agrees(flow, ["abcd", "efgd"], server, concurrency=1).new_calls == 5
 
 
+@pytest.mark.parametrize("prompt", ["{{ item }}", "{{ first }} {{ item }}", "{{ result }} {{ item }}"])
+@pytest.mark.parametrize("each", [lambda ctx: ctx.input, lambda ctx: iter(ctx["items"])])
+def test_items_are_counted_while_their_step_waits_for_an_earlier_answer(server, prompt, each):
+    flow = Flow(provider=server.provider())
+    flow.step(lambda ctx: ctx.input, name="items")
+    flow.prompt("first", "First {{ input }}")
+    flow.prompt("said", prompt, each=each)
+    assert flow.estimate([list(range(500))]).new_calls == 501
+    flow.map([[1, 2]])
+    estimate = agrees(flow, [[1, 2], [], [3], [4, 5, 6, 7, 8], [3]], server, rel=0.02)
+    assert estimate.new_calls == 3 + 6 and "guess" not in estimate.basis
+
+
+def test_items_behind_a_condition_that_waits_are_the_most_and_items_that_wait_are_a_guess(server):
+    flow = Flow(provider=server.provider())
+    flow.prompt("first", "First")
+    flow.prompt("said", "{{ item }}", each=lambda ctx: ctx.input, when=lambda ctx: ctx["first"])
+    assert flow.estimate([list(range(50))]).calls_range == (1, 51)
+    flow.prompt("words", "{{ item }}", each=lambda ctx: ctx["first"].split())
+    assert "its number of items is not known" in flow.estimate([[1]]).basis
+
+
 def test_conditions_and_tool_rounds_go_by_the_recorded_rows(server):
     @tool
     def look(word: str) -> str:

@@ -27,7 +27,7 @@ from flownb.core.trail import Entry, Trail
 from flownb.llm.gateway import gateway_of
 from flownb.recording.keys import call_key, request_digest
 from flownb.recording.records import Record
-from flownb.values.frozen import Freezer
+from flownb.values.copies import Copies
 from flownb.values.kinds import is_instance
 
 _LARGEST_CHUNK = 500
@@ -192,15 +192,17 @@ class Driver:
     def _reply(self, replies: Any, number: int, position: int, data: bytes) -> None:
         try:
             question = self.wire.loads(data)
-            answer = self._answer(position, question) if hasattr(question, "request") else self._cached(question)
+            answer = self._answer(position, question) if hasattr(question, "request") else self._stored(question)
         except Exception as error:
             answer = self.wire.dumps((None, UsageError(f"The driver cannot make this call: {describe(error)}")))
         with suppress(Exception):  # the batch may have ended, and its cluster with it
             replies.put([number, answer])
 
-    def _cached(self, question: Any) -> bytes:
+    def _stored(self, question: Any) -> bytes:
         results = gateway_of(self._plan.run).cached_results()
         try:
+            if callable(question):
+                return self.wire.dumps((gateway_of(self._plan.run).beside_recording(question), None))
             if not isinstance(question, Record):
                 return self.wire.dumps((results.get(question.key), None))
             results.put(question)
@@ -213,14 +215,15 @@ class Driver:
         for entry in row.entries:
             if entry.shared:
                 if entry.shared not in self._shared:
-                    self._shared[entry.shared] = Freezer().copy(entry.value)
-                entry.value = self._shared[entry.shared]
+                    self._shared[entry.shared] = Copies.sharing_arrays(entry.value)
+                entry.copies = self._shared[entry.shared]
+                entry.value = self._shared[entry.shared].value
 
     def _answer(self, position: int, question: Any) -> bytes:
-        provider, request, place, attempt = question
+        provider, request, place, attempt, turn, is_inner = question
         scope = Scope(self._plan.run, Trail(), Step(request.step, _elsewhere) if request.step else None)
         call = OpenCall(request, Reply(), provider.trail_name, scope=scope, answerer=provider, place=place)
-        call.attempt = attempt
+        call.attempt, call.turn, call.from_inner_flow = attempt, turn, is_inner
         if place is None:
             return self._made(call)[0]
         # Keyed here, because the key holds the endpoint, which comes from this process's environment.

@@ -31,6 +31,8 @@ class Question(NamedTuple):
     request: Request
     place: str | None
     attempt: Attempt | None
+    turn: int
+    is_inner: bool
 
 
 class Lookup(NamedTuple):

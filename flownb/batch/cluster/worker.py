@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar
@@ -20,6 +20,7 @@ from distributed import Event, Queue, get_client
 
 from flownb.batch.cluster.shipping import Lookup, Question, Report, Wire, unpack
 from flownb.batch.rows import NOT_STARTED, Row, RowPlan, Task, Threads, drained
+from flownb.calls.expected import turn_of
 from flownb.calls.open_call import Next, OpenCall, passing
 from flownb.calls.replay import Replay, SharedAnswers
 from flownb.calls.stages import Stages
@@ -66,6 +67,7 @@ def _through(line: _Line, plan: RowPlan, before_effects: bool) -> RowPlan:
     # The recording, the budget and the pace are the driver's, whose own stages take each call on from `replay`.
     stages = Stages(replay=Replay(shared=SharedAnswers(), has_driver=True), budget=passing, send=line.send)
     gateway = Gateway(stages, "stop" if before_effects else "refuse", results=_DriversResults(line))
+    gateway = gateway._replace(driver=line.result_of)
     return replace(plan, run=plan.run._replace(gateway=gateway, stop=line.stop))
 
 
@@ -81,16 +83,10 @@ class _DriversResults(CachedResults):
         self._line = line
 
     def get(self, key: str) -> Any:
-        return self._ask(Lookup(key))
+        return self._line.result_of(Lookup(key))
 
     def put(self, record: Record) -> None:
-        self._ask(record)
-
-    def _ask(self, question: Lookup | Record) -> Any:
-        answer, error = self._line.ask(question)
-        if error is not None:
-            raise error
-        return answer
+        self._line.result_of(record)
 
 
 class _Line:
@@ -113,7 +109,8 @@ class _Line:
 
     def send(self, call: OpenCall, next: Next) -> Reply:
         attempt = call.attempt and replace(call.attempt, shared=SharedPlace())  # the place is taken here
-        answered, error = self.ask(Question(call.answerer, call.request, call.place, attempt))
+        question = Question(call.answerer, call.request, call.place, attempt, turn_of(call), call.is_inner)
+        answered, error = self.ask(question)
         for part in fields(Call) if answered is not None else ():
             if part.name not in ("request", "item"):
                 setattr(call, part.name, getattr(answered, part.name))
@@ -121,7 +118,13 @@ class _Line:
             raise error
         return call.reply
 
-    def ask(self, question: Question | Lookup | Record) -> Any:
+    def result_of(self, question: Lookup | Record | Callable[[Replay], Any]) -> Any:
+        answer, error = self.ask(question)
+        if error is not None:
+            raise error
+        return answer
+
+    def ask(self, question: Question | Lookup | Record | Callable[[Replay], Any]) -> Any:
         try:
             data = self._wire.dumps(question)
         except Exception as error:

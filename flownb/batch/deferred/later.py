@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
 from flownb.batch.deferred.jobs import Jobs
-from flownb.batch.forecast import expected_cost
 from flownb.batch.unanswered import Unsent
+from flownb.calls.budget import Budget
 from flownb.calls.open_call import Next, OpenCall
-from flownb.calls.prices import BATCH_SHARE, is_priced
+from flownb.calls.prices import is_priced
 from flownb.calls.sending import send
 from flownb.core.calls import Call, Reply, Request, Usage, total
-from flownb.core.errors import AccessError, ProviderError, Unavailable, UsageError
+from flownb.core.errors import AccessError, BudgetExceeded, ProviderError, Unavailable, UsageError
 from flownb.core.run import Run
 from flownb.core.scope import current_scope
 from flownb.llm.gateway import gateway_of
@@ -30,6 +31,14 @@ class _Aside(NamedTuple):
     jobs: Jobs
     lines: dict[str, bytes]
 
+    @property
+    def is_used(self) -> bool:
+        return any(self.jobs.is_used(key) for key in self.lines)
+
+    @property
+    def is_of_unknown_cost(self) -> bool:
+        return any(not budget.costs_of(self.call).ended for budget in self.call.budgets)
+
 
 class Later:
     def __init__(self, run: Run) -> None:
@@ -38,9 +47,11 @@ class Later:
             if provider is not None and not provider.answers_offline:
                 _check(provider)
         self._run, self._unsent = run, Unsent()
-        # By a call's key: those of this round, and of the one before.
+        # By a call's key: those of this round, and those that were submitted in the one before.
         self._aside: dict[str | None, _Aside] = {}
         self._earlier: dict[str | None, _Aside] = {}
+        # Submitted under a budget, which hears of the cost only when a row uses the answer.
+        self._owed: list[_Aside] = []
         # By the provider's recording key.
         self.jobs: dict[str, Jobs] = {}
 
@@ -78,23 +89,50 @@ class Later:
         return self.jobs[key]
 
     def want(self, calls: Iterable[Call]) -> None:
-        """Make these calls the next round, if the budgets allow what they are expected to cost."""
+        """Make these calls the next round, as far as the budgets have room. The others' rows ask again after it."""
         wanted = [self._aside[key] for key in dict.fromkeys(call.key for call in calls)]
-        self._earlier, self._aside = self._aside, {}
         for aside in wanted:
             aside.jobs.wanted |= aside.lines
         new = {key for jobs in self.jobs.values() for key in jobs.unsubmitted(look=True)}
-        asking = {aside.call.provider: aside.call for aside in wanted if not new.isdisjoint(aside.lines)}
-        cost = expected_cost(self._run, [aside.call for aside in wanted]) if asking else None
-        for call in asking.values():
-            call.deferred, call.commits = False, cost and cost * BATCH_SHARE
-            for check in call.checks:
-                check(call)
+        chosen = self._affordable(wanted, new)
+        held_back = new.difference(key for aside in chosen for key in aside.lines)
+        for jobs in self.jobs.values():
+            jobs.wanted = {key: line for key, line in jobs.wanted.items() if key not in held_back}
+        self._earlier, self._aside = {aside.call.wanted_key: aside for aside in chosen}, {}
+
+    def _affordable(self, wanted: list[_Aside], new: set[str]) -> list[_Aside]:
+        """Those that are submitted already, and the new ones that fit. Raises BudgetExceeded if that is none."""
+        chosen = [aside for aside in wanted if new.isdisjoint(aside.lines)]
+        owed = [aside for aside in self._owed if not aside.is_used]
+        submitted: defaultdict[Budget, float] = defaultdict(float)
+        refusal = None
+
+        def count(aside: _Aside) -> None:
+            for budget in aside.call.budgets:
+                submitted[budget] += budget.deferred_cost(aside.call)
+
+        for aside in (*owed, *chosen):
+            count(aside)
+        # Calls of unknown cost go last, since a few of them take all the room that is left.
+        unsubmitted = [aside for aside in wanted if not new.isdisjoint(aside.lines)]
+        for aside in sorted(unsubmitted, key=lambda aside: aside.is_of_unknown_cost):
+            try:
+                for budget in aside.call.budgets:
+                    budget.check_round(aside.call, submitted[budget])
+            except BudgetExceeded as error:
+                refusal = error
+            else:
+                chosen.append(aside)
+                count(aside)
+        if refusal is not None and not chosen:
+            raise refusal
+        self._owed = [aside for aside in (*owed, *chosen) if aside.call.budgets]
+        return chosen
 
     def was_in_vain(self, calls: Iterable[Call]) -> bool:
-        """Whether no answer to these calls of the round before has been asked for again."""
-        earlier = (self._earlier[call.key] for call in calls)
-        return not any(aside.jobs.is_used(key) for aside in earlier for key in aside.lines)
+        """Whether some of these calls were submitted in the round before, and no answer has been asked for again."""
+        earlier = [self._earlier[call.key] for call in calls if call.key in self._earlier]
+        return bool(earlier) and not any(aside.is_used for aside in earlier)
 
 
 def _check(provider: Provider) -> None:

@@ -26,23 +26,31 @@ def group_from(steps: Sequence[Step], position: int) -> Sequence[Step]:
     return steps[position:end]
 
 
+def _started_before(step: Step, steps: Sequence[Step]) -> Sequence[Step]:
+    """The steps of its group that are written before it."""
+    first = here = [one.name for one in steps].index(step.name)
+    while first and steps[first].parallel:
+        first -= 1
+    return steps[first:here]
+
+
+def suffix_of(step: Step, steps: Sequence[Step]) -> str:
+    """Ends a step's places, so that identical requests get their own answers, whichever comes first."""
+    others = _started_before(step, steps)
+    # Different prompts need no telling apart.
+    prompts = [getattr(one.action, "text", None) if one.kind == "prompt" else None for one in (*others, step)]
+    return f"+{len(others)}" if others and (None in prompts or prompts[-1] in prompts[:-1]) else ""
+
+
 def as_seen_by(step: Step, run: Run, trail: Trail) -> tuple[Run, Trail]:
     """The run and the trail of a step with `parallel`: as they were when its group started."""
-    first = here = [one.name for one in run.steps].index(step.name)
-    while first and run.steps[first].parallel:
-        first -= 1
-    others = run.steps[first:here]
     seen = trail.fork()
-    seen.beside = [other.name for other in others]
+    seen.beside = [other.name for other in _started_before(step, run.steps)]
     for entry in reversed(trail.entries):
         if entry.step in seen.beside and entry.log is not None:
             seen.asked.update((request, asked.before) for request, asked in entry.log.asked.items())
     seen.drop(seen.beside)
-    # Identical requests must get their own answers, whichever comes first. Different prompts need no telling apart.
-    prompts = [getattr(one.action, "text", None) if one.kind == "prompt" else None for one in (*others, step)]
-    if others and (None in prompts or prompts[-1] in prompts[:-1]):
-        run = run._replace(key_suffix=f"{run.key_suffix}+{len(others)}")
-    return run, seen
+    return run._replace(key_suffix=run.key_suffix + suffix_of(step, run.steps)), seen
 
 
 def take_together(

@@ -1,0 +1,66 @@
+"""What a call that has not ended is expected to cost, going by the calls of its kind that have."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from math import sqrt
+
+from flownb.calls.open_call import OpenCall
+from flownb.calls.prices import BATCH_SHARE, price_of
+from flownb.core.calls import Usage
+from flownb.recording.call_records import most_written
+
+# The tokens that a call is assumed to read, and to write, until others of its kind have ended.
+_MANY_TOKENS = 100_000
+_TOKENS_A_CHARACTER = 0.5
+
+
+def turn_of(call: OpenCall) -> int:
+    """Tells a step's first question from its second, and so on, which may be much dearer."""
+    if call.turn is not None:
+        return call.turn
+    scope = call.scope
+    return len(scope.log.calls) if scope.item is None else scope.item.turns
+
+
+def kind_of(call: OpenCall) -> Hashable:
+    """Calls are of one kind if the same code, at the same point, asks the same provider in the same batch."""
+    action = None if call.scope.step is None else call.scope.step.action
+    source = getattr(action, "__code__", None) or str(getattr(action, "text", ""))
+    return call.batch, call.scope.run.flow, call.request.step, source, turn_of(call), call.provider
+
+
+class Costs:
+    """The costs of one kind of call. Lengths are those of requests, in characters."""
+
+    def __init__(self, call: OpenCall, limit: float) -> None:
+        written = most_written(call.request) or _MANY_TOKENS
+        # A call that takes the whole budget runs alone. To assume more would only prolong that.
+        whole = limit / BATCH_SHARE if call.deferred else limit
+        self._assumed = min(price_of(call.answerer, Usage(_MANY_TOKENS, written)) or 0.0, whole)
+        self._per_character = (price_of(call.answerer, Usage(1000, 0)) or 0.0) / 1000 * _TOKENS_A_CHARACTER
+        self.ended = 0
+        self._total = self._dearest = 0.0
+        self._total_length = 0
+
+    def add(self, cost: float, length: int) -> None:
+        self.ended += 1
+        self._total += cost
+        self._total_length += length
+        self._dearest = max(self._dearest, cost)
+
+    def in_flight(self, count: int, total_length: int) -> float:
+        """For calls that are sent now. Short replies come back first, so the mean so far would be too low."""
+        return count * self._with_doubt(self._dearest, total_length / count)
+
+    def deferred(self, length: int) -> float:
+        """For one call of a job, at the full price. A round can take a day, so this nears the mean as calls end."""
+        if not self.ended:
+            return self._with_doubt(0.0, length)
+        mean = self._total / self.ended
+        return self._with_doubt(mean + (self._dearest - mean) / sqrt(self.ended), length)
+
+    def _with_doubt(self, cost: float, length: float) -> float:
+        """The assumed cost fades fast: room for 1 unknown call is room for 4 after one answer, and 36 after five."""
+        longer = max(length - self._total_length / max(self.ended, 1), 0.0)
+        return max(cost, self._assumed / (self.ended + 1) ** 2) + longer * self._per_character
