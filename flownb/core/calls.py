@@ -77,6 +77,7 @@ class Call:
     paid: bool = field(default=False, repr=False)
     key: str | None = field(default=None, repr=False)  # in the recording
     item: int = field(default=0, repr=False)  # the position of the `each` item that asked
+    failed_tools: tuple[str, ...] = field(default=(), repr=False)  # those whose errors went to the model
 
     @property
     def tokens(self) -> int | None:

@@ -9,7 +9,7 @@ from flownb.core.errors import UnknownName, UsageError, WrongType, suggest
 from flownb.core.run import Run
 from flownb.core.scope import Scope
 from flownb.core.stored import input_from, revive
-from flownb.core.trail import NOTHING, ROUND, Entry, Trail, frame_of, indexes_among
+from flownb.core.trail import CALLS_OF, NOTHING, ROUND, Entry, Trail, frame_of, indexes_among
 from flownb.core.types import check_is_type
 from flownb.values.copies import own_copy
 from flownb.values.stored import as_returned
@@ -153,12 +153,18 @@ class FlowContext:
         calls = {entry.step: entry.calls for entry in self._scope.entries}
         own = self._scope.step
         if step is None:
-            self._scope.log.reads.update(self.results)
+            self._scope.log.reads.update(self.results, (CALLS_OF + name for name in calls))
             return [call for made in (*calls.values(), self._scope.log.calls) for call in made]
         if own is not None and step == own.name:
             return [*calls.get(step, ()), *self._scope.log.calls]
         if self._scope.entry(step) is None:
             raise self._unknown(step, None)
+        if own is not None and any(other.cache for other in self._scope.run.steps if other.name == step):
+            raise UsageError(
+                f"{self._scope.subject} reads the calls of {step!r}, which is cached and makes none when it is "
+                f"skipped. Let {step!r} return what is needed from its calls, or do not cache it."
+            )
+        self._scope.log.reads.add(CALLS_OF + step)
         return list(calls[step])
 
     @property

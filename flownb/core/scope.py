@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from flownb.core.errors import Stopped, UsageError
 from flownb.core.trail import ROUND
-from flownb.values.copies import own_copy
+from flownb.values.copies import Copies, own_copy
 from flownb.values.kinds import ATOMS
-from flownb.values.lazy import MANY, LazyCopier
 
 if TYPE_CHECKING:
     from flownb.core.calls import Call
@@ -30,6 +29,7 @@ class StepLog:
     __slots__ = (
         "asked",
         "calls",
+        "copies",
         "effect_id",
         "effects",
         "not_done",
@@ -45,7 +45,7 @@ class StepLog:
     )
 
     def __init__(self) -> None:
-        # Step names, and "input", "config", "result", "trail" and ROUND.
+        # Step names, and "input", "config", "result", "trail", ROUND, and CALLS_OF before a step's name.
         self.reads: set[str] = set()
         self.calls: list[Call] = []
         # By id, the calls that have not ended. An interrupt does not wait for those of other threads.
@@ -64,9 +64,10 @@ class StepLog:
         # The effects that left an unknown outcome, each as its item's position and its tool.
         self.unknown: set[tuple[int, str | None]] = set()
         self.asked: dict[str, Asked] = {}
-        # A cached step's: the keys of the calls that its kept result came from, and what `Entry.shared` is to be.
+        # A cached step's: the keys of the calls that its kept result came from, and two fields of its entry.
         self.records: list[str] = []
         self.shared: str | None = None
+        self.copies: Copies | None = None
 
 
 class Scope:
@@ -146,10 +147,11 @@ class Scope:
         return copies[name] if name in copies else copies.setdefault(name, self._copy(name, value))  # threads may race
 
     def _copy(self, name: str, value: Any) -> Any:
-        if name in self._positions and (entry := self._entries[self._positions[name]]).shared:
+        if name in self._positions and (entry := self._entries[self._positions[name]]).copies:
             return entry.own_result()
-        is_one_of_many = self.item is not None and name != "item" and len(self.item.group.values) >= MANY
-        return LazyCopier().copy(value) if is_one_of_many else own_copy(value)
+        if self.item is None or name == "item":
+            return own_copy(value)
+        return self.shared(f"copies of {name}", lambda: Copies(value)).make()
 
     def shared(self, name: str, make: Callable[[], T]) -> T:
         """What `make` gives, made once for all the items of an `each` step."""

@@ -29,12 +29,11 @@ from flownb.dependencies.watching import Watch, count_as_read, watching
 from flownb.recording.cached_results import VERSION, CachedResults
 from flownb.recording.keys import CACHED, CALL, keys_of
 from flownb.recording.records import Record
-from flownb.values.copies import own_copy
-from flownb.values.frozen import Freezer
+from flownb.values.copies import Copies, own_copy
 from flownb.values.packing import Unreadable, pack, unpack
 from flownb.values.text import NotData, digest
 
-# Of a result's JSON, in characters. A smaller one is simply copied for each reader; SQLite holds no much larger one.
+# Of a result's JSON, in characters. A smaller one is part of every row's output; SQLite holds no much larger one.
 SHARED_FROM, LARGEST = 2_000, 900_000_000
 _HELD = 4  # results of one step, for as many configs
 _POLL = 0.01
@@ -45,6 +44,8 @@ class _Result:
     value: Any
     # Its record, but for the value.
     facts: dict[str, Any]
+    # Set if it holds for every input.
+    copies: Copies | None = None
 
 
 @dataclass
@@ -93,8 +94,9 @@ class _Attempt:
             log.reads.update(own.reads)
             for part in ("providers", "calls", "effects", "records"):
                 getattr(log, part).extend(getattr(own, part))
-        if self._is_for_all() and result.facts.get("size", 0) >= SHARED_FROM:
-            log.shared = result.facts["id"]
+        if self._is_for_all() and result.copies is not None:
+            log.copies = result.copies
+            log.shared = result.facts["id"] if result.facts.get("size", 0) >= SHARED_FROM else None
             return result.value
         return own_copy(result.value)
 
@@ -176,6 +178,9 @@ class _Attempt:
         if log.effects or any(call.error for call in log.calls):
             log.notes.append(f"not kept, since {'it performed an effect' if log.effects else 'a call failed'}")
             return _Result(value, {})
+        if failed := [name for call in log.calls for name in call.failed_tools]:
+            log.notes.append(f"not kept, since the tool {failed[0]!r} failed")
+            return _Result(value, {})
         packed, text = self._packed(value)
         # A provider that is named as an object is among the variables, and the run's own may replace it.
         specs = dict.fromkeys(named if isinstance(named, str) else None for _, named in log.providers)
@@ -216,7 +221,8 @@ class _Attempt:
 
     def _held(self, key: str, result: _Result) -> _Result:
         if self._is_for_all():
-            result, held = _Result(Freezer().copy(result.value), result.facts), self._memory.held
+            copies = Copies.sharing_arrays(result.value)
+            result, held = _Result(copies.value, result.facts, copies), self._memory.held
             self._memory.held = dict(list((held | {(self._results.place, key): result}).items())[-_HELD:])
         return result
 

@@ -13,7 +13,7 @@ from typing import Any
 from flownb.core.reach import reach
 from flownb.core.scope import Scope
 from flownb.core.step import Step
-from flownb.core.trail import NOTHING, ROUND
+from flownb.core.trail import CALLS_OF, NOTHING, ROUND, calls_digest
 from flownb.dependencies.fingerprints import fingerprint
 from flownb.dependencies.mentions import UNDEFINED, Mentions, look_up, mentions_of
 from flownb.dependencies.needs import environment_named, files_of_connection
@@ -71,6 +71,8 @@ class Keys:
             return self._digest(f"ctx {name}", getattr(scope.run, name))
         if name == ROUND:
             return str(scope.trail.rounds.get(self._step.name, 0))
+        if name.startswith(CALLS_OF):
+            return calls_digest(scope.entries, name)
         if name == "item":
             return self._digest("ctx item", scope.item and scope.item.value)
         results = {entry.step: entry for entry in scope.entries if entry.value is not NOTHING}

@@ -5,9 +5,13 @@ from __future__ import annotations
 import copy
 from collections import deque
 from typing import Any
+from weakref import WeakValueDictionary
 
 from flownb.values.kinds import ATOMS, MODEL, attributes_of, kind_of
 from flownb.versions import copies_on_write
+
+# By id, the read-only arrays that `Copies.sharing_arrays` has made. A reader gets only a view of one.
+_shared_arrays: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 def own_copy(value: Any) -> Any:
@@ -17,8 +21,8 @@ def own_copy(value: Any) -> Any:
 class Copier:
     """Copies one value. Parts that it holds twice, or that hold themselves, keep that shape."""
 
-    def __init__(self) -> None:
-        self._copies: dict[int, Any] = {}
+    def __init__(self, made: dict[int, Any] | None = None) -> None:
+        self._copies = made or {}  # by the id of the original
         self._originals: list[Any] = []  # an id is unique only while its object lives
 
     def copy(self, value: Any) -> Any:
@@ -81,9 +85,67 @@ class Copier:
         return type(column)(self._array(column.to_numpy()), index=column.index, name=column.name, dtype=object)
 
     def _array(self, value: Any) -> Any:
+        if id(value) in _shared_arrays:
+            return value.view()
         duplicate = value.copy()
         if value.dtype == object and not ATOMS.issuperset(map(type, value.flat)):
             for position, part in enumerate(value.flat):
                 if type(part) not in ATOMS:
                     duplicate.flat[position] = self.copy(part)
         return duplicate
+
+
+class _ArraySharer(Copier):
+    def _array(self, value: Any) -> Any:
+        duplicate = super()._array(value)
+        if not value.dtype.hasobject:
+            duplicate.flags.writeable = False
+            _shared_arrays[id(duplicate)] = duplicate
+        return duplicate
+
+
+class Copies:
+    """Gives many readers what `own_copy` would, about ten times as fast. The value must not change meanwhile.
+
+    Most of a copy's time goes into finding the lists and dicts in a value, so this finds them once.
+    """
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self._containers: list[Any] = [[value]]
+        self._positions: dict[int, int] = {}
+        # A container's position, a key in it, and the position of the container under that key.
+        self._links: list[tuple[int, Any, int]] = []
+        # The same for other data that needs a copy, such as a model, with the part itself.
+        self._others: list[tuple[int, Any, Any]] = []
+        trial = Copier()
+        for position, container in enumerate(self._containers):  # which grows meanwhile
+            for key, part in container.items() if type(container) is dict else enumerate(container):
+                if type(part) in (dict, list):
+                    self._links.append((position, key, self._position_of(part)))
+                elif type(part) not in ATOMS and trial.copy(part) is not part:
+                    self._others.append((position, key, part))
+
+    @classmethod
+    def sharing_arrays(cls, value: Any) -> Copies:
+        """For an index: its NumPy arrays become read-only, so that all readers can use the same memory."""
+        return cls(_ArraySharer().copy(value))
+
+    def _position_of(self, container: Any) -> int:
+        if id(container) not in self._positions:
+            self._positions[id(container)] = len(self._containers)
+            self._containers.append(container)
+        return self._positions[id(container)]
+
+    def make(self) -> Any:
+        copies = [container.copy() for container in self._containers]
+        for position, key, inner in self._links:
+            copies[position][key] = copies[inner]
+        if self._others:
+            copier = Copier(dict(zip(self._positions, copies[1:], strict=True)))
+            for position, key, part in self._others:
+                copies[position][key] = copier.copy(part)
+        return copies[0][0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()  # ids mean nothing in another process, where `own_copy` serves

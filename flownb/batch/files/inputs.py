@@ -6,17 +6,16 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any
 
+import yaml
+
 from flownb.batch.files.formats import Columns
 from flownb.batch.table import find_column, plain
 from flownb.core.errors import InvalidInput
 from flownb.core.stored import adapter, input_from
-from flownb.values.as_if_plain import AsIfPlain, teach_yaml
 from flownb.values.text import as_data, text_or_type
 
-teach_yaml()
 
-
-class FileRow(dict[str, Any], AsIfPlain):
+class FileRow(dict[str, Any]):
     """A row as a dict, in which `text` also finds the column that someone has typed as `Text`."""
 
     __slots__ = ()
@@ -37,6 +36,10 @@ class FileRow(dict[str, Any], AsIfPlain):
 
     def __copy__(self) -> FileRow:
         return FileRow(self)
+
+
+for _dumper in (yaml.Dumper, yaml.SafeDumper):  # PyYAML takes no subclass for a dict
+    yaml.add_representer(FileRow, yaml.SafeDumper.represent_dict, _dumper)
 
 
 def inputs_in(chunks: Iterable[Columns], column: str | None, input_type: Any) -> Iterator[list[Any]]:

@@ -61,8 +61,10 @@ def _source_of(batch: Results) -> pd.DataFrame:
 
 def results_in(rows: Sequence[Row], position: int, *, own: bool = False, flat: bool = True) -> list[Any]:
     """A `flat` table would hold an index once for each row, so there a result that the rows share is only named."""
-    entries = (row.entries[position] if position < len(row.entries) else None for row in rows)
-    return [one and (SHARED if flat and one.shared else one.own_result() if own else one.result) for one in entries]
+    entries = [row.entries[position] if position < len(row.entries) else None for row in rows]
+    indexes = {one.shared: one for one in entries if one and one.shared}
+    shared = {name: SHARED if flat else one.own_result() for name, one in indexes.items()}  # one copy for all rows
+    return [one and (shared[one.shared] if one.shared else one.own_result() if own else one.result) for one in entries]
 
 
 def own_columns(rows: Sequence[Row], stopped: str | None) -> dict[str, list[Any]]:

@@ -122,6 +122,7 @@ def _outcome(step: Step, scope: Scope) -> Entry:
     else:
         entry = Entry(step.name, "ok", value)
         entry.from_json, entry.is_constant, entry.shared = step.effect, scope.is_constant(), scope.log.shared
+        entry.copies = scope.log.copies
         if stored := scope.log.stored:
             entry.stored = stored[0] if step.each is None else joined([stored.get(at) for at in range(len(value))])
     if isinstance(value, Goto):

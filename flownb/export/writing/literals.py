@@ -9,9 +9,9 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from enum import Enum
 from typing import Any
 
+from flownb.batch.files.inputs import FileRow
 from flownb.export.writing.imports import Imports
 from flownb.export.writing.python_source import INDENT, WIDTH, bracketed, quoted, wrapped
-from flownb.values.as_if_plain import AsIfPlain
 from flownb.values.kinds import DATACLASS, MODEL, fields_of, is_instance, kind_of
 from flownb.values.text import NotData
 
@@ -46,7 +46,7 @@ class Literals:
         return f"{code[:-1]},)" if cls is tuple and len(value) == 1 and "\n" not in code else code
 
     def _taken_apart(self, value: Any) -> tuple[str, list[tuple[str, Any]], str]:
-        cls = type(value).__bases__[0] if isinstance(value, AsIfPlain) else type(value)
+        cls = dict if isinstance(value, FileRow) else type(value)
         if cls is dict:
             return "{", [(f"{self.of(key, sys.maxsize)}: ", part) for key, part in value.items()], "}"
         if cls in (list, tuple) or (cls is set and value):

@@ -71,7 +71,9 @@ class TestsFile:
         self._talks = any(entry.memory is not None for entry in self._entries)
         self._jumps = [entry for entry in self._entries if entry.goto is not None]
         # A large result that is the same for every input, an index say, is built again rather than written out.
-        self._built = [entry.step for entry in self._entries if entry.shared and not self._is_held(entry)]
+        self._built = [
+            entry.step for entry in self._entries if entry.shared and not (self._is_held(entry) or entry.reads_calls)
+        ]
         # The step that each test is for.
         self._tested: dict[str, str] = {}
 
@@ -174,6 +176,8 @@ class TestsFile:
         if entry.status == "skipped" and entry.value is not NOTHING:  # a dry run left it without an answer
             return None
         if self._is_held(entry) or entry.step in self._built or entry.earlier or entry.goto is not None or passed_over:
+            return None
+        if entry.reads_calls:  # a context that is built from results has no calls, so the whole flow tests it
             return None
         name, alone = f"test_{entry.step}", f"run_alone({quoted(entry.step)})"
         if entry.value is NOTHING:

@@ -15,7 +15,7 @@ from flownb.chat.script import situation
 from flownb.core.running.places import count_asked
 from flownb.core.scope import StepLog
 from flownb.core.step import RESERVED
-from flownb.core.trail import NOTHING, Entry
+from flownb.core.trail import CALLS_OF, NOTHING, Entry, calls_digest
 from flownb.dependencies.mentions import IMPORTED
 from flownb.dependencies.needs import Needs, Outside, needs_in
 from flownb.dependencies.parts import Fingerprint
@@ -147,6 +147,8 @@ class Review:
         kind, name, _ = keys[0]
         if kind == "variable":
             return f"{first_few(key.name.removeprefix(IMPORTED) for key in keys)} changed"
+        if kind == "step" and name.startswith(CALLS_OF):
+            return f"reads the calls of {name.removeprefix(CALLS_OF)!r}, which changed"
         if kind == "step" and name in self._doubtful:
             return f"reads {name!r}, which {self._doubtful[name]}"
         if kind == "step" and all(entry.step != name for entry in self.entries):
@@ -160,6 +162,8 @@ class Review:
         match key.kind:
             case "variable":
                 return self.now.at(key.name).digest
+            case "step" if key.name.startswith(CALLS_OF):
+                return calls_digest(self.entries, key.name)
             case "step":
                 found = self._results.get(key.name)
                 return found and found.digest
