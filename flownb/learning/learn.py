@@ -130,9 +130,12 @@ class _Teacher:
         about.frame = Frame.of(requests)
         texts = [about.frame.inside(request) or "" for request in requests]
         rounds = Rounds(texts, self._vectors(texts, embed), report.rows, report.agree, self._ask)
+        recorded = {texts[row] for row in self._recorded()}
         self._lesson.classifier, report.findings = rounds.learn()
-        report.asked = len({texts[row] for row in rounds.answers})
-        report.left = rounds.left_to_model(self._lesson.classifier, report.findings.threshold)
+        scale = report.rows / len(texts)  # the texts may be a sample of the table
+        report.asked = round(len(recorded) * scale) + len({texts[row] for row in rounds.answers} - recorded)
+        report.repeats = round((len(texts) - len(set(texts))) * scale)
+        report.left = rounds.left_to_model(self._lesson.classifier, report.findings.threshold, recorded)
         report.price = None if None in self._prices else fmean(price or 0 for price in self._prices)
         if self._job.stop.is_set():
             report.warnings.append("The budget ended the learning early.")
@@ -156,6 +159,12 @@ class _Teacher:
         self._lesson.about.marks = marks_of(found[first], action.template, results.context(first), self._step.provider)
         self._inputs = [self._inputs[at] for at in found]
         return list(found.values())
+
+    def _recorded(self) -> list[int]:
+        """The rows that the model has answered already, on which a student saves nothing."""
+        results, _ = collect(self._job, Table(self._inputs), f"{self._job.plan.run.flow} (reading the recording)")
+        entries = (row.entry(self._step.name) for row in results.rows)
+        return [position for position, entry in enumerate(entries) if entry and entry.status == "ok"]
 
     def _waits(self, results: Results) -> bool:
         entries = (row.entry(self._step.name) for row in results.rows)

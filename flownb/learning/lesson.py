@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -19,6 +20,7 @@ from flownb.learning.classifier import Classifier
 from flownb.learning.features import Vocabulary
 from flownb.learning.question import Frame
 from flownb.learning.report import Report
+from flownb.values.text import digest
 
 VERSION = 1
 
@@ -61,6 +63,14 @@ class Lesson:
         except (ValueError, LookupError, TypeError, EOFError, BadZipFile, ZlibError):
             raise UsageError(f"{path} is damaged, or is not from `LearnedProvider.save`. Save it again.") from None
         raise UsageError(f"{path} has format {header['version']}, and this flownb reads {VERSION}. Upgrade flownb.")
+
+    def identity(self) -> str:
+        """The same for students that answer alike, so also after learning again on the same table."""
+        findings = self.about.report.findings
+        if self.classifier is None or findings is None:
+            return "uncertified"
+        weights = sha256(self.classifier.weights.tobytes()).hexdigest()
+        return digest([weights, findings.threshold, self.about.report.agree, self.about.marks])[-16:]
 
     def fingerprint_parts(self, namespace: Mapping[str, Any]) -> tuple[Any, set[str]]:
         """The audit's figures tell one classifier from another, and are far quicker to go through."""

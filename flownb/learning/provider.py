@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from flownb.calls.replay import Replay
 from flownb.core.calls import Reply, Request
+from flownb.core.context import scope_of
 from flownb.core.errors import UsageError
+from flownb.core.running.postponing import Postponed, may_postpone
 from flownb.core.system.extras import require
-from flownb.learning.classifier import unit
+from flownb.core.trail import STUDENT_STOPPED
+from flownb.learning.classifier import Guess, unit
 from flownb.learning.lesson import Lesson
+from flownb.learning.monitor import Choice, Monitor
 from flownb.learning.question import marks_of
+from flownb.learning.report import Report
+from flownb.llm.extraction import extraction_of
+from flownb.llm.gateway import gateway_of
+from flownb.llm.reading import Invalid
 from flownb.providers.adapters.adapter import ProviderAdapter
 from flownb.providers.choice import resolve
 from flownb.providers.provider import EmbeddingProvider, Provider
+from flownb.providers.thinking import without_thinking
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,9 +38,19 @@ if TYPE_CHECKING:
 
 Embedder = EmbeddingProvider | str | None
 
+_NOTES = {
+    "agreed": "left to the model as an audit: the student agreed",
+    "differed": "left to the model as an audit: the student differed",
+    "stopped": f"left to the model: {STUDENT_STOPPED}",
+}
+
 
 class _ForTheModel(Exception):
     """The message says why, for the trail."""
+
+
+class _Unsure(_ForTheModel):
+    """The cause is the row's own text."""
 
 
 class _OwnAnswer(Provider):
@@ -48,12 +71,33 @@ class _OwnAnswer(Provider):
         return Reply(self._text)
 
 
+class _UnlessAudited(ProviderAdapter):
+    """Asked once the recording has no answer. As an adapter, it can decline without leaving a call on the trail."""
+
+    def __init__(self, delegate: _OwnAnswer, choose: Callable[[], Choice]) -> None:
+        super().__init__(delegate)
+        self._choose = choose
+        self.choice: Choice | None = None
+
+    def complete(self, request: Request) -> Reply:
+        self.choice = self._choose()
+        if self.choice == "waiting":
+            raise Postponed
+        if self.choice != "own":
+            raise _ForTheModel(self.choice)
+        return super().complete(request)
+
+
 class LearnedProvider(ProviderAdapter):
-    """From `Flow.learn`. It gives a recorded answer, else its own if it is sure, else the model's."""
+    """From `Flow.learn`. It gives a recorded answer, else its own if it is sure, else the model's.
+
+    A few of its sure rows go to the model too. If those show that it no longer keeps its promise, it stops answering.
+    """
 
     def __init__(self, delegate: Provider, lesson: Lesson, embed: Embedder = None) -> None:
         super().__init__(delegate)
         self._lesson, self._embed = lesson, embed
+        self._monitor = Monitor(lesson.identity(), lesson.about.report.agree)
 
     @property
     def step(self) -> str:
@@ -78,14 +122,40 @@ class LearnedProvider(ProviderAdapter):
         if call is None or request.step != self.step or last.get("embed") or is_repair or self.answers_offline:
             return super().complete(request)
         try:
-            own = _OwnAnswer(self._answer(request, call))
+            text, guess = self._guess(request, call)
         except _ForTheModel as reason:
             call.note(f"left to the model: {reason}")
-        else:
-            return self.first_answer([own, self.delegate], request, past=())
-        return super().complete(request)
+            if isinstance(reason, _Unsure):
+                self._ask_monitor(call, Monitor.count_unsure)
+            return super().complete(request)
+        own = _UnlessAudited(_OwnAnswer(guess.answer), partial(self._choose, call, text, guess))
+        try:
+            # `_ForTheModel` passes on to the model. Any error of the model's is raised as it is.
+            reply = self.first_answer([own, self.delegate], request, past=(_ForTheModel,))
+            if own.choice != "own":
+                choice = self._ask_monitor(call, Monitor.compare, text, _differs(call, guess, reply))
+                if choice in _NOTES:
+                    call.note(_NOTES[choice])
+            return reply
+        finally:
+            if own.choice == "audit":
+                self._ask_monitor(call, Monitor.release, text)
 
-    def _answer(self, request: Request, call: CallInProgress) -> str:
+    def _choose(self, call: CallInProgress, text: str, guess: Guess) -> Choice:
+        scope = scope_of(call.context)
+        may_wait = may_postpone.get() and scope.run.parent is None and not scope.log.performing
+        return cast(Choice, self._ask_monitor(call, Monitor.choose, text, guess.lead, may_wait))
+
+    def _ask_monitor(self, call: CallInProgress, method: Callable[..., Any], *arguments: Any) -> Any:
+        gateway = gateway_of(scope_of(call.context).run)
+        return gateway.beside_recording(partial(self._call_monitor, method, arguments))
+
+    def _call_monitor(self, method: Callable[..., Any], arguments: tuple[Any, ...], replay: Replay) -> Any:
+        """A provider that a Dask worker sends back arrives as the driver's own, so this has the driver's monitor."""
+        return method(self._monitor, replay, *arguments)
+
+    def _guess(self, request: Request, call: CallInProgress) -> tuple[str, Guess]:
+        """The row's own text, and the student's answer if it is sure."""
         about, classifier = self._lesson.about, self._lesson.classifier
         if classifier is None or about.frame is None or about.report.findings is None:
             raise _ForTheModel("the student is not certified")
@@ -95,14 +165,14 @@ class LearnedProvider(ProviderAdapter):
         if (text := about.frame.inside(request)) is None:
             raise _ForTheModel("the prompt has changed since the student learned")
         if not classifier.recognises(features := classifier.vocabulary.read(text)):
-            raise _ForTheModel("the student has seen no text like this")
+            raise _Unsure("the student has seen no text like this")
         vector = [] if self._embed is None else call.context.llm.embed([text], model=self._embed)[0]
         if len(classifier.vocabulary.columns) + len(vector) + 1 != len(classifier.weights):
             raise _ForTheModel("the vectors have changed since the student learned")
         guess = classifier.guess(features, unit(np.array(vector)))
         if not guess.lead > about.report.findings.threshold:
-            raise _ForTheModel("the student is not sure")
-        return guess.answer
+            raise _Unsure("the student is not sure")
+        return text, guess
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write it to a file. That holds the prompt and words of the table, but not the model or its key."""
@@ -137,13 +207,30 @@ class LearnedProvider(ProviderAdapter):
         return report.plot(report.findings, ax or pyplot.subplots(figsize=(6.4, 3.8), layout="constrained")[1])
 
     def __str__(self) -> str:
-        return str(self._lesson.about.report)
+        return str(self._report())
 
     def __repr__(self) -> str:
         return f"<LearnedProvider of {self.step!r}: {self}>"
 
     def _repr_html_(self) -> str:
-        return self._lesson.about.report.as_html()
+        return self._report().as_html()
+
+    def _report(self) -> Report:
+        report = self._lesson.about.report
+        if not self._monitor.stopped:
+            return report
+        return replace(report, warnings=[*report.warnings, f"Learn again: {STUDENT_STOPPED}."])
+
+
+def _differs(call: CallInProgress, guess: Guess, reply: Reply) -> bool:
+    """A reply that needs repair is no evidence against the student."""
+    step = scope_of(call.context).step
+    assert step is not None
+    reader = extraction_of(step.output).reader
+    try:
+        return bool(reader.read(without_thinking(reply.text or "")) != reader.read(guess.answer))
+    except Invalid:
+        return False
 
 
 def name_of_embedder(embed: Any) -> str | None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from flownb.core.formatting import counted, dollars
 from flownb.display import blocks as display
+from flownb.learning.drift import USUAL_SHARE
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -50,6 +51,8 @@ class Report:
     # Why there are no findings.
     obstacle: str = ""
     warnings: list[str] = field(default_factory=list)
+    # The rows whose request is an earlier row's too. They cost nothing, with a student or without.
+    repeats: int = 0
 
     def __str__(self) -> str:
         agree = f"{self.agree * 100:g}%"
@@ -64,12 +67,15 @@ class Report:
         blocks = [display.Title(f"The student of {self.step!r} {line}"), *map(display.Alert, warnings)]
         if (found := self.findings) is None:
             return display.as_html(blocks)
-        paid, chosen = self.asked + self.left, found.chosen
-        saving = "" if self.price is None else f", which saves {dollars(self.price * (self.rows - paid))}"
+        rest, chosen = max(self.rows - self.repeats - self.asked, 0), found.chosen
+        sure = max(rest - self.left, 0)
+        audits = round(USUAL_SHARE * sure)
+        paid = self.asked + self.left + audits
+        saving = "" if self.price is None else f", which saves {dollars(self.price * (sure - audits))} on the rest"
         lines = [
             f"In an audit of {found.rows:,} rows, {chosen.agreement:.1%} agreed. The bound is {chosen.bound:.1%}.",
             f"Of {counted(self.rows, 'row')}, the model has answered {self.asked:,} and will get about {self.left:,} "
-            f"more. You pay for {paid / self.rows:.0%}{saving}.",
+            f"more, and {audits:,} as audits. You pay for {paid / self.rows:.0%}{saving}.",
         ]
         for answer, (missed, seen) in found.overruled.items():
             label = json.loads(answer)["value"]

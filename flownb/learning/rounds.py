@@ -74,12 +74,13 @@ class Rounds:
             raise CannotCertify(f"in an audit of {len(self._audit):,} rows, even its surest answers were often wrong")
         return classifier, findings
 
-    def left_to_model(self, classifier: Classifier, threshold: float) -> int:
-        """How many requests of the table are still to be paid for."""
-        asked = {self._texts[row] for row in self.answers}
+    def left_to_model(self, classifier: Classifier, threshold: float, recorded: set[str]) -> int:
+        """How many requests of the table are still to be paid for. `recorded` has the texts answered before."""
+        asked = recorded | {self._texts[row] for row in self.answers}
         rest = {text: row for row, text in enumerate(self._texts) if text not in asked}
         unsure = sum(guess.lead <= threshold for guess in self._guesses(classifier, list(rest.values())))
-        beyond = sum(guess.lead <= threshold for guess in self._guesses(classifier, self._audit)) / len(self._audit)
+        unpaid = [row for row in self._audit if self._texts[row] not in recorded]
+        beyond = sum(guess.lead <= threshold for guess in self._guesses(classifier, unpaid)) / len(self._audit)
         return round(unsure + beyond * (self._scale - 1) * len(self._texts))
 
     def _answered(self, rows: Sequence[int], title: str) -> bool:

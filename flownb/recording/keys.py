@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from flownb.core.scope import Scope
 
 CALL, EFFECT, VECTOR, CACHED, JOB = "call:", "effect:", "vector:", "cached:", "job:"  # how keys begin
+AUDIT = "audit:"  # the notes of a student's running audit
 DURABLE = EFFECT, JOB  # these must outlast a power cut, lest something be done twice
 SHORT_ID = 10  # characters
 Names = tuple[str, str | None, str | None]  # an effect's: of its flow, its step and its tool

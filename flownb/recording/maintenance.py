@@ -10,7 +10,7 @@ from flownb.core.errors import UsageError
 from flownb.core.trail import NOTHING
 from flownb.recording.call_records import reply_of
 from flownb.recording.effect_records import after_settling
-from flownb.recording.keys import CACHED, CALL, EFFECT, SHORT_ID, VECTOR
+from flownb.recording.keys import AUDIT, CACHED, CALL, EFFECT, SHORT_ID, VECTOR
 from flownb.recording.records import Record
 from flownb.recording.stores.store import Store
 
@@ -83,7 +83,9 @@ def prune(store: Store, before: float) -> tuple[int, int, int]:
     # A cached step's own record lists its uses, by which its results are found.
     kept = {record.key for record in store.records(CACHED)}.difference(cached)
     cached = list(set(cached) - {key.rpartition(":")[0] for key in kept})
-    if old := calls + vectors + cached:
+    # A student's notes on single rows go with the calls. Its evidence and its stop stay.
+    notes = [record.key for record in store.records(AUDIT) if record.at < before and "choice" in record.answer]
+    if old := calls + vectors + cached + notes:
         store.delete(old)
         store.shrink()
     return len(calls), len(vectors), sum(key.count(":") > 1 for key in cached)

@@ -1,5 +1,6 @@
 import enum
 import random
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -9,6 +10,10 @@ from flownb import BudgetExceeded, Flow, FlownbError, LearnedProvider, ProviderE
 from tests.support.tickets import PROMPT, TEAMS, Router, Team, note_of, team_of, tickets, triage
 
 TABLE = tickets(500)
+
+
+def saving_of(student):
+    return float(re.search(r"saves \$([\d.]+)", student._repr_html_())[1])
 
 
 def test_learning_and_mapping_pay_for_few_rows_and_for_none_twice():
@@ -25,10 +30,20 @@ def test_learning_and_mapping_pay_for_few_rows_and_for_none_twice():
     assert (batch.frame.route == table.text.map(team_of)).mean() >= 0.95
     own = [row for row in batch if "answered by the student" in note_of(row)]
     assert len(own) == 1000 - len(model.asked) and f"{len(own)} calls answered by student" in repr(batch)
-    assert f"answered {taught} and will get about {batch.usage.calls} more" in student._repr_html_()
-    assert f"saves ${len(own) / 100:.2f}" in student._repr_html_()
+    unsure = batch.usage.calls - sum("as an audit" in note_of(row) for row in batch)
+    assert f"answered {taught} and will get about {unsure} more" in student._repr_html_()
+    assert saving_of(student) == pytest.approx(len(own) / 100, abs=0.1)
     assert flow.estimate(table, column="text", provider=student).new_calls == 0
     assert flow.estimate(table, column="text").new_calls == len(own)  # none of its own was recorded as the model's
+
+
+@pytest.mark.parametrize("mapped", [550, 700])
+def test_after_a_map_it_claims_a_saving_only_on_the_rest(mapped):
+    flow, table = triage(model := Router()), tickets(700)
+    flow.map(table[:mapped])
+    student = flow.learn(table := table + table[:50])
+    flow.map(table, provider=student)
+    assert saving_of(student) == pytest.approx((700 - len(model.asked)) / 100, abs=0.05 if mapped < 700 else 0)
 
 
 def test_after_an_interrupt_it_goes_on_and_ends_as_it_would_have():

@@ -20,6 +20,7 @@ class PartitionSummary(Summary):
             self._compare(what, [first])
         self._varied |= later._varied
         self._fell_back += later._fell_back
+        self._student_stopped += later._student_stopped
         self.rows, self.unfinished = self.rows + later.rows, self.unfinished + later.unfinished
         self.failed, self._shared = self.failed + later.failed, self._shared + later._shared
         self.usage = Spend(*map(total, zip(astuple(self.usage), astuple(later.usage), strict=True)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from contextvars import copy_context
 from dataclasses import replace
@@ -24,6 +25,7 @@ from flownb.core.errors import EffectError, StepError, Unanswered, UsageError
 from flownb.core.events import Event, EventKind, Listener
 from flownb.core.formatting import counted
 from flownb.core.run import Run
+from flownb.core.running.postponing import MOST_POSTPONEMENTS, Postponed, may_postpone
 from flownb.core.running.runner import advance
 from flownb.core.running.stop import Stop
 from flownb.core.step import Step
@@ -124,6 +126,7 @@ class _Resuming:
         # By a step's name and the number of Gotos before it: how it ended or, while it waits, its calls.
         self._ended: dict[tuple[str, int], tuple[Trail, Exception | None]] = {}
         self._waiting: dict[tuple[str, int], Sequence[Call]] = {}
+        self._postponements: Counter[tuple[str, int]] = Counter()
 
     def __call__(self, step: Step, run: Run, trail: Trail) -> Entry:
         turn = step.name, trail.transitions
@@ -138,20 +141,26 @@ class _Resuming:
         return trail.entries[-1]
 
     def _take(self, turn: tuple[str, int], step: Step, run: Run, trail: Trail) -> Exception | None:
+        has_started, is_postponed = turn in self._waiting, False
         before, failure = self._waiting.pop(turn, ()), None
+        outer = may_postpone.set(self._postponements[turn] < MOST_POSTPONEMENTS)
         try:
-            advance(step, _deaf_to("step_start", run) if before else run, trail)
+            advance(step, _deaf_to("step_start", run) if has_started else run, trail)
+        except Postponed:
+            is_postponed = True
+            self._postponements[turn] += 1
         except Unanswered:
             pass  # its calls tell, as they do if the step has swallowed it
         except (StepError, EffectError) as error:
             failure = error
         finally:
+            may_postpone.reset(outer)
             entry = trail.entries[-1]
             _count_as_paid(entry, before)
-        if not unanswered(entry.latest_calls):
+        if not is_postponed and not unanswered(entry.latest_calls):
             return failure
         entry.value, entry.goto = NOTHING, None
-        if before and self._later.was_in_vain(unanswered(before)):
+        if unanswered(before) and self._later.was_in_vain(unanswered(before)):
             return _never_the_same(entry, run, trail)
         entry.status, entry.error, entry.note = "waiting", None, "for a deferred answer"
         self._waiting[turn] = entry.latest_calls
