@@ -13,7 +13,7 @@ from flownb.core.calls import Call, Spend, total
 from flownb.core.errors import EffectError
 from flownb.core.formatting import counted, duration, tokens_and_cost
 from flownb.core.system.scratch import Scratch
-from flownb.core.trail import Entry
+from flownb.core.trail import STUDENT_STOPPED, Entry
 from flownb.display import blocks as display
 from flownb.values.equality import identity_of
 
@@ -50,6 +50,9 @@ class Summary:
         self.unsettled: dict[int, str] = {}
         self._groups: dict[tuple[str | None, str], Failures] = {}
         self._fell_back: Counter[str] = Counter()
+        self._student_stopped: Counter[str] = Counter()
+        self._failed_tools: set[str] = set()
+        self._rows_with_failed_tools = 0
         self._offline: Counter[str] = Counter()
         self._keys, self._shared = Scratch(), 0
         self._replayed_effects = self._replaying_rows = self._last_replaying = 0
@@ -68,8 +71,13 @@ class Summary:
                 calls += entry.calls
                 if entry.status == "fallback":
                     self._fell_back[entry.step] += 1
+                if STUDENT_STOPPED in entry.note:
+                    self._student_stopped[entry.step] += 1
                 if entry.effects:
                     replayed += sum(again for _, again in entry.effects)
+            if tools := {name for entry in row.entries for call in entry.calls for name in call.failed_tools}:
+                self._failed_tools |= tools
+                self._rows_with_failed_tools += 1
             if replayed:
                 self._replayed_effects += replayed
                 self._replaying_rows, self._last_replaying = self._replaying_rows + 1, position
@@ -106,7 +114,12 @@ class Summary:
     @property
     def warnings(self) -> list[str]:
         stop = [f"Stopped: {self.stopped} Map again to finish; recorded calls are replayed."] if self.stopped else []
-        return [*stop, *self._about_effects(), *self._about_requests()]
+        return [*stop, *self._about_tools(), *self._about_effects(), *self._about_students(), *self._about_requests()]
+
+    def _about_tools(self) -> Iterator[str]:
+        if self._failed_tools:
+            rows, names = counted(self._rows_with_failed_tools, "row"), ", ".join(sorted(self._failed_tools))
+            yield f"A tool failed in {rows} ({names}), and the model got its error in place of a result."
 
     def _about_effects(self) -> Iterator[str]:
         if not self._replayed_effects:
@@ -117,6 +130,13 @@ class Summary:
         cause = "an earlier map got that far." if resumed else "an equal input has been through this flow before."
         advice = "" if resumed else " If these are new, put an id in the input."
         yield f"{counted(self._replayed_effects, 'effect')} replayed, not performed: {cause}{advice}"
+
+    def _about_students(self) -> Iterator[str]:
+        for step, count in self._student_stopped.items():
+            yield (
+                f"In {step!r}, {STUDENT_STOPPED}. It left {counted(count, 'more row')} to the model. Its earlier "
+                "answers may be wrong: learn again on this table, or map without it."
+            )
 
     def _about_requests(self) -> Iterator[str]:
         """A prompt that leaves the input out gets one answer for all rows, which would pass for a saving."""
