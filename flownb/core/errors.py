@@ -44,6 +44,10 @@ class ToolError(UsageError):
     """A request names a tool, or gives it arguments, that do not fit. No tool ran."""
 
 
+class ToolUnavailable(FlownbError):
+    """A tool's server is lost. The step fails, since a model could only answer from the error's text."""
+
+
 class ProviderError(FlownbError):
     """A model call gave no usable answer. `reply` holds what did arrive, so that its tokens are counted."""
 

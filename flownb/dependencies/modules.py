@@ -8,8 +8,10 @@ import sys
 import warnings
 from contextlib import suppress
 from functools import lru_cache
+from importlib.util import resolve_name
 from pathlib import Path
-from typing import Any
+from types import FrameType, FunctionType, ModuleType
+from typing import Any, NamedTuple
 
 from flownb.dependencies.files import File
 from flownb.dependencies.ownership import is_installed, is_own_module
@@ -24,10 +26,67 @@ def note_loaded(path: object) -> None:
             _loaded[path] = File(path, "content").mark(), Path(path).read_bytes()
 
 
+def note_opened(path: object, opener: FrameType | None) -> None:
+    """`%autoreload` patches a module without running its file, so the only sign is that it reads the source.
+
+    `opener` is the frame that has called `open`, which for `%autoreload` is that of `tokenize.open`.
+    """
+    caller = opener and opener.f_back
+    if caller and caller.f_code.co_qualname == "DeduperReloader.maybe_reload_module":
+        with suppress(OSError, SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+            ast.parse(Path(str(path)).read_bytes())  # a file with a syntax error is not loaded
+            note_loaded(path)
+
+
 def note_those_loaded() -> None:
     for module in filter(is_own_module, list(sys.modules.values())):
         if (path := vars(module).get("__file__")) not in _loaded:
             note_loaded(path)
+
+
+class TakenConstant(NamedTuple):
+    """What `from config import LIMIT` has put in another of the user's modules, if that is no function or class."""
+
+    module: ModuleType
+    variable: str
+    source: ModuleType
+    name: str
+
+
+def constants_taken_by(path: str) -> list[TakenConstant]:
+    imports = _imports_in(_loaded[path][1]) if path in _loaded else ()
+    taken = []
+    for module in _modules_at(path, len(sys.modules)) if imports else ():
+        for written, name, variable in imports:
+            with suppress(ImportError, KeyError):  # the import has failed
+                source = sys.modules[resolve_name(written, module.__package__)]
+                is_code = isinstance(vars(module)[variable], (FunctionType, type, ModuleType))
+                if is_own_module(source) and name in vars(source) and not is_code:
+                    taken.append(TakenConstant(module, variable, source, name))
+    return taken
+
+
+@lru_cache(maxsize=256)
+def _modules_at(path: str, modules_loaded: int) -> list[ModuleType]:
+    return [module for module in filter(is_own_module, list(sys.modules.values())) if module.__file__ == path]
+
+
+@lru_cache(maxsize=256)
+def _imports_in(source: bytes) -> list[tuple[str, str, str]]:
+    """The module, name and variable of each top-level `from` import whose variable the code never assigns."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return []
+    assigned = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    return [
+        ("." * node.level + (node.module or ""), alias.name, alias.asname or alias.name)
+        for node in tree.body
+        if isinstance(node, ast.ImportFrom)
+        for alias in node.names
+        if (alias.asname or alias.name) not in assigned
+    ]
 
 
 def is_edited(path: str) -> bool:

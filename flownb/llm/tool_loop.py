@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from flownb.calls.open_call import OpenCall
 from flownb.core.calls import NATIVE, Call, Message, Reply, Request, ToolCall, text_of
 from flownb.core.context import context_of
-from flownb.core.errors import ProviderError, ToolError, UsageError, describe, is_stop
+from flownb.core.errors import ProviderError, ToolError, ToolUnavailable, UsageError, describe, is_stop
 from flownb.core.formatting import counted
 from flownb.core.scope import Scope, current_scope
 from flownb.core.step import Done, Goto
@@ -123,8 +123,13 @@ class ToolLoop:
             request = ToolRequest(wanted.name, read_json_arguments(wanted.name, wanted.arguments))
             return self.tools.call(request, context_of(scope), self.provider.project_dir)
         except Exception as error:
-            if is_stop(error) or not (self.provider.handle_errors or isinstance(error, ToolError)):
+            if is_stop(error) or isinstance(error, ToolUnavailable):
                 raise
+            if not isinstance(error, ToolError):  # which is the model's mistake: no tool ran
+                if not self.provider.handle_errors:
+                    raise
+                if self.latest is not None:
+                    self.latest.failed_tools += (wanted.name,)
             return f"Error: {describe(error)}"
         finally:
             current_scope.reset(outer)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from flownb.core.scope import current_scope
 from flownb.core.step import Step
 from flownb.export.reading.sources import StepSource
+from flownb.notebook.staleness.batches import FlowChanges
 from flownb.notebook.staleness.reached import checked_variables_of
 from flownb.notebook.tracebacks import short_errors
 from flownb.plan import Plan
@@ -52,6 +54,17 @@ class LivePlan(Plan):
             if self.draft.examples and "column" not in options and is_instance(data, "pandas", "DataFrame"):
                 self.draft.examples.check_whole_rows(data.columns, hidden=options.get("expected"))
             yield
+
+    def make_batch(self, make: Callable[[], Any], options: Mapping[str, Any]) -> Any:
+        from flownb.batch.results.batch import follow_changes
+
+        if current_scope.get() is not None:  # a step's own batch is followed through that step
+            return make()
+        changes = FlowChanges(self.draft, options)
+        batch = make()
+        changes.finish()
+        follow_changes(batch, changes)
+        return batch
 
     def variables(self) -> set[str]:
         return {name for slot in self.draft.slots.values() for name in slot.definition.names}

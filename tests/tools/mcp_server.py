@@ -18,6 +18,9 @@ def stock(item: str, at_least: int = 0) -> dict[str, int]:
         raise ToolError("We do not sell those.")
     if item == "bomb":
         os._exit(1)
+    if item == "once" and os.path.exists("fuse"):
+        os.remove("fuse")
+        os._exit(1)
     return {"count": max(len(item), at_least), "process": os.getpid()}
 
 

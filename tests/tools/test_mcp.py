@@ -83,6 +83,15 @@ def test_rows_share_one_server_which_is_started_again_after_it_dies():
         flow.run("bomb")
 
 
+def test_a_model_never_answers_from_the_error_of_a_server_that_died(server):
+    server.answer = lambda request: "".join(request.tool_results) or tool_call("stock", item=request.prompt)
+    flow = agent(MCPTools(COMMAND), provider=server.provider())
+    Path("fuse").touch()
+    batch = flow.map(["a", "b", "once", "c", "d", "e"])
+    assert not Path("fuse").exists() and all('"count"' in ctx.result for ctx in batch)
+    assert "was lost while it ran 'stock'" in flow.map(["bomb"])[0].error
+
+
 @pytest.mark.parametrize(
     ("command", "said"), [("no-such-program", "No such file"), ("python missing.py", "It said: .*missing.py")]
 )

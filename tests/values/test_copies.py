@@ -1,3 +1,4 @@
+import heapq
 import random
 import sqlite3
 from collections import OrderedDict, defaultdict, deque, namedtuple
@@ -134,3 +135,63 @@ def test_data_that_holds_itself_keeps_its_shape():
     loop.append(loop)
     mine = FlowContext({"a": loop, "b": loop}).input
     assert mine["a"] is mine["b"] is mine["a"][0] is not loop
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_each_item_gets_an_equal_copy_that_shares_nothing(seed):
+    chance = random.Random(seed)
+
+    def vandal(ctx):
+        seen = picture(ctx.input)
+        spoil(ctx.input)
+        return repr(seen)
+
+    flow = Flow()
+    flow.step(vandal, each=lambda ctx: range(3))
+    for _ in range(20):
+        value = [made_up(chance), {"more": made_up(chance)}]
+        assert flow.run(value).result == [repr(picture(value))] * 3
+
+
+def test_an_items_copy_keeps_the_shape_of_data_that_holds_a_part_twice():
+    def look(ctx):
+        mine = ctx.input
+        return mine["a"] is mine["a"][0] is mine["box"].part is not loop
+
+    loop = []
+    loop.append(loop)
+    flow = Flow()
+    flow.step(look, each=lambda ctx: range(2))
+    assert flow.run({"a": loop, "box": Box(loop)}).result == [True, True]
+
+
+@pytest.mark.parametrize("cache", [False, True])
+@pytest.mark.parametrize("size", [3, 100, 400])
+def test_a_list_is_plain_and_the_readers_own_at_any_size(size, cache):
+    def pop(ctx):
+        smallest = heapq.heappop(ctx["heap"])  # which goes round a subclass's methods
+        smallest.append("mine")
+        ctx["heap"].sort(reverse=True)
+        return type(ctx["heap"]), smallest, ctx["heap"][0]
+
+    flow = Flow(recording="calls.db")
+    flow.step(lambda ctx: [[number] for number in range(size)], name="heap", cache=cache)
+    flow.step(pop, name="items", each=lambda ctx: range(size))
+    flow.step(pop, name="alone")
+    for _ in range(2):
+        ctx, expected = flow.run(), (list, [0, "mine"], [size - 1])
+        assert (ctx["items"], ctx["alone"]) == ([expected] * size, expected)
+        assert ctx["heap"] == [[number] for number in range(size)]
+
+
+@pytest.mark.parametrize("size", [3, 3000])
+def test_an_array_that_all_rows_share_is_read_only_at_any_size(size):
+    flow = Flow()
+    flow.step(lambda ctx: np.zeros(size), name="index", cache=True)
+    flow.step(lambda ctx: ctx["index"][:2], name="part")
+    ctx = flow.run()
+    with pytest.raises(ValueError, match="read-only"):
+        ctx["index"][0] = 1
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        ctx["index"].setflags(write=True)
+    assert ctx["part"].flags.writeable

@@ -137,7 +137,7 @@ class PartitionedBatch(Batch):
     def usage(self) -> Spend:
         return self._summary.usage
 
-    def save(self, path: str | PathLike[str]) -> None:
+    def _save(self, path: str | PathLike[str]) -> None:
         def frames() -> Iterator[pd.DataFrame]:
             return (self._client.compute(part).result() for part in self.flat.to_delayed())
 
@@ -163,10 +163,10 @@ class PartitionedBatch(Batch):
         return self._starts[-1]
 
     def __repr__(self) -> str:
-        return display.as_plain_text(self._summary.blocks())
+        return display.as_plain_text([*self._alerts(), *self._summary.blocks()])
 
     def _repr_html_(self) -> str:
-        return display.as_html(self._summary.blocks())
+        return display.as_html([*self._alerts(), *self._summary.blocks()])
 
 
 def _empty(data: Any) -> Any:

@@ -20,6 +20,8 @@ class PartitionSummary(Summary):
             self._compare(what, [first])
         self._varied |= later._varied
         self._fell_back += later._fell_back
+        self._failed_tools |= later._failed_tools
+        self._rows_with_failed_tools += later._rows_with_failed_tools
         self._student_stopped += later._student_stopped
         self.rows, self.unfinished = self.rows + later.rows, self.unfinished + later.unfinished
         self.failed, self._shared = self.failed + later.failed, self._shared + later._shared

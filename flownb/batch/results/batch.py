@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -24,6 +25,9 @@ _PREVIEW_ROWS, _PREVIEW_STEPS, _PREVIEW_CELL = 5, 6, 80
 
 class Batch:
     """A flow's results for each row of a table, in the table's order. `stopped` says why it ended early, if it did."""
+
+    # In a notebook: says what has changed in the flow since it made this batch.
+    _changes: Callable[[], str | None] | None = None
 
     def __init__(self, results: Results) -> None:
         self._results = results
@@ -46,6 +50,11 @@ class Batch:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write `flat`, and any named index, as `flownb map -o` would: to .csv, .tsv, .jsonl, .parquet or .xlsx."""
+        self._save(path)
+        if notice := self._out_of_date():
+            warnings.warn(f"{path} was saved. {notice}", stacklevel=2)
+
+    def _save(self, path: str | PathLike[str]) -> None:
         from flownb.batch.files.saving import save
 
         flat = frames.frame_of(self._results, spread=True)
@@ -87,10 +96,18 @@ class Batch:
         return (self[position] for position in range(len(self)))
 
     def __repr__(self) -> str:
-        return display.as_plain_text(self._results.summary.blocks())
+        return display.as_plain_text([*self._alerts(), *self._results.summary.blocks()])
 
     def _repr_html_(self) -> str:
-        return display.as_html([*self._results.summary.blocks(), *self._preview()])
+        return display.as_html([*self._alerts(), *self._results.summary.blocks(), *self._preview()])
+
+    def _out_of_date(self) -> str | None:
+        change = self._changes and self._changes()
+        return f"This batch is out of date: {change}. Map again; recorded calls are replayed." if change else None
+
+    def _alerts(self) -> list[display.Block]:
+        notice = self._out_of_date()
+        return [display.Alert(notice)] if notice else []
 
     def _preview(self) -> list[display.Block]:
         results, lines = self._results, []
@@ -104,6 +121,10 @@ class Batch:
             lines.append((position, *cells))
         caption = f"The first {len(lines)} rows; batch.frame has all" if len(self) > len(lines) else "Results"
         return [display.Title(caption), display.Grid(("", "input", *steps), lines)] if lines else []
+
+
+def follow_changes(batch: Batch, changes: Callable[[], str | None]) -> None:
+    batch._changes = changes  # noqa: SLF001
 
 
 def results_of(batch: Batch) -> Results:

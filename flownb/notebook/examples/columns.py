@@ -85,6 +85,7 @@ class Columns(Draft):
         )
         log.asked = logs[0].asked if logs else {}  # one row is enough to tell that two steps now ask the same
         whole = Entry(name, "ok", [NOTHING if entry is None else entry.value for entry in column.entries], log=log)
+        whole.calls = [call for entry in column.entries if entry for call in entry.calls]
         outcome = self.review(name).outcome(slot.definition, whole, watch)
         earlier = [one for one in list(self.slots)[: list(self.slots).index(name)] if self.slots[one].pin is None]
         column.after = Detours().union(*(self.of[one].detours for one in earlier))

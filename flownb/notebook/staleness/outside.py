@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import os
-import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cache
-from types import FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
 
 from flownb.dependencies.files import File, short_path
-from flownb.dependencies.modules import is_edited, note_those_loaded
+from flownb.dependencies.fingerprints import fingerprint
+from flownb.dependencies.lookups import ALL_NAMES
+from flownb.dependencies.lookups import variable as environment_variable
+from flownb.dependencies.modules import constants_taken_by, is_edited, note_those_loaded
 from flownb.dependencies.needs import Outside
-from flownb.dependencies.ownership import is_own_module
+from flownb.dependencies.parts import PartsReader
+from flownb.dependencies.tables import TableVersions
 from flownb.dependencies.watching import listen, written_by_steps
-from flownb.values.kinds import ATOMS
-
-if TYPE_CHECKING:
-    from flownb.notebook.staleness.variables import VariablesNow
 
 
 def begin_watching() -> None:
@@ -39,59 +35,28 @@ class OutsideNow:
             if files:
                 return f"{first_few(files)} changed"
         for name, value in then.environment.items():
-            if os.environ.get(name) != value:
-                return f"the environment variable {name} changed"
-        for path in then.modules:
+            if environment_variable(name) != value:
+                return "the environment changed" if name == ALL_NAMES else f"the environment variable {name} changed"
+        if any(has_changed() for has_changed in then.declared):
+            return "a value in its `depends` changed"
+        paths = list(then.modules)
+        for path in paths:  # which grows meanwhile
             if self._is_edited(path):
                 return f"{short_path(path)} was edited and not reloaded"
+            for module, variable, source, name in constants_taken_by(path):
+                if _differ(vars(module)[variable], vars(source)[name]):
+                    return f"{source.__name__}.{name} changed, and {module.__name__} was not reloaded"
+                if source.__file__ and source.__file__ not in paths:
+                    paths.append(source.__file__)
         return None
 
 
-class Import(NamedTuple):
-    """What `from utils import clean` did. Reloading `utils` leaves the variable as it was."""
-
-    value: Any
-    module: ModuleType
-    name: str
+def _differ(old: object, new: object) -> bool:
+    return old is not new and fingerprint(old, _parts()).digest != fingerprint(new, _parts()).digest
 
 
-class Imports:
-    """Which of the notebook's variables have come from the user's modules."""
-
-    def __init__(self, namespace: Mapping[str, Any]) -> None:
-        self._namespace = namespace
-        self._known: dict[str, Import] = {}
-        self._modules: tuple[int, list[ModuleType]] = 0, []
-
-    def among(self, variables: Iterable[str]) -> dict[str, Import]:
-        found = {name: self._find(name, self._namespace[name]) for name in variables if name in self._namespace}
-        return {name: one for name, one in found.items() if one is not None}
-
-    def _find(self, variable: str, value: Any) -> Import | None:
-        if isinstance(value, (FunctionType, type)):
-            module = sys.modules.get(value.__module__)
-            is_imported = module is not None and is_own_module(module) and vars(module) is not self._namespace
-            return Import(value, module, value.__qualname__) if module and is_imported else None
-        if (known := self._known.get(variable)) and known.value is value:
-            return known
-        self._known.pop(variable, None)
-        if self._modules[0] != len(sys.modules):
-            self._modules = len(sys.modules), list(filter(is_own_module, list(sys.modules.values())))
-        # Python has one object for each small number or word, so a module's equal constant proves nothing.
-        is_distinct = type(value) not in ATOMS or (type(value) is str and not value.isidentifier() and len(value) > 1)
-        for module in self._modules[1] if is_distinct and not isinstance(value, ModuleType) else ():
-            if vars(module).get(variable) is value and vars(module) is not self._namespace:
-                return self._known.setdefault(variable, Import(value, module, variable))
-        return None
-
-
-def left_behind(imports: Mapping[str, Import], now: VariablesNow) -> str | None:
-    for variable, (value, module, name) in imports.items():
-        latest = vars(module).get(name, value)
-        is_old = latest is not value and type(latest) is type(value) and now.namespace.get(variable) is value
-        if is_old and now.kept(f"{module.__name__}: {name}", latest).digest != now.at(variable).digest:
-            return f"{module.__name__} was reloaded, and {variable} was not imported again"
-    return None
+def _parts() -> PartsReader:
+    return PartsReader({}, TableVersions())
 
 
 def first_few(names: Iterable[str]) -> str:

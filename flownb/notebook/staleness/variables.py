@@ -15,7 +15,8 @@ from flownb.dependencies.parts import Fingerprint, PartsReader
 from flownb.dependencies.tables import TableVersions
 from flownb.flow import Flow
 from flownb.notebook.page.cells import Cells
-from flownb.notebook.staleness.outside import Imports, OutsideNow, begin_watching
+from flownb.notebook.staleness.imports import Imports
+from flownb.notebook.staleness.outside import OutsideNow, begin_watching
 
 _UNDEFINED = Fingerprint("undefined")
 _SLOW = 0.002  # seconds
@@ -29,7 +30,7 @@ class Variables:
     def __init__(self, namespace: Mapping[str, Any], cells: Cells) -> None:
         self.namespace = namespace
         self.tables = TableVersions()
-        self.imports = Imports(namespace)
+        self.imports = Imports(namespace, cells.log)
         begin_watching()
         self._cells = cells
         self._slow: Kept = {}

@@ -18,7 +18,7 @@ import mcp
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 from mcp.client.oauth import BearerAuth
 
-from flownb.core.errors import FlownbError, OutcomeUnknown, describe
+from flownb.core.errors import FlownbError, NotDone, OutcomeUnknown, ToolUnavailable, describe
 from flownb.core.formatting import one_line
 from flownb.core.system.awaiting import blocking
 from flownb.values.text import as_data, finite
@@ -30,7 +30,15 @@ Variables = tuple[tuple[str, str], ...]
 
 
 class ServerError(FlownbError):
-    """The server cannot be reached, or says that a tool failed."""
+    """The server says that a tool failed."""
+
+
+class _Closed(ToolUnavailable):
+    """The connection broke during a call."""
+
+
+class _NotSent(ToolUnavailable, NotDone):
+    """The server could not be reached before an effect, which therefore did not happen."""
 
 
 class Connection:
@@ -57,16 +65,24 @@ class Connection:
                     self._close()
                     log.seek(0)
                     said = "".join(f" It said: {one_line(line, 300)}" for line in log.read().strip().splitlines()[-1:])
-                    raise ServerError(f"{self._subject} cannot be reached: {_reason(error)}.{said}") from None
+                    raise ToolUnavailable(f"{self._subject} cannot be reached: {_reason(error)}.{said}") from None
 
     def caller(self, name: str, effect: bool) -> Callable[..., Any]:
         return lambda **arguments: self._call(name, arguments, effect)
 
     @blocking
     def _call(self, name: str, arguments: dict[str, Any], effect: bool) -> Any:
+        with suppress(_Closed):  # a tool that is no effect is safe to call again, on a new connection
+            return self._call_once(name, arguments, effect)
+        return self._call_once(name, arguments, effect)
+
+    def _call_once(self, name: str, arguments: dict[str, Any], effect: bool) -> Any:
         with self._lock:
-            if effect or self._open is None:  # so that a server which died earlier leaves no effect in doubt
-                self.list_tools()
+            try:
+                if effect or self._open is None:  # so that a server which died earlier leaves no effect in doubt
+                    self.list_tools()
+            except ToolUnavailable as error:
+                raise (_NotSent if effect else ToolUnavailable)(str(error)) from None
             assert self._open is not None
             portal, client = self._open
         try:
@@ -78,7 +94,10 @@ class Connection:
                 if self._open == (portal, client):
                     self._close()
             lost = f"{self._subject} was lost while it ran {name!r}: {_reason(error)}."
-            raise (OutcomeUnknown(lost) if effect else ServerError(lost)) from None
+            if effect:
+                raise OutcomeUnknown(lost) from None
+            timed_out = isinstance(error, mcp.MCPError) and error.code == mcp.types.REQUEST_TIMEOUT
+            raise (ToolUnavailable if timed_out else _Closed)(lost) from None
         if result.is_error:
             raise ServerError(str(_content_of(result)))
         data = result.structured_content
