@@ -2,6 +2,8 @@
 
     OMP_NUM_THREADS=1 python -m benchmarks.learning banking77/train.csv banking77/test.csv --vectors minilm.npy --tracer
 
+With `--drift`, a student learns 20 of the topics, and maps tables with and without other topics.
+
 `--vectors` is where MiniLM's vectors are kept. Making them takes huggingface-hub, onnxruntime and tokenizers<0.23.
 """
 
@@ -15,7 +17,7 @@ from typing import Literal
 
 import numpy as np
 
-from flownb import Flow, Provider, Reply, Usage
+from flownb import Flow, LearnedProvider, Provider, Reply, Usage
 
 AGREE = 0.95
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -71,6 +73,37 @@ def with_flownb(labels, table, new_rows, embed):
     return f"paid {paid / len(batch):.1%}, agreed {agreed:.1%}, {seconds}; its share {student.share:.1%}"
 
 
+def drift_tables(usual, new, labels, chance):
+    """Tables of 1,600 rows of the topics that were learned, of which two have 400 rows of other topics too."""
+    usual, new = (chance.permutation(rows)[:count].tolist() for rows, count in ((usual, 1600), (new, 400)))
+    return {
+        "no drift": usual,
+        "no drift, sorted by topic": sorted(usual, key=labels.get),
+        "a fifth new, shuffled": chance.permutation(usual + new).tolist(),
+        "a fifth new, last": usual + sorted(new, key=labels.get),
+    }
+
+
+def with_drift(labels, table, seed, repeats):
+    chance, model = np.random.default_rng(seed), Authors(labels)
+    topics = sorted(set(labels.values()))
+    learned = set(chance.permutation(topics)[:20])
+    usual, new = ([text for text in table if (labels[text] in learned) == known] for known in (True, False))
+    flow = Flow("banking", provider=model)
+    flow.prompt("intent", "{{ input }}", output=Literal[tuple(topics)])
+    with tempfile.TemporaryDirectory() as folder:
+        flow.learn(usual[:1500], agree=AGREE, recording=Path(folder, "learn.db")).save(saved := Path(folder, "student"))
+        for repeat in range(repeats):
+            for name, rows in drift_tables(usual[1500:], new, labels, chance).items():
+                student, recording = LearnedProvider.load(saved, model), Path(folder, f"{name} {repeat}.db")
+                batch = flow.map(rows, provider=student, recording=recording, concurrency=1)
+                notes = [row.to_frame().note[0] for row in batch]
+                stop = next((position for position, note in enumerate(notes) if "has stopped" in note), None)
+                audited = np.mean(["as an audit" in note for note in notes])
+                agreed = np.mean([row.result == labels[row.input] for row in batch])
+                print(f"seed {seed}, {name}: stopped at {stop}, audited {audited:.1%}, agreed {agreed:.1%}", flush=True)
+
+
 def with_tracer(labels, table, vectors, traces, target):
     """It learns from rows that the model has answered already, so it is given the first of the shuffled table."""
     import tracer
@@ -97,6 +130,7 @@ def main():
     parser.add_argument("--tracer", action="store_true", help="run tracer-llm on the vectors too")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="each shuffles the table")
     parser.add_argument("--hold-out", type=int, default=0, help="learn without so many rows, and map those alone")
+    parser.add_argument("--drift", type=int, default=0, help="measure the running audit, on so many tables a seed")
     given = parser.parse_args()
     rows = [row for path in given.files for row in csv.DictReader(path.read_text("utf-8").splitlines(keepends=True))]
     texts = [" ".join(row["text"].split()) for row in rows]
@@ -107,6 +141,9 @@ def main():
         vectors = Vectors(texts, np.load(given.vectors))
     for seed in given.seeds:
         table = [texts[at] for at in np.random.default_rng(seed).permutation(len(texts))]
+        if given.drift:
+            with_drift(labels, table, seed, given.drift)
+            continue
         result = with_flownb(labels, table[given.hold_out :], table[: given.hold_out], vectors)
         print(f"seed {seed}, flownb: {result}", flush=True)
         # Its target is for its own answers alone, which is stricter than ours, so it gets an easier one too.

@@ -20,19 +20,19 @@ from math import exp
 from statistics import fmean
 from typing import NamedTuple
 
-ALARM = 10_000
+ALARM = 5000
 # A sure row's mean chance of an audit, where one is allowed: at first, later, and while the evidence is _SUSPICIOUS.
 _FIRST_RATE, _LATER_RATE, _SUSPICIOUS_RATE = 0.08, 0.05, 0.25
 _FIRST_ROWS = 1000
-_SUSPICIOUS = 50
+_SUSPICIOUS = 40
 # Without suspicion, no stretch of rows has more audits than this share of it, and _SAVED_UP more.
 _MOST_SHARE, _SAVED_UP = 0.045, 2
 # About what the rates and that limit come to, for forecasts.
 USUAL_SHARE = 0.04
 # In units of `allowed`: small bets gain most from a slight drift, and large ones from a gross one.
-_BETS = (2, 6, 18)
-# Most wrong answers are among the least sure, so that quarter of the recent rows gets most of the audits.
-_RECENT, _LOW_WEIGHT, _HIGH_WEIGHT = 60, 3, 1 / 3
+_BETS = (2, 5, 14)
+# Most wrong answers are among the least sure, so that quarter of the recent rows gets over half of the audits.
+_RECENT, _LOW_WEIGHT, _HIGH_WEIGHT = 60, 2.2, 0.6
 
 
 class Sample(NamedTuple):
