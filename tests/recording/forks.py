@@ -25,7 +25,8 @@ class Fork:
         _, status = os.waitpid(self._pid, 0)
         with self._outcome as outcome:
             outcome.seek(0)
-            return "killed" if os.waitstatus_to_exitcode(status) == -signal.SIGKILL else json.load(outcome)
+            killed = os.waitstatus_to_exitcode(status) in (-signal.SIGKILL, -signal.SIGTERM)
+            return "killed" if killed else json.load(outcome)
 
 
 def _outcome(function, arguments):
