@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
+from functools import partial
 from threading import Condition
 
 from flownb.calls.expected import Costs, kind_of
@@ -35,9 +35,8 @@ class Budget:
         self._raise_with = raise_with
         self._uncounted: str | None = None
         self._costs: dict[Hashable, Costs] = {}
-        # By kind: how many calls are in flight, and the total length of their requests.
-        self._flying: Counter[Costs] = Counter()
-        self._lengths: Counter[Costs] = Counter()
+        # The kinds that have calls in flight.
+        self._busy: set[Costs] = set()
         self._changed = Condition()
         self.cap(limit)
 
@@ -89,29 +88,19 @@ class Budget:
                 release_other()
         with self._changed:
             self.check(call)
-            while self.limit is not None and self.spent + self._reserved() >= self.limit:
+            while self.limit is not None and self.spent + sum(one.in_flight() for one in self._busy) >= self.limit:
                 call.scope.check_stop()
                 self._changed.wait(_POLL)
                 self.check(call)
-            self._flying[costs] += 1
-            self._lengths[costs] += length
-        is_held = True
+            self._busy.add(costs)
+            return partial(self._release, costs, costs.start(length))
 
-        def release() -> None:
-            nonlocal is_held
-            with self._changed:
-                if is_held:
-                    is_held = False
-                    self._flying[costs] -= 1
-                    self._lengths[costs] -= length
-                    if not self._flying[costs]:
-                        del self._flying[costs], self._lengths[costs]
-                    self._changed.notify_all()
-
-        return release
-
-    def _reserved(self) -> float:
-        return sum(costs.in_flight(count, self._lengths[costs]) for costs, count in self._flying.items())
+    def _release(self, costs: Costs, number: int) -> None:
+        with self._changed:
+            costs.finish(number)
+            if not costs.flying:
+                self._busy.discard(costs)
+            self._changed.notify_all()
 
     def _count(self, call: OpenCall) -> None:
         with self._changed:

@@ -13,6 +13,8 @@ from flownb.recording.call_records import most_written
 # The tokens that a call is assumed to read, and to write, until others of its kind have ended.
 _MANY_TOKENS = 100_000
 _TOKENS_A_CHARACTER = 0.5
+# A call in flight counts as this many of the dearest so far, since the longest replies have yet to come.
+_HEADROOM = 3
 
 
 def turn_of(call: OpenCall) -> int:
@@ -42,6 +44,19 @@ class Costs:
         self.ended = 0
         self._total = self._dearest = 0.0
         self._total_length = 0
+        # The lengths of the calls in flight, by their numbers in the order of starting.
+        self.flying: dict[int, int] = {}
+        self._started = self._flying_length = 0
+
+    def start(self, length: int) -> int:
+        """Note a call in flight, and give its number."""
+        number, self._started = self._started, self._started + 1
+        self.flying[number] = length
+        self._flying_length += length
+        return number
+
+    def finish(self, number: int) -> None:
+        self._flying_length -= self.flying.pop(number, 0)
 
     def add(self, cost: float, length: int) -> None:
         self.ended += 1
@@ -49,18 +64,21 @@ class Costs:
         self._total_length += length
         self._dearest = max(self._dearest, cost)
 
-    def in_flight(self, count: int, total_length: int) -> float:
-        """For calls that are sent now. Short replies come back first, so the mean so far would be too low."""
-        return count * self._with_doubt(self._dearest, total_length / count)
+    def in_flight(self) -> float:
+        """For all of its calls in flight, of which there must be some."""
+        # Short replies come back first. So only the calls that started before the oldest in flight are a fair sample.
+        sample = min(self.ended, next(iter(self.flying)))
+        count = len(self.flying)
+        return count * self._with_doubt(_HEADROOM * self._dearest, sample, self._flying_length / count)
 
     def deferred(self, length: int) -> float:
         """For one call of a job, at the full price. A round can take a day, so this nears the mean as calls end."""
         if not self.ended:
-            return self._with_doubt(0.0, length)
+            return self._with_doubt(0.0, 0, length)
         mean = self._total / self.ended
-        return self._with_doubt(mean + (self._dearest - mean) / sqrt(self.ended), length)
+        return self._with_doubt(mean + (self._dearest - mean) / sqrt(self.ended), self.ended, length)
 
-    def _with_doubt(self, cost: float, length: float) -> float:
+    def _with_doubt(self, cost: float, sample: int, length: float) -> float:
         """The assumed cost fades fast: room for 1 unknown call is room for 4 after one answer, and 36 after five."""
         longer = max(length - self._total_length / max(self.ended, 1), 0.0)
-        return max(cost, self._assumed / (self.ended + 1) ** 2) + longer * self._per_character
+        return max(cost, self._assumed / (sample + 1) ** 2) + longer * self._per_character

@@ -88,6 +88,27 @@ def test_a_budget_is_used_up_and_passed_by_at_most_one_call(cap, shape, seed):
     assert "budget" in batch.stopped and limit - 1e-9 <= model.bill <= limit + (tokens + 60) / 1e6
 
 
+def test_cheap_answers_that_overtake_a_slow_call_do_not_let_many_more_start():
+    enough, lock, running = threading.Event(), threading.Lock(), []
+
+    class Overtaken(Metered):
+        def complete(self, request):
+            with lock:
+                number = len(self.tokens)
+                self.tokens.append(1)
+            if number == 1 or number > 30:
+                running.append(number)
+                enough.wait(0.3 if number > 30 else 30)
+                running.remove(number)
+                peaks.append(len(running) + 1)
+                enough.set()
+            return Reply("ok", usage=Usage(1, 1))
+
+    peaks = []
+    flow, inputs = shaped("plain", Overtaken(), 1, rows=60)
+    assert flow.map(inputs, budget=0.01, concurrency=60).stopped is None and peaks[0] <= 4
+
+
 def test_calls_that_fit_wait_for_room_and_are_not_refused():
     flow, inputs = shaped("each", model := Metered(), 100, rows=50)
     assert flow.map(inputs, budget=0.01001, concurrency=50).stopped is None and len(model.tokens) == 100
