@@ -90,10 +90,12 @@ class Flow:
             name: The step's name, if not the function's.
             output: A type that the result is validated as.
             **options: What every step takes. `when` is a function of the context that says whether it runs; `each`
-                gives items to run it on, one by one; `fallback` is tried after an error; `provider` is the step's
-                own; `effect=True` makes it happen at most once; `cache=True` keeps its result until something that it
-                uses changes; `parallel=True` starts it together with the step before it; `volatile=True` keeps an
-                export from comparing it.
+                gives items to run it on, one by one; `fallback` is tried after an error; `provider` is the step's own;
+                `effect=True` makes it happen at most once, and `key`, a function of the context, says which order it is
+                for; `cache=True` keeps its result until something that it uses changes; `parallel=True` starts it
+                together with the step before it; `volatile=True` keeps an export from comparing it. `depends` lists the
+                files, folders, globs and values that it uses in ways that flownb cannot see, or functions of the
+                context that give them.
         """
         if fn is None:
             return lambda function: self.step(function, name=name, output=output, **options)
@@ -276,7 +278,7 @@ class Flow:
         from flownb.batch.job import map_flow
 
         with self._plan.running_on(data, options):
-            return map_flow(self._plan, data, options, watch)
+            return self._plan.make_batch(partial(map_flow, self._plan, data, options, watch), options)
 
     def estimate(self, data: Iterable[Any], **options: Unpack[MapOptions]) -> Estimate:
         """What `map` would replay and pay for. It calls no model and performs no effect.

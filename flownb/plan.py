@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
 
 from flownb.core.context import FlowContext, use_gateways
 from flownb.core.errors import UsageError, check_options, suggest
@@ -26,6 +26,7 @@ from flownb.values.copies import own_copy
 if TYPE_CHECKING:
     from pathlib import Path
 
+T = TypeVar("T")
 ProviderLike = Provider | str | None
 RecordingLike = Recording | str | os.PathLike[str] | Literal[False] | None
 Settings = Mapping[str, Any] | None
@@ -41,8 +42,10 @@ class StepOptions(TypedDict, total=False):
     fallback: Action | Sequence[Action] | None
     provider: ProviderLike
     effect: bool
+    key: Action | None
     volatile: bool
     cache: bool
+    depends: Sequence[Any] | Action | None
     parallel: bool
 
 
@@ -178,6 +181,10 @@ class Plan:
         """As `running`, for a table. A notebook's flow knows which column it was built on."""
         return self.running()
 
+    def make_batch(self, make: Callable[[], T], options: Mapping[str, Any]) -> T:
+        """Around `map`. A notebook's flow lets the batch tell when it is out of date."""
+        return make()
+
     def variables(self) -> set[str]:
         """The notebook's variables that its steps' flags name, for the staleness of a step that runs this flow."""
         return set()
@@ -215,6 +222,8 @@ def step_of(name: str, kind: Kind, action: Action, output: Any, options: Mapping
     fallback = options.pop("fallback", None)
     fallbacks = () if fallback is None else tuple(fallback) if isinstance(fallback, (list, tuple)) else (fallback,)
     check(options.get("provider"))
+    if not (isinstance(depends := options.get("depends"), list | tuple | None) or callable(depends)):
+        raise UsageError(f"Step {name!r}: `depends` takes a list. Write depends=[{depends!r:.80}].")
     return Step(name, action, kind, output, fallbacks=fallbacks, **options)
 
 

@@ -15,6 +15,7 @@ from flownb.core.scope import current_scope
 from flownb.core.trail import NOTHING
 from flownb.recording.effect_records import after_settling
 from flownb.recording.keys import EFFECT, SHORT_ID
+from flownb.recording.maintenance import unknown_of_step
 from flownb.recording.records import Record, as_json
 from flownb.recording.stores.store import Store
 
@@ -25,6 +26,7 @@ class SessionEffects:
     def __init__(self, store: SessionStore, claim: Claim) -> None:
         self._store = store
         self._claim = claim
+        self.session = claim.session
         self._lock = Lock()
         self._keys: dict[str, RLock] = {}
         self.address = [] if store.name == IN_MEMORY else [store.name, f"--session={claim.session}"]
@@ -43,6 +45,10 @@ class SessionEffects:
         if (text := self._store.effects(self._claim.session, key).get(key)) is not None:
             return self._store.parse(text)["answer"]  # type: ignore[no-any-return]
         return None if self.recorded is None else self.recorded.get(key)
+
+    def records(self, prefix: str = "") -> list[Record]:
+        own = _records_of(self._store, self.session, prefix)
+        return own if self.recorded is None else [*self.recorded.records(prefix), *own]
 
     def put(self, record: Record) -> None:
         kept = {"answer": record.answer, "about": record.about, "at": record.at}
@@ -64,15 +70,36 @@ class SessionEffects:
         return [self._store.parse(text) for text in self._store.effects(self._claim.session).values()]
 
 
+def _records_of(store: SessionStore, session: str, prefix: str) -> list[Record]:
+    kept = {key: store.parse(text) for key, text in store.effects(session).items() if key.startswith(prefix)}
+    return [Record(key, one["answer"], one["about"], one["at"]) for key, one in kept.items()]
+
+
+def settle_step(
+    place: str, session: str, step: str, flow: str | None, *, done: bool, result: Any = NOTHING
+) -> list[Record]:
+    """Settle all of a step's unknown outcomes in one session."""
+    with closing(open_existing(place)) as store, Claims(store).holding(session) as claim:
+        ids = unknown_of_step(_records_of(store, session, EFFECT), step, flow)
+        settled = [_settle(store, session, id, done, result) for id in ids]
+        store.release(claim)
+    return settled
+
+
 def settle(place: str, session: str, id: str, *, done: bool, result: Any = NOTHING) -> Record:
     """Count a session's effect as done, so that it is replayed, or forget it. Gives its record as it was."""
     with closing(open_existing(place)) as store, Claims(store).holding(session) as claim:
-        effects = store.effects(session)
-        keys = [key for key in effects if len(id) >= SHORT_ID and key.startswith(EFFECT + id)]
-        if len(keys) != 1:
-            raise UsageError(f"Session {session!r} has no effect {id!r}. Copy the command from its EffectError.")
-        kept = store.parse(effects[keys[0]])
-        answer = after_settling(kept["answer"], done=done, result=result)
-        store.end_effect(session, keys[0], as_json(kept | {"answer": answer}) if answer else None)
+        effect = _settle(store, session, id, done, result)
         store.release(claim)
+    return effect
+
+
+def _settle(store: SessionStore, session: str, id: str, done: bool, result: Any) -> Record:
+    effects = store.effects(session)
+    keys = [key for key in effects if len(id) >= SHORT_ID and key.startswith(EFFECT + id)]
+    if len(keys) != 1:
+        raise UsageError(f"Session {session!r} has no effect {id!r}. Copy the command from its EffectError.")
+    kept = store.parse(effects[keys[0]])
+    answer = after_settling(kept["answer"], done=done, result=result)
+    store.end_effect(session, keys[0], as_json(kept | {"answer": answer}) if answer else None)
     return Record(keys[0], kept["answer"], kept["about"], kept["at"])

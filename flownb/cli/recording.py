@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from flownb.chat.effects import settle as settle_in_session
+from flownb.chat import effects as in_session
 from flownb.cli.status import COMPLETE
 from flownb.cli.stores import Actions, cell, copy_file, print_table, when
 from flownb.core.errors import UsageError
@@ -35,7 +35,9 @@ def add_to(commands: Any) -> None:
     copying = actions.add_copy(copy)
 
     settling = actions.add(settle, "say whether an effect happened", """3f9a1c07be --done --result '"txn-17"'""")
-    settling.add_argument("id", metavar="ID", help="the effect's id, as its error or `show` gives it")
+    settling.add_argument("id", metavar="ID", nargs="?", help="the effect's id, as its error or `show` gives it")
+    settling.add_argument("--step", metavar="NAME", help="in place of an id: all of that step's unknown outcomes")
+    settling.add_argument("--flow", metavar="NAME", help="with --step, where several flows have such a step")
     outcome = settling.add_mutually_exclusive_group(required=True)
     outcome.add_argument("--done", action="store_true", help="it happened: replay it from now on")
     outcome.add_argument("--not-done", action="store_true", help="it did not happen: let the next run perform it")
@@ -109,15 +111,33 @@ def settle(options: argparse.Namespace) -> int:
     """Say whether an effect happened, after an EffectError. --done also accepts that results it read have changed."""
     if options.not_done and options.result is not NOTHING:
         raise UsageError("An effect that did not happen has no result. Use --result with --done.")
+    if options.step is not None:
+        return _settle_step(options)
+    if options.id is None or options.flow is not None:
+        raise UsageError("Give an effect's id, or else --step NAME, which may have --flow NAME beside it.")
     if options.session is None:
         effect = maintenance.settle(_open(options.path), options.id, done=options.done, result=options.result)
     else:
-        effect = settle_in_session(
+        effect = in_session.settle(
             str(options.path), options.session, options.id, done=options.done, result=options.result
         )
     id, _, _, flow, step, purpose = _effect_row(effect)
     outcome = "counts as done, and will be replayed" if options.done else "is forgotten, and the next run performs it"
     print(f"Effect {id} ({flow}, {step}{purpose and ', for '}{purpose}) {outcome}.")
+    return COMPLETE
+
+
+def _settle_step(options: argparse.Namespace) -> int:
+    if options.id is not None and options.path != DEFAULT_PATH:
+        raise UsageError("Give an effect's id or --step, not both.")
+    path = options.id or options.path  # with no id, the only positional argument is the path
+    outcome = {"done": options.done, "result": options.result}
+    if options.session is None:
+        effects = maintenance.settle_step(_open(path), options.step, options.flow, **outcome)
+    else:
+        effects = in_session.settle_step(str(path), options.session, options.step, options.flow, **outcome)
+    then = "done: the next run replays" if options.done else "not done: the next run performs"
+    print(f"Settled {counted(len(effects), 'effect')} of step {options.step!r} as {then} them.")
     return COMPLETE
 
 

@@ -80,6 +80,16 @@ class FlowContext:
         return self._scope.trail.rounds.get(self._scope.step_name or "", 0) + 1
 
     @property
+    def effect_id(self) -> str:
+        """Inside an effect: a text that is the same on every try, to hand to a service as its idempotency key."""
+        if self._scope.effect_id is None:
+            raise UsageError(
+                f"{self._scope.subject} reads `effect_id` outside an effect. Give the step `effect=True`, or read it "
+                "from the `ctx` parameter of an effect tool."
+            )
+        return self._scope.effect_id()
+
+    @property
     def config(self) -> Mapping[str, Any]:
         return Config(self._scope.read("config", self._scope.run.config))
 

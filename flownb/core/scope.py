@@ -30,7 +30,6 @@ class StepLog:
         "asked",
         "calls",
         "copies",
-        "effect_id",
         "effects",
         "not_done",
         "notes",
@@ -58,7 +57,6 @@ class StepLog:
         self.stored: dict[int, Stored] = {}
         # Set on the log that an effect has to itself, while it is performed.
         self.performing = False
-        self.effect_id: Callable[[], str] | None = None
         # The last NotDone of an effect tool. It says nothing about an effect that called the tool.
         self.not_done: Exception | None = None
         # The effects that left an unknown outcome, each as its item's position and its tool.
@@ -79,6 +77,7 @@ class Scope:
         "_positions",
         "copies",
         "effect_calls",
+        "effect_id",
         "for_model",
         "item",
         "log",
@@ -97,6 +96,8 @@ class Scope:
         # How many equal calls of an effect tool this function has finished, by the key of the first.
         self.effect_calls: dict[str, int] = {}
         self.for_model = False
+        # Set on the scope in which an effect is performed.
+        self.effect_id: Callable[[], str] | None = None
 
     def for_tool_call(self) -> Scope:
         """For one tool call by a model. A model that repeats a call means the same effect, so the count starts anew."""

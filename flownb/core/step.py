@@ -47,11 +47,14 @@ class Step:
     volatile: bool = False
     parallel: bool = False
     cache: bool = False
+    key: Action | None = None
+    # Paths, globs and values, or functions of the context that give them. `None` if the user has not said.
+    depends: Any = None
 
     def __post_init__(self) -> None:
         check_name(self.name)
         functions = [("when", self.when), ("each", self.each), *(("fallback", one) for one in self.fallbacks)]
-        for option, function in functions:
+        for option, function in [*functions, ("key", self.key)]:
             if function is not None and not callable(function):
                 raise UsageError(
                     f"Step {self.name!r}: {option} must be a function of the context, not a "

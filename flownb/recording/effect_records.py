@@ -1,7 +1,11 @@
 """An effect as it is stored, which is part of the recording's format.
 
-Its record is `started`, `failed` with its `error`, `done`, or `unstored` if it happened but gave a value that JSON cannot hold. One that was
-settled by hand is `done` and `accepted`, until a run has noted the results that it reads now.
+Its record is `started`, `failed` with its `error`, `done`, or `unstored` if it happened but gave a value that JSON
+cannot hold. One that was settled by hand is `done` and `accepted`, until a run has noted the results that it reads now.
+
+A record's `identity` lets it be found after the step's key changes: see `EffectIdentity`. An effect that may be
+another record's is `doubtful` and gives its `doubt`. One that a person let run all the same is `approved`. A record is
+`counted` if it stands for one call of a tool, and not for all equal calls.
 
 A record without a `version` was keyed by no more than its input dumps. An effect that such a record may be of is
 `doubtful` until it is settled: as `done`, or as `cleared` to run. So is one that a notebook may have recorded under
@@ -20,6 +24,7 @@ from flownb.values.equality import dumped, objects_in
 from flownb.values.text import digest
 
 VERSION = 2
+UNKNOWN = ("started", "failed", "doubtful")  # the states that wait for a person
 Answer = dict[str, Any]
 
 _of_shared: dict[str, str] = {}
@@ -31,8 +36,10 @@ def circumstances(scope: Scope, arguments: Mapping[str, Any] | None, reads: Iter
     results = {entry.step: entry.value for entry in scope.entries if entry.value is not NOTHING}
     values = results | {"config": scope.run.config, "trail": list(results), "result": list(results)[-1:]}
     shared = {entry.step: entry.shared for entry in scope.entries}
-    objects = scope.shared("objects", lambda: _objects(scope.run.input))
-    others = _objects([scope.item and scope.item.value, arguments])
+    objects = others = None
+    if scope.step is None or scope.step.key is None:  # beside a key, the rest of the input does not count
+        objects = scope.shared("objects", lambda: _objects(scope.run.input))
+        others = _objects([scope.item and scope.item.value, arguments])
 
     def read(name: str) -> str | None:
         return scope.shared(f"read {name}", lambda: _digest(values[name], shared.get(name))) if name in values else None
@@ -41,6 +48,16 @@ def circumstances(scope: Scope, arguments: Mapping[str, Any] | None, reads: Iter
         "objects": digest([objects, others]) if objects or others else None,
         "reads": {name: read(name) for name in sorted(set(reads) - {"input", "item"})},
     }
+
+
+def is_recorded(answer: Answer | None) -> bool:
+    """Whether a record is of an effect that has, or may have, happened."""
+    return answer is not None and answer.get("state") != "cleared" and not is_question(answer)
+
+
+def is_question(answer: Answer) -> bool:
+    """Whether a record only notes a doubt that came from the step's other records."""
+    return answer.get("state") == "doubtful" and "doubt" in answer
 
 
 def changed_reads(answer: Answer, now: Answer) -> list[str]:
@@ -53,10 +70,12 @@ def doubt_about(answer: Answer, now: Answer) -> str | None:
     state = answer.get("state")
     if state == "unstored":
         return "has happened, but its result could not be stored."
+    if state == "doubtful" and "doubt" in answer:
+        return str(answer["doubt"])
     if state == "doubtful" and "was" in answer:
         return (
             f"did not run, because it may be {answer['was']} under a new name, and that has been recorded for this "
-            "input. If it is another effect, --fresh on its cell performs it."
+            "input. If it is another effect, let it run."
         )
     if state == "doubtful":
         return (

@@ -74,9 +74,10 @@ def row_suffix(input: Any, occurrence: int) -> str:
     return f"~{digest([dumped(input)[0], occurrence])}"
 
 
-def effect_keys(scope: Scope, names: Names, arguments: Mapping[str, Any] | None) -> list[str]:
+def effect_keys(scope: Scope, names: Names, arguments: Mapping[str, Any] | None, call: int = 0) -> list[str]:
     """An effect's key, and then any under which a record without a version may be of it, or of another like it.
 
+    `call` counts the equal calls of a tool that came before.
     Raises NotData if the input, the item or an argument is none.
     """
     run, item, (flow, step, tool) = scope.run, scope.item, names
@@ -101,9 +102,16 @@ def effect_keys(scope: Scope, names: Names, arguments: Mapping[str, Any] | None)
     # Equal items of a step that is running this flow are apart, as equal rows are.
     repeats = [times_the_same(one.item.occurrence) for one in scope.outwards() if one is not scope and one.item]
     last: list[Any] = [repeats] if any(repeats) else []
+    if call:
+        last.append({"call": call})
     if not any(more := [more_input, more_item, more_arguments]):
         return [key(int, *last)]
     return [key(times_the_same, *last, {"more": more}), key(int), key(times_the_same)]
+
+
+def keyed_effect_key(names: Names, id: str) -> str:
+    """The key of an effect whose step has a `key`."""
+    return f"{EFFECT}{digest({'names': names, 'id': id})}"
 
 
 def short_id(key: str) -> str:

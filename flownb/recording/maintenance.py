@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ from flownb.core.calls import total
 from flownb.core.errors import UsageError
 from flownb.core.trail import NOTHING
 from flownb.recording.call_records import reply_of
-from flownb.recording.effect_records import after_settling
+from flownb.recording.effect_records import UNKNOWN, after_settling
 from flownb.recording.keys import AUDIT, CACHED, CALL, EFFECT, SHORT_ID, VECTOR
 from flownb.recording.records import Record
 from flownb.recording.stores.store import Store
@@ -96,12 +97,45 @@ def settle(store: Store, id: str, *, done: bool, result: Any = NOTHING) -> Recor
     key = _find(store, id).key
     with store.claim(key):  # if it is under way, this waits for its outcome
         effect = _find(store, id)
-        if answer := after_settling(effect.answer, done=done, result=result):
-            store.put(Record(key, answer, effect.about, effect.at))
-        else:
-            store.delete([key])
+        _settle(store, effect, done, result)
     store.flush()
     return effect
+
+
+def unknown_of_step(effects: Iterable[Record], step: str, flow: str | None) -> list[str]:
+    """The ids of a step's effects, its tools' too, whose outcome is unknown."""
+    found = [
+        effect
+        for effect in effects
+        if effect.about.get("step") == step
+        and flow in (None, effect.about.get("flow"))
+        and effect.answer.get("state") in UNKNOWN
+    ]
+    if not found:
+        raise UsageError(f"No effect of a step {step!r} has an unknown outcome. `show` lists the effects.")
+    if len(flows := sorted({str(effect.about.get("flow")) for effect in found})) > 1:
+        raise UsageError(f"Several flows have a step {step!r} to settle: {', '.join(flows)}. Name one with --flow.")
+    return [effect.key.removeprefix(EFFECT) for effect in found]
+
+
+def settle_step(store: Store, step: str, flow: str | None, *, done: bool, result: Any = NOTHING) -> list[Record]:
+    """Settle all of a step's unknown outcomes. One that is under way, and ends well meanwhile, is left alone."""
+    settled = []
+    for id in unknown_of_step(store.records(EFFECT), step, flow):
+        with store.claim(EFFECT + id):
+            for effect in store.records(EFFECT + id) if store.get(EFFECT + id) else ():
+                if effect.answer.get("state") in UNKNOWN:
+                    _settle(store, effect, done, result)
+                    settled.append(effect)
+    store.flush()
+    return settled
+
+
+def _settle(store: Store, effect: Record, done: bool, result: Any) -> None:
+    if answer := after_settling(effect.answer, done=done, result=result):
+        store.put(Record(effect.key, answer, effect.about, effect.at))
+    else:
+        store.delete([effect.key])
 
 
 def _find(store: Store, id: str) -> Record:

@@ -7,7 +7,7 @@ from datetime import date
 import pytest
 from pydantic import BaseModel
 
-from flownb import EffectError, Flow, NotDone, Recording, StepError, tool
+from flownb import EffectError, Flow, FlowEngine, NotDone, Recording, StepError, tool
 from flownb.cli import main
 from tests.recording.forks import Fork, append, die, lines_of
 from tests.support.server import tool_call
@@ -231,3 +231,97 @@ class TestTools:
         with pytest.raises(EffectError, match="Tool 'send'"):
             flow.run("x")
         assert server.count == 1
+
+    def test_a_steps_own_equal_calls_are_each_an_effect(self, path):
+        flow = Flow(recording=path)
+        flow.step(lambda ctx: [self.send(item) for item in ("pen", "pen", "ink")], name="buy")
+        for _ in range(2):
+            flow.run("x")
+            assert paid() == ["pen", "pen", "ink"]
+
+    def test_a_fallback_does_not_repeat_a_call_of_its_step(self, path):
+        flow = Flow(recording=path)
+        flow.step(lambda ctx: self.send("Ada") and 1 / 0, name="a", fallback=lambda ctx: self.send("Ada"))
+        assert (flow.run("x").result, paid()) == (RECEIPT, ["Ada"])
+
+
+@tool(effect=True)
+def charge(order: str) -> str:
+    append("paid", order)
+    if order.startswith("late"):
+        raise TimeoutError("no answer")
+    return decline() if order == "poor" else "txn"
+
+
+class TestAnError:
+    def test_it_leaves_an_unknown_outcome_and_the_other_rows_go_on(self, path):
+        flow = paying(path, lambda ctx: 1 / int(ctx.input))
+        assert "--not-done" in flow.map(["0", "00"])[0].error
+        errors = [ctx.error for ctx in flow.map(["0", "00", "1"])]
+        assert all("ZeroDivisionError" in error and "outcome is unknown" in error for error in errors[:2])
+        assert (errors[2], sorted(paid())) == (None, ["0", "00", "1"])
+
+    @pytest.mark.parametrize(("outcome", "times"), [("--not-done", 5), ("--done", 3)])
+    def test_all_of_a_steps_are_settled_at_once(self, path, outcome, times):
+        paying(path, lambda ctx: 1 / int(ctx.input)).map(["0", "00", "1"])
+        assert main(["recording", "settle", "--step", "pay", outcome, str(path)]) == 0
+        assert not any(ctx.error for ctx in paying(path).map(["0", "00", "1"]))
+        assert len(paid()) == times
+
+    def test_a_step_that_two_flows_have_needs_its_flow(self, path):
+        for name in "fg":
+            paying(path, lambda ctx: 1 / 0, name=name).map(["a"])
+        command = ["recording", "settle", str(path), "--step", "pay", "--not-done"]
+        assert (main(command), main([*command, "--flow", "f"])) == (2, 0)
+        assert [bool(paying(path, name=name).map(["a"])[0].error) for name in "fg"] == [False, True]
+
+    def test_a_sessions_are_settled_by_step_too(self):
+        with pytest.raises(StepError) as error:
+            FlowEngine(paying(None, lambda ctx: 1 / 0), store="s.db").run("orders", "Hello")
+        engine, session = FlowEngine(paying(None), store="s.db"), error.value.session_id
+        with pytest.raises(EffectError):
+            engine.run("orders", "Hello", session_id=session)
+        assert main(["recording", "settle", "--step", "pay", "s.db", f"--session={session}", "--not-done"]) == 0
+        assert engine.run("orders", "Hello", session_id=session).done
+
+    def test_a_tools_not_done_says_nothing_of_the_effect_that_called_it(self, path):
+        flow = paying(path, lambda ctx: charge("poor"))
+        with pytest.raises(StepError, match="declined"):
+            flow.run("a")
+        with pytest.raises(EffectError, match="outcome is unknown"):
+            flow.run("a")
+
+    def test_neither_a_retry_nor_a_fallback_acts_after_it(self, path):
+        def retrying(ctx):
+            try:
+                return charge("late")
+            except TimeoutError:
+                return charge("late")
+
+        for step, error in ((retrying, EffectError), (lambda ctx: charge("late"), StepError)):
+            flow = Flow(error.__name__, recording=path)
+            flow.step(step, name="pay", fallback=lambda ctx: charge("another way"))
+            with pytest.raises(error):
+                flow.run("a")
+        assert paid() == ["late"] * 2
+
+    def test_a_model_reads_it_and_cannot_call_the_tool_again_in_any_words(self, server, path):
+        flow = Flow(provider=server.provider(), recording=path)
+        flow.prompt("pay", "Charge them", tools=[charge])
+        server.say(*(tool_call("charge", order=order) for order in ("late", "late", "late one")), "Sorry")
+        for _ in range(2):
+            ctx = flow.run("x")
+            results = [result for call in ctx.calls() for result in call.tool_results]
+            assert results[0] == "Error: TimeoutError: no answer"
+            assert [result[:14] for result in results[1:]] == ["Error: Not run"] * 2
+            assert "the outcome of charge is unknown" in ctx.to_frame().note[0]
+        assert server.count == 4
+        server.say(tool_call("charge", order="late, reworded"), "Sorry")
+        flow.run("x", recording=Recording(path, mode="fresh"))
+        assert paid() == ["late"]
+
+    def test_after_not_done_a_model_may_try_again(self, server, path):
+        flow = Flow(provider=server.provider(), recording=path)
+        flow.prompt("pay", "Charge them", tools=[charge])
+        server.say(tool_call("charge", order="poor"), tool_call("charge", order="rich"), "Paid")
+        assert (flow.run("x").result, paid()) == ("Paid", ["poor", "rich"])

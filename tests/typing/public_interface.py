@@ -30,6 +30,7 @@ from flownb import (
     ProviderAdapter,
     ProviderError,
     RateLimited,
+    NotDone,
     Recording,
     Reply,
     Request,
@@ -92,6 +93,13 @@ def asks(ctx: FlowContext) -> bool:
     ctx.llm.extract(Literal["calm", "angry"], "Hi")
     ctx.llm.extract(Order, "Hi", retrys=1)  # type: ignore[call-overload]
     return True
+
+
+@flow.step(effect=True, key=lambda ctx: ctx.input["id"])
+def refund(ctx: FlowContext) -> str:
+    if not ctx.input["paid"]:
+        raise NotDone("Nothing was paid.")
+    return ctx.effect_id
 
 
 @flow.step(when=lambda ctx: ctx["asks"], effect=True)

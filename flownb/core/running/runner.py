@@ -156,6 +156,8 @@ def _for_each(step: Step, scope: Scope, errors: dict[int, Exception]) -> list[An
 
 def _with_fallbacks(step: Step, scope: Scope, errors: dict[int, Exception]) -> Any:
     try:
+        if step.depends is not None:
+            scope.run.gateway.declare(scope)
         if step.cache:
             return scope.run.gateway.cached(scope, lambda own: _value_of(step, step.action, own))
         return _value_of(step, step.action, scope)
@@ -165,6 +167,7 @@ def _with_fallbacks(step: Step, scope: Scope, errors: dict[int, Exception]) -> A
         latest = first
         for fallback in step.fallbacks:
             emit("step_fallback", step.name, scope.run, scope.trail, latest)
+            scope.effect_calls.clear()  # a fallback's equal call is the same effect
             try:
                 value = _value_of(step, fallback, scope.afresh(scope.item))
             except Exception as error:

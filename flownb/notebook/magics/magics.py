@@ -58,8 +58,10 @@ class FlowMagics(Magics):
             --each EXPR        run once for each item, as ctx.item; sees ctx
             --fallback FN      a function of ctx, or a list of them, tried after an error
             --effect           it changes the outside world, so it happens at most once
+            --key EXPR         which order its effects are for, such as ctx.input["id"]
             --volatile         it gives a different value each time
             --cache            Python: keep the result until something that it uses changes
+            --depends LIST     files, folders, globs and values that flownb cannot see it use; sees ctx
             --after STEP       put it after that step
             --fresh            ask the model again, compute again, or repeat the effect
             --memory NAME      chat: share a history with other steps

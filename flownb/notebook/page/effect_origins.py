@@ -14,7 +14,8 @@ from flownb.core.errors import RecordingError
 from flownb.core.scope import Scope
 from flownb.notebook.page.cell_text import is_magic_cell
 from flownb.notebook.page.front_end import saved_cells
-from flownb.recording.effects import UNSEEN_CODE, Effect
+from flownb.recording.effect_identity import UNSEEN_CODE, EffectIdentity
+from flownb.recording.effect_lookup import in_words, recorded_under
 from flownb.recording.keys import EFFECT, Names
 from flownb.recording.records import Record
 from flownb.recording.stores.store import Store
@@ -35,7 +36,7 @@ class EffectOrigins:
         self._lock = Lock()
         self._warned_in = -1
 
-    def origin(self, effect: Effect) -> Answer | None:
+    def origin(self, effect: EffectIdentity) -> Answer | None:
         if (slot := self._slot(*effect.names[:2])) is None:
             return None
         cell, path = slot.definition.source.cell, self._page.path
@@ -53,7 +54,7 @@ class EffectOrigins:
     def _drafts_called(self, flow: str) -> list[Draft]:
         return [draft for draft in list(self._workspace.drafts.values()) if draft.name == flow]
 
-    def under_another_name(self, effect: Effect, store: Any) -> Answer | None:
+    def under_another_name(self, effect: EffectIdentity, store: Any) -> Answer | None:
         """For an effect that has no record: that of its former self, or a doubtful one if it may have had one."""
         if not isinstance(store, Store) or (mine := self.origin(effect)) is None:
             return None
@@ -65,13 +66,9 @@ class EffectOrigins:
         self._note(effect.names, {"origin": mine})
         found = []
         for names in sorted(self._traits.copy().keys() - {effect.names}, key=str):
-            key, *older = effect.keys_under(names)
-            answer = store.get(key) or next(
-                (one for one in map(store.get, older) if one and "version" not in one), None
-            )
-            if answer and answer.get("state") != "cleared" and (state := self._judge(effect, mine, names, answer)):
-                was = f"{'tool ' + repr(names[2]) + ' of ' if names[2] else ''}step {names[1]!r} of flow {names[0]!r}"
-                found.append(answer | {"state": state, "was": was, "origin": mine})
+            answer = recorded_under(effect, names, store)
+            if answer and (state := self._judge(effect, mine, names, answer)):
+                found.append(answer | {"state": state, "was": in_words(names), "origin": mine})
         return min(found, key=lambda answer: answer["state"] == "doubtful", default=None)
 
     def _note(self, names: Names, answer: Answer) -> None:
@@ -79,7 +76,7 @@ class EffectOrigins:
         traits = (answer.get("code"), origin.get("code"), origin.get("cell") if origin.get("alone") else None)
         self._traits.setdefault(names, set()).update(one for one in traits if one and one != UNSEEN_CODE)
 
-    def _judge(self, effect: Effect, mine: Answer, names: Names, answer: Answer) -> str | None:
+    def _judge(self, effect: EffectIdentity, mine: Answer, names: Names, answer: Answer) -> str | None:
         """The state that an effect has from the record under other names, or `None` if that is another effect's."""
         theirs, own = _origin_in(answer), self._slot(*effect.names[:2])
         assert own is not None
@@ -120,7 +117,7 @@ class EffectOrigins:
         saved = saved_cells(os.path.join(os.path.dirname(self._page.path or ""), theirs["notebook"]))
         return any(id == cell for id, _, _ in saved or ())
 
-    def other_notebook(self, effect: Effect, answer: Answer) -> str | None:
+    def other_notebook(self, effect: EffectIdentity, answer: Answer) -> str | None:
         """Words for the notebook that made the record under an effect's own key, unless it is this one."""
         mine, theirs = self.origin(effect), _origin_in(answer)
         if mine is None or answer.get("shared"):
@@ -133,7 +130,7 @@ class EffectOrigins:
         is_stranger = mine["cell"] and theirs.get("cell") and self._page.with_id(theirs["cell"]) is None
         return "a cell that this notebook does not have" if is_unnamed and is_stranger and not same_code else None
 
-    def follow(self, effect: Effect, record: Record, store: Any) -> None:
+    def follow(self, effect: EffectIdentity, record: Record, store: Any) -> None:
         """Keep a replayed record's origin up to date, so that the effect is known after the next edit too."""
         mine, theirs = self.origin(effect), record.answer.get("origin")
         if not isinstance(store, Store) or not mine or not theirs or mine == theirs or self._other_file(mine, theirs):

@@ -39,7 +39,7 @@ def code_of(step: Step) -> Iterable[Any]:
     """The parts of a step that may hold the notebook's functions or classes."""
     action = step.action
     own = [action] if step.kind == "python" else [getattr(action, part, None) for part in ("tools", "files", "history")]
-    return [*own, step.output, step.when, step.each, step.fallbacks, step.provider]
+    return [*own, step.output, step.when, step.each, step.key, step.fallbacks, step.provider, step.depends]
 
 
 def _template_names(step: Step) -> set[str]:
