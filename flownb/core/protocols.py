@@ -64,6 +64,9 @@ class Gateway(Protocol):
     ) -> Any:
         """Perform a step's or a tool's function at most once, and give its result."""
 
+    def declare(self, scope: Scope) -> None:
+        """Note what a step that is about to run names in its `depends`."""
+
     def cached(self, scope: Scope, compute: Callable[[Scope], Any]) -> Any:
         """A step's kept result or, if there is none for all that it depends on, what `compute` gives."""
 

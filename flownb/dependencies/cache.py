@@ -16,15 +16,19 @@ from dataclasses import dataclass, field
 from threading import Lock
 from typing import Any
 
-from flownb.core.errors import WrongType
+from flownb.core.errors import UsageError, WrongType
 from flownb.core.running.each import waiting_for_model
 from flownb.core.running.places import place_of
 from flownb.core.scope import Scope, StepLog, current_scope
 from flownb.core.system.awaiting import blocking
 from flownb.core.system.secrets import redact
 from flownb.dependencies.cache_keys import Keys, Use
+from flownb.dependencies.declared import declare
 from flownb.dependencies.files import File
-from flownb.dependencies.needs import Outside, note_databases
+from flownb.dependencies.lookups import variable
+from flownb.dependencies.memos import add_memos, watch_memos
+from flownb.dependencies.mentions import IMPORTED
+from flownb.dependencies.needs import Outside, note_databases, unheard_in
 from flownb.dependencies.watching import Watch, count_as_read, watching
 from flownb.recording.cached_results import VERSION, CachedResults
 from flownb.recording.keys import CACHED, CALL, keys_of
@@ -143,34 +147,44 @@ class _Attempt:
         return f"{self._key}:{self._keys.of_result(use)}"
 
     def _holds(self, facts: dict[str, Any]) -> bool:
-        """Whether its files are as they were, and earlier steps make its requests as often."""
+        """Whether its files and environment are as they were, and earlier steps make its requests as often."""
         asked, folder = self._scope.trail.asked, os.path.join(facts["folder"], "")
         for path, by, mark in facts["files"]:
             # In a copy of the project, the step may have made this path from the working directory.
             here = os.path.abspath(path.removeprefix(folder)) if path.startswith(folder) else path
             if File(path, by).mark() != mark or (here != path and File(here, by).mark() not in (None, mark)):
                 return False
+        names, values = facts["environment"]
+        if digest(list(map(variable, names))) != values:
+            return False
         return all(asked.get(request, 0) == before for request, before in facts["requests"])
 
     def _used(self, result: _Result) -> _Result:
         """Leave all as running the step would have."""
-        (reads, specs), scope, log = result.facts["use"], self._scope, self._own.log
+        (reads, specs, variables), scope, log = result.facts["use"], self._scope, self._own.log
         log.reads.update(reads)
         log.providers += [
             (scope.step_name, scope.step and scope.step.provider if spec is None else spec) for spec in specs
         ]
         log.records += result.facts["records"]
         log.notes.append("cached")
-        count_as_read({File(path, by): mark for path, by, mark in result.facts["files"]})
+        files = {File(path, by): mark for path, by, mark in result.facts["files"]}
+        places = (name.removeprefix(IMPORTED).rpartition(".") for name in variables)
+        looked_up = {(module or str(self._keys.module), name) for module, _, name in places}
+        count_as_read(files, result.facts["environment"][0], looked_up)
         for request, _ in result.facts["requests"]:
             with place_of(scope, request):
                 pass
         return result
 
     def _computed(self, compute: Callable[[Scope], Any]) -> _Result:
+        self._require_followed(watch := Watch())
+        watch_memos(self._keys.reached())
         log, outer = self._own.log, current_scope.set(self._own)
         try:
-            with watching(watch := Watch()):
+            with watching(watch):
+                if self._own.step and self._own.step.depends is not None:
+                    declare(self._own)
                 note_databases(self._keys.taken.values(), watch)
                 value = compute(self._own)
         finally:
@@ -181,15 +195,22 @@ class _Attempt:
         if failed := [name for call in log.calls for name in call.failed_tools]:
             log.notes.append(f"not kept, since the tool {failed[0]!r} failed")
             return _Result(value, {})
+        add_memos(self._keys.reached(), watch)
+        if saved := _saved_meanwhile(watch):
+            log.notes.append(f"not kept, since {saved} changed while it ran")
+            return _Result(value, {})
         packed, text = self._packed(value)
         # A provider that is named as an object is among the variables, and the run's own may replace it.
         specs = dict.fromkeys(named if isinstance(named, str) else None for _, named in log.providers)
-        use: Use = [sorted(map(str, log.reads)), list(specs)]
+        use: Use = [sorted(map(str, log.reads)), list(specs), sorted(watch.names(self._keys.module))]
         key, asked = self._key_for(use), self._scope.trail.asked
+        self._require_followed(watch)  # now with the results that it read, and the programs that it started
+        environment = dict(watch.environment)
         facts = {
             "version": VERSION,
             "use": use,
             "files": [[*file, mark] for file, mark in Outside.of(self._keys.taken.values(), watch).files.items()],
+            "environment": [list(environment), digest(list(environment.values()))],  # a value may be a secret
             "folder": watch.folder,
             "requests": [[request, asked.get(request, 0)] for request in _requests_of(log)],
             "records": list(dict.fromkeys([*log.records, *(key for call in log.calls for key in keys_of(call))])),
@@ -205,6 +226,15 @@ class _Attempt:
                 f"kept until a restart, since it reaches a {self._keys.opaque[0].__name__}, which is no data"
             )
         return self._held(key, _Result(value, facts))
+
+    def _require_followed(self, watch: Watch) -> None:
+        step = self._scope.step
+        if step and step.depends is None and (unheard := unheard_in(self._keys.reached(), watch)):
+            raise UsageError(
+                f"{self._scope.subject} is cached, but it uses {unheard}, and flownb cannot see which files that "
+                'reads. Name them, as in depends=["data/*.parquet"], or --depends ["data/*.parquet"] on a cell. '
+                "If it reads none, give an empty list."
+            )
 
     def _packed(self, value: Any) -> tuple[Any, str]:
         try:
@@ -225,6 +255,12 @@ class _Attempt:
             result, held = _Result(copies.value, result.facts, copies), self._memory.held
             self._memory.held = dict(list((held | {(self._results.place, key): result}).items())[-_HELD:])
         return result
+
+
+def _saved_meanwhile(watch: Watch) -> File | None:
+    """A file that another has changed since the step read it. SQLite's own writes are not heard, so it is left out."""
+    files = ((file, mark) for file, mark in list(watch.read.items()) if file.by in ("content", "declared"))
+    return next((file for file, mark in files if file.differs(mark, file.mark(), watch.written)), None)
 
 
 def _requests_of(log: StepLog) -> list[str]:

@@ -14,17 +14,20 @@ from flownb.core.reach import reach
 from flownb.core.scope import Scope
 from flownb.core.step import Step
 from flownb.core.trail import CALLS_OF, NOTHING, ROUND, calls_digest
+from flownb.dependencies.declared import values_named
 from flownb.dependencies.fingerprints import fingerprint
 from flownb.dependencies.mentions import UNDEFINED, Mentions, look_up, mentions_of
-from flownb.dependencies.needs import environment_named, files_of_connection
-from flownb.dependencies.ownership import is_own_code
+from flownb.dependencies.needs import files_of_connection
+from flownb.dependencies.ownership import claim_package, is_own_code
+from flownb.dependencies.packages import versions_of
 from flownb.dependencies.parts import Fingerprint, PartsReader
 from flownb.dependencies.tables import TableVersions, cells_of
 from flownb.providers.choice import choose
 from flownb.values.packing import loaded_class
 from flownb.values.text import digest
 
-# What only running a step can tell: the names that it read from its context, and the providers' specs that it named.
+# What only running a step can tell: the names that it read from its context, the providers' specs that it named, and
+# the variables that it looked up at run time.
 Use = list[list[Any]]
 
 _LOCKS = (type(Lock()), type(RLock()))
@@ -37,27 +40,36 @@ class Keys:
 
     def __init__(self, step: Step, scope: Scope) -> None:
         self._step, self._scope = step, scope
+        for outer in scope.outwards():
+            claim_package(outer.run.namespace)
         function = inspect.unwrap(step.action)
         is_own = type(function) is FunctionType and is_own_code(function.__globals__)
         self._home = function.__globals__ if is_own else scope.run.namespace
         self._function = function
+        self.module = self._home.get("__name__")
         self.taken: dict[str, Fingerprint] = {}
         self._classes: list[type] = []
         # Those that it reaches and that count by their identity, which ends with this process.
         self.opaque: list[type] = []
         self._marks: dict[str, str] = {}
-        self._of_code: list[Fingerprint] = []
         self.of_code = self._digest("its code", (step.name, step.action, step.output, scope.run.dry))
 
     def of_result(self, use: Use) -> str:
-        (reads, specs), run, item = use, self._scope.run, self._scope.item
+        (reads, specs, variables), run, item = use, self._scope.run, self._scope.item
         marks: list[Any] = [self._mark(name) for name in reads]
+        marks += [self._digest(name, look_up(name, self._home)) for name in variables]
+        if self._step.depends is not None:
+            marks.append(self._digest("its depends", values_named(self._scope)))
         if item is not None:  # five equal items are five votes
             marks += [self._mark("item"), item.occurrence]
         for spec in specs:
             provider = choose(run.provider, self._step.provider if spec is None else spec, run.namespace)
             marks += [self._digest(f"provider {spec}", provider), run.key_suffix]
         return digest([use, marks])
+
+    def reached(self) -> list[Fingerprint]:
+        """All that has been fingerprinted, but for providers, whose answers are recorded."""
+        return [found for name, found in self.taken.items() if not name.startswith("provider ")]
 
     def find_class(self, module: str, name: str) -> Any:
         """Among those that the step reaches, since a notebook's classes have moved to another module in its export."""
@@ -83,14 +95,13 @@ class Keys:
         return results[name].shared or self._digest(f"ctx {name}", results[name].value)
 
     def _digest(self, name: str, value: Any) -> str:
-        """Of a value, with the variables and the environment that the code in it reaches."""
+        """Of a value, with the variables and the packages that the code in it reaches."""
         if name not in self._marks:
             first = self._take(name, value)
             names = reach(first.names, lambda name: self._take(name, look_up(name, self._home)).names)
             reached = {"": first} | {name: self.taken[name] for name in list(names)}
-            self._of_code = self._of_code or list(reached.values())
-            environment = environment_named([*self._of_code, *reached.values()])
-            self._marks[name] = digest([{name: one.digest for name, one in reached.items()}, environment])
+            versions = versions_of(library for one in reached.values() for library in one.libraries)
+            self._marks[name] = digest([{name: one.digest for name, one in reached.items()}, versions])
         return self._marks[name]
 
     def _take(self, name: str, value: Any) -> Fingerprint:

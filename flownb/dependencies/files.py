@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import glob
 import hashlib
 import os
 import stat
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
@@ -22,12 +23,17 @@ class File(NamedTuple):
     # As the step wrote it, so a relative one follows the working directory.
     path: str
     # A database goes by its stamp too: closing it after a look would drop the locks that SQLite holds on it.
-    by: Literal["content", "stamp", "listing"]
+    # What `depends` names may be a database, a folder or a glob, and goes by the stamps of all its files.
+    by: Literal["content", "stamp", "listing", "presence", "declared"]
 
     def mark(self) -> Any:
         """How it is now. `None` if it is missing."""
         try:
+            if self.by == "declared":
+                return {path: File(path, "stamp").mark() for path in sorted(_files_under(self.path))} or None
             found = os.stat(self.path)
+            if self.by == "presence":
+                return "folder" if stat.S_ISDIR(found.st_mode) else "file"
             stamp = found.st_size, found.st_mtime_ns, found.st_ino, found.st_ctime_ns
             is_settled = time.time() - max(found.st_mtime, found.st_ctime) > _TICK
             if self.by == "listing":
@@ -47,6 +53,8 @@ class File(NamedTuple):
         paths = [self.path]
         if self.by == "listing" and then is not None and now is not None:
             paths = [os.path.join(self.path, name) for name in set(then.split("/")) ^ set(now.split("/")) if name]
+        if self.by == "declared":
+            paths = [path for path, _ in (then or {}).items() ^ (now or {}).items()]
         return any(os.path.abspath(path) not in ignored for path in paths)
 
     def __str__(self) -> str:
@@ -56,6 +64,16 @@ class File(NamedTuple):
 
 def short_path(path: str) -> str:
     return os.path.normpath(path).removeprefix(os.path.join(os.getcwd(), ""))
+
+
+def _files_under(pattern: str) -> Iterator[str]:
+    pattern = os.path.expanduser(pattern)
+    for path in [pattern] if os.path.exists(pattern) else glob.iglob(pattern, recursive=True):
+        if not os.path.isdir(path):
+            yield path
+        for root, folders, names in os.walk(path):
+            folders[:] = set(folders) - CACHES
+            yield from (os.path.join(root, name) for name in set(names) - CACHES)
 
 
 @lru_cache(maxsize=100_000)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from flownb.dependencies.parts import Fingerprint, Live, PartsReader, texts_of
+from flownb.dependencies.parts import Fingerprint, Live, PartsReader
 
 _DEEPEST = 40  # objects within objects; the rest of a longer chain is walked afterwards, to spare the stack
 
@@ -19,12 +19,11 @@ _DEEPEST = 40  # objects within objects; the rest of a longer chain is walked af
 def fingerprint(value: Any, parts: PartsReader, *, lasting: bool = False) -> Fingerprint:
     """`parts` is new for each value. A `lasting` digest is the same in every process, and slower to take."""
     if value is None or type(value) in (bool, float) or (type(value) is str and len(value) < 100):
-        return Fingerprint(repr(value), texts=texts_of(value))
+        return Fingerprint(repr(value))
     if type(value) is int:
         return Fingerprint(hex(value))  # a long one has no repr
     if value is parts.namespace:  # `globals()`, which changes with every cell
         return Fingerprint("the notebook's variables")
-    parts.found.texts |= texts_of(value)
     return _Walk(parts, _LastingHasher if lasting else _Hasher).of(value)
 
 
@@ -50,7 +49,7 @@ class _Walk:
             else:
                 digests = [self._hash(value)]
         except Exception:
-            return Fingerprint(f"object {self._parts.identity(value)}", live=[value])
+            return Fingerprint(f"object {self._parts.identity(value)}", live=[value], libraries=self._found.libraries)
         for one in self._later:  # which grows meanwhile
             del self._seen[id(one)]
             digests.append(self._object(one))

@@ -1,9 +1,8 @@
-"""What a function's code mentions: variables, members of the user's modules, and texts."""
+"""What a function's code mentions: variables, members of the user's modules, and libraries."""
 
 from __future__ import annotations
 
 import dis
-import re
 import sys
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping
@@ -14,24 +13,17 @@ from importlib import import_module
 from importlib.util import find_spec, resolve_name
 from itertools import takewhile
 from types import CodeType
-from typing import Any, Literal
+from typing import Any
 
 from flownb.core.reach import code_digest, names_read
 from flownb.dependencies.ownership import is_installed, is_own_module
+from flownb.dependencies.packages import UNHEARD_MEMBERS, package_of
 
 IMPORTED = "import "  # begins the name of what a function imports for itself
 UNDEFINED: Any = type("Undefined", (), {})()
 
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _TALLIES = (list, set, deque, dict, Counter, defaultdict, int, float)
-Dealing = Literal["environment", "files", "datasets"]
-# The names by which code shows what it deals in.
-_SIGNS: dict[Dealing, re.Pattern[str]] = {
-    "environment": re.compile(r"environb?|getenvb?"),
-    "files": re.compile(r"exists|is_?file|stat|get(size|mtime)|open|connect|subprocess|(read|scan|load)(_\w+)?"),
-    "datasets": re.compile(r"\w*parquet\w*|read_table|load_dataset|load_from_disk", re.IGNORECASE),
-}
-LONGEST_NAME = 200  # of a file or an environment variable
 
 
 @dataclass
@@ -43,8 +35,12 @@ class Mentions:
     imports: set[tuple[str, str]] = field(default_factory=set)
     # The variables that it adds to and never looks at, as in `log.append(1)` and `count += 1`.
     tallies: set[str] = field(default_factory=set)
-    texts: set[str] = field(default_factory=set)
-    deals_in: set[Dealing] = field(default_factory=set)
+    unheard_members: set[str] = field(default_factory=set)
+
+    def libraries(self) -> set[str]:
+        """The packages that it imports for itself, and the `UNHEARD_MEMBERS` that it uses."""
+        tops = {module.partition(".")[0] for module, _ in self.imports} - {""}
+        return self.unheard_members.union(*(package_of(top) for top in tops if not _is_own(top)))
 
     def is_tally(self, name: str, value: Any) -> bool:
         return name in self.tallies and type(value) in _TALLIES
@@ -75,10 +71,12 @@ def look_up(name: str, namespace: Mapping[str, Any]) -> Any:
 
 
 def _load_if_own(module: str, member: str) -> None:
-    top = module.partition(".")[0]
-    is_own = is_own_module(sys.modules[top]) if top in sys.modules else _would_be_own(top)
-    if is_own and not hasattr(import_module(module), member or "__name__"):
+    if _is_own(module.partition(".")[0]) and not hasattr(import_module(module), member or "__name__"):
         import_module(f"{module}.{member}")
+
+
+def _is_own(top: str) -> bool:
+    return is_own_module(sys.modules[top]) if top in sys.modules else _would_be_own(top)
 
 
 def _would_be_own(module: str) -> bool:
@@ -92,8 +90,7 @@ def mentions_of(code: CodeType) -> Mentions:
     found, globals_read = Mentions(code_digest(code, portable=True)), names_read(code)
     looked_at: set[str] = set()
     for part in _with_inner(code):
-        found.deals_in.update(what for what, sign in _SIGNS.items() if any(map(sign.fullmatch, part.co_names)))
-        found.texts.update(_texts_in(part.co_consts))
+        found.unheard_members |= UNHEARD_MEMBERS.intersection(part.co_names)
         steps = [step for step in dis.get_instructions(part) if step.opname != "EXTENDED_ARG"]
         for at, step in enumerate(steps):
             if step.opname == "IMPORT_NAME":
@@ -125,11 +122,3 @@ def _with_inner(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _with_inner(constant)
-
-
-def _texts_in(constants: Any) -> Iterator[str]:
-    for constant in constants:
-        if isinstance(constant, (tuple, frozenset)):
-            yield from _texts_in(constant)
-        elif isinstance(constant, str) and len(constant) < LONGEST_NAME:
-            yield constant

@@ -7,6 +7,7 @@ import sys
 import sysconfig
 from collections.abc import Mapping
 from functools import lru_cache
+from pathlib import PurePath
 from types import ModuleType
 from typing import Any
 
@@ -25,8 +26,25 @@ _PACKAGES = frozenset({"site-packages", "dist-packages"})
 CACHES = frozenset({"__pycache__", ".cache", "Caches", ".flownb", ".ipynb_checkpoints", ".ipython", ".DS_Store"})
 
 
+# The folders of installed packages that define flows.
+_claimed: set[str] = set()
+
+
+def claim_package(namespace: Mapping[str, Any]) -> None:
+    """The package that defines a flow is the user's own, wherever it is installed."""
+    file = namespace.get("__file__")
+    if isinstance(file, str) and is_installed(file) and not file.startswith(_ROOTS[0]):
+        module = getattr(namespace.get("__spec__"), "name", None) or str(namespace.get("__name__"))
+        path = PurePath(file)
+        depth = module.count(".") + (path.stem == "__init__")
+        _claimed.add(os.path.join(path.parents[depth - 1] if depth else path, ""))
+        is_installed.cache_clear()
+
+
 @lru_cache(maxsize=4096)
 def is_installed(path: str) -> bool:
+    if os.path.join(path, "").startswith(tuple(_claimed)):
+        return False
     return os.path.join(path, "").startswith(_ROOTS) or not _PACKAGES.isdisjoint(path.split(os.sep))
 
 

@@ -12,15 +12,15 @@ import sys
 from collections.abc import Callable, Collection, Mapping, MappingView
 from dataclasses import dataclass, field
 from enum import Enum
-from functools import cached_property, partial
-from pathlib import PurePath
+from functools import cache, cached_property, partial
 from types import CellType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from flownb.core.reach import names_quoted
-from flownb.dependencies.mentions import LONGEST_NAME, UNDEFINED, Dealing, Mentions, look_up, mentions_of
+from flownb.dependencies.mentions import UNDEFINED, Mentions, look_up, mentions_of
 from flownb.dependencies.ownership import is_own_class, is_own_code, is_own_module
+from flownb.dependencies.packages import UNHEARD_MEMBERS, package_of
 from flownb.dependencies.tables import TableVersions
 from flownb.providers.adapters.adapter import innermost
 from flownb.providers.offline.yaml_tools import ToolsProvider
@@ -33,6 +33,7 @@ _DERIVED = (
     *("__pydantic_", "_abc_impl", "_value2member_map_", "_member_map_", "_hashable_values_", "_unhashable_values_"),
     *("__classdictcell__", "__module__"),
 )
+_MEMO: Any = type(cache(id))
 _CODE = (type, FunctionType, MethodType, staticmethod, classmethod, property, partial, Provider)
 
 
@@ -52,14 +53,10 @@ class Fingerprint:
     live: list[object] = field(default_factory=list)
     # The files of the user's other modules that it has code from.
     modules: set[str] = field(default_factory=set)
-    # Short texts that may name an environment variable or a file, and what its code deals in.
-    texts: set[str] = field(default_factory=set)
-    deals_in: set[Dealing] = field(default_factory=set)
-
-
-def texts_of(value: Any) -> set[str]:
-    is_short = type(value) is str and len(value) < LONGEST_NAME
-    return {str(value)} if is_short or issubclass(type(value), PurePath) else set()
+    # The installed packages that it has code or objects from, and the `UNHEARD_MEMBERS` that it uses.
+    libraries: set[str] = field(default_factory=set)
+    # The user's functions under `functools.cache` or `lru_cache`.
+    memos: list[Any] = field(default_factory=list)
 
 
 class PartsReader:
@@ -109,7 +106,7 @@ class PartsReader:
             (all(map(self.is_own, cls.__mro__[:-1])), lambda one: (cls, object.__getstate__(one))),
             (cls in copyreg.dispatch_table, copyreg.dispatch_table.get(cls, _live)),  # `int | None`, a pattern
         ]
-        return next((reader for fits, reader in readers if fits), _reduced)
+        return next((reader for fits, reader in readers if fits), self._reduced)
 
     def identity(self, value: Any) -> Any:
         return id(value)
@@ -135,14 +132,14 @@ class PartsReader:
     def _function(self, function: FunctionType) -> Any:
         mentions, namespace, found = mentions_of(function.__code__), function.__globals__, self.found
         if namespace is not self.namespace and not is_own_code(namespace):
+            self._note_library(namespace.get("__name__"), function.__name__)
             # One that a library has made, as a decorator does, holds settings and perhaps a function of the user's.
             held = "<locals>" in function.__code__.co_qualname and (vars(function), self.closure(function))
             return function.__module__, function.__qualname__, mentions.digest, held
         about, annotations = self.signature(function)
         names = self.variables(mentions, namespace).union(*map(names_quoted, annotations.values()))
         defaults, closure = (function.__defaults__, function.__kwdefaults__), self.closure(function)
-        found.texts.update(mentions.texts, *map(texts_of, (*(function.__defaults__ or ()), *closure.values())))
-        found.deals_in |= mentions.deals_in
+        found.libraries |= mentions.libraries()
         return mentions.digest, about, defaults, annotations, vars(function), closure, self._read(names, namespace)
 
     def _read(self, names: set[str], namespace: Mapping[str, Any]) -> dict[str, Any]:
@@ -154,14 +151,23 @@ class PartsReader:
             return {}
         if isinstance(file := namespace.get("__file__"), str):
             self.found.modules.add(file)
-        values = {name: value for name in sorted(names) if (value := look_up(name, namespace)) is not UNDEFINED}
-        self.found.texts.update(*map(texts_of, values.values()))
-        return values
+        return {name: value for name in sorted(names) if (value := look_up(name, namespace)) is not UNDEFINED}
 
     def _module(self, module: ModuleType) -> Any:
         if not is_own_module(module) or vars(module) is self.namespace:
+            self._note_library(module.__name__)
             return module.__name__
         return module.__name__, self._read({name for name in vars(module) if not name.startswith("__")}, vars(module))
+
+    def _note_library(self, module: object, member: str = "") -> None:
+        self.found.libraries |= package_of(module) | (UNHEARD_MEMBERS & {member})
+
+    def _reduced(self, value: Any) -> Any:
+        if inspect.isroutine(value):  # a compiled function, whose class does not say where it comes from
+            self._note_library(getattr(value, "__module__", None))
+        if type(value) is _MEMO and type(own := value.__wrapped__) is FunctionType and is_own_code(own.__globals__):
+            self.found.memos.append(value)
+        return _reduced(value)
 
     def _of_flownb(self, value: Any) -> Any:
         parts, names = value.fingerprint_parts(self.namespace)
@@ -170,6 +176,7 @@ class PartsReader:
 
     def _class(self, cls: Any) -> Any:
         if not self.is_own(cls):
+            self._note_library(cls.__module__, cls.__name__)
             return cls.__module__, cls.__qualname__
         annotations = inspect.get_annotations(cls)
         module = None if self.is_of_home(cls) else sys.modules.get(cls.__module__)

@@ -1,25 +1,31 @@
-"""Hears which files a step reads and writes, and which of the user's modules are loaded, through an audit hook.
+"""Hears which files and environment variables a step uses, and which of the user's modules are loaded.
 
-A hook cannot be removed, so there is none until a notebook loads flownb or a cached step runs.
+An audit hook cannot be removed, so there is none until a notebook loads flownb or a cached step runs.
 """
 
 from __future__ import annotations
 
 import os
+import re
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
+from types import CodeType, FrameType
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from flownb.core.reach import names_read
 from flownb.core.scope import current_scope
 from flownb.dependencies.files import File
-from flownb.dependencies.modules import note_loaded
+from flownb.dependencies.lookups import report_environment, report_status, variable
+from flownb.dependencies.mentions import IMPORTED
+from flownb.dependencies.modules import note_loaded, note_opened
 from flownb.dependencies.ownership import is_own_code, is_own_file
+from flownb.dependencies.packages import imported_by, package_of
 
 # What these read on a step's behalf is none of the step's business: imports, tracebacks, recordings, certificates.
 _BYSTANDERS = (
@@ -27,6 +33,13 @@ _BYSTANDERS = (
     *("flownb.recording", "flownb.chat.stores", "flownb.core.system.databases", "flownb.dependencies.files"),
     *("flownb.dependencies.modules", "flownb.providers.openai", "flownb.providers.vendors"),
 )
+# These start programs to learn about the machine, or to run an MCP server.
+_STARTERS = ("platform", "ctypes.util", "uuid", "joblib.externals.loky.backend.context", "matplotlib", "mcp.")
+# These go through the whole environment, to find proxies or to hand it to another program.
+_ENVIRONMENT_BYSTANDERS = ("flownb.", "urllib.request", "subprocess")
+_PROGRAMS = frozenset({"subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.fork"})
+_CODE_EVENTS = frozenset({"compile", "exec", "import", *_PROGRAMS})
+_PANDAS_VARIABLE = re.compile(r"__pd_eval_local_(\w+)")  # what pandas makes of `@LIMIT` in a query
 _CHANGES = {"os.mkdir": (0,), "os.remove": (0,), "os.rmdir": (0,), "os.rename": (0, 1)}  # where their paths are
 _EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect", *_CHANGES})
 
@@ -40,6 +53,17 @@ class Watch:
     # Those that it read after writing them, which count as it leaves them.
     read_back: set[File] = field(default_factory=set)
     folder: str = field(default_factory=os.getcwd)
+    environment: dict[str, str | None] = field(default_factory=dict)
+    # The variables that it has looked up through `eval` or a pandas query, each with the name of its module.
+    variables: set[tuple[str, str]] = field(default_factory=set)
+    # What it has run whose reads cannot be heard.
+    unheard: set[str] = field(default_factory=set)
+    # For each `depends`, a function that says whether its values have changed since.
+    declared: list[Callable[[], bool]] = field(default_factory=list)
+
+    def names(self, home: object) -> set[str]:
+        """Its `variables`, as `look_up` takes them in the module of this name."""
+        return {name if module == home else f"{IMPORTED}{module}.{name}" for module, name in list(self.variables)}
 
     def note(self, file: File, mark: Any) -> None:
         path = os.path.abspath(file.path)
@@ -51,6 +75,8 @@ class Watch:
 
 _watches: ContextVar[tuple[Watch, ...]] = ContextVar("flownb_watches", default=())
 _open_watches: set[Watch] = set()
+# These hear what a function reads, whoever calls it.
+function_watches: dict[CodeType, Watch] = {}
 
 
 class WrittenBySteps:
@@ -65,6 +91,8 @@ written_by_steps = WrittenBySteps()
 @cache
 def listen() -> None:
     sys.addaudithook(_hear)
+    report_environment(_hear_variable)
+    report_status(_hear_status)
 
 
 @contextmanager
@@ -77,17 +105,40 @@ def watching(watch: Watch) -> Iterator[None]:
     finally:
         _watches.reset(outer)
         _open_watches.discard(watch)
-        watch.read.update((file, file.mark()) for file in list(watch.read_back))
+        made = [
+            file for file in list(watch.read) if file.by == "presence" and os.path.abspath(file.path) in watch.written
+        ]
+        watch.read.update((file, file.mark()) for file in [*watch.read_back, *made])
         for file, mark in list(watch.read.items()):  # SQLite writes where no hook hears it
-            if file.by == "stamp" and written_by_steps.paths is not None and file.mark() != mark:
+            is_database = file.by == "stamp" and File(file.path.removesuffix("-wal") + "-wal", "stamp") in watch.read
+            if is_database and written_by_steps.paths is not None and file.mark() != mark:
                 database = os.path.abspath(file.path).removesuffix("-wal")
                 written_by_steps.paths.update(database + end for end in ("", "-wal", "-shm", "-journal"))
 
 
-def count_as_read(files: dict[File, Any]) -> None:
+def current_watches() -> tuple[Watch, ...]:
+    watches = _step_watches()
+    frame = sys._getframe() if function_watches else None
+    while frame is not None:
+        if frame.f_code in function_watches:
+            watches += (function_watches[frame.f_code],)
+        frame = frame.f_back
+    return watches
+
+
+def _step_watches() -> tuple[Watch, ...]:
+    watches = _watches.get()
+    if watches or not _open_watches or current_scope.get() or threading.current_thread() is threading.main_thread():
+        return watches
+    return tuple(_open_watches)  # nothing says which step has started a thread, so it counts for each
+
+
+def count_as_read(files: dict[File, Any], environment: list[str], variables: set[tuple[str, str]]) -> None:
     """For code that was skipped, and would have read these."""
     for watch in _watches.get():
         watch.read = files | watch.read
+        watch.environment = {name: variable(name) for name in environment} | watch.environment
+        watch.variables |= variables
 
 
 def database_files(name: str) -> list[File]:
@@ -98,10 +149,12 @@ def database_files(name: str) -> list[File]:
 
 
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in _CODE_EVENTS and (watches := current_watches()):
+        _hear_code(event, arguments, watches)
+    if event == "open" and written_by_steps.paths is not None:
+        note_opened(arguments[0], sys._getframe().f_back)
     if event in _EVENTS:
-        in_step, watches = current_scope.get() is not None, _watches.get()
-        if not in_step and not watches and threading.current_thread() is not threading.main_thread():
-            watches = tuple(_open_watches)  # nothing says which step has started a thread, so it counts for each
+        in_step, watches = current_scope.get() is not None, current_watches()
         if watches or (in_step and written_by_steps.paths is not None):
             with suppress(OSError, TypeError, ValueError):  # a descriptor, or a path that the call itself will refuse
                 _hear_file(event, arguments, watches)
@@ -114,7 +167,7 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
 
 def _hear_file(event: str, arguments: tuple[Any, ...], watches: tuple[Watch, ...]) -> None:
     path = os.fsdecode("." if arguments[0] is None else arguments[0])
-    if not is_own_file(path) or _is_for_a_bystander():
+    if not is_own_file(path) or _is_for(_BYSTANDERS):
         return
     read, written = [], [os.fsdecode(arguments[at]) for at in _CHANGES.get(event, ())]
     if event == "open":
@@ -136,13 +189,75 @@ def _hear_file(event: str, arguments: tuple[Any, ...], watches: tuple[Watch, ...
             paths.update(map(os.path.abspath, written))
 
 
-def _is_for_a_bystander() -> bool:
-    """Looks up the stack as far as the user's own code."""
-    frame: Any = sys._getframe()
-    while frame is not None:
-        if str(frame.f_globals.get("__name__")).startswith(_BYSTANDERS):
-            return True
-        if is_own_code(frame.f_globals):
-            return False
+def _hear_code(event: str, arguments: tuple[Any, ...], watches: tuple[Watch, ...]) -> None:
+    if not (callers := _callers()):
+        return
+    modules, names = [_module_of(frame) for frame in callers], set()
+    if event in _PROGRAMS and not _is_for((*_BYSTANDERS, *_STARTERS)):
+        for watch in watches:
+            watch.unheard.add("another program")
+    elif event == "import":
+        importer = next((module for module in modules if not _is_of_python(module)), "")
+        imported_by[importer.partition(".")[0]] |= package_of(arguments[0])
+    elif event == "exec" and len(callers) == 1:
+        names = names_read(arguments[0])
+    elif event == "compile" and "pandas.core.computation.expr" in modules:
+        names = set(_PANDAS_VARIABLE.findall(str(arguments[0])))
+    for watch in watches:
+        watch.variables.update((modules[-1], name) for name in names)
+
+
+def _hear_variable(name: str) -> None:
+    if not (watches := current_watches()) or not isinstance(name, str):
+        return
+    is_for_the_user = any(is_own_code(frame.f_globals) for frame in _callers()[-1:])
+    if is_for_the_user and not _is_for((*_BYSTANDERS, *_ENVIRONMENT_BYSTANDERS)):
+        value = variable(name)
+        for watch in watches:
+            watch.environment.setdefault(name, value)
+
+
+def _hear_status(path: Any) -> None:
+    """Only where the user's own code asks: libraries look for many files that mean nothing to a step."""
+    if not (watches := current_watches()) or not isinstance(path, (str, os.PathLike)):
+        return
+    *between, asker = _callers() or [None]
+    if asker is None or not is_own_code(asker.f_globals) or _is_for(_BYSTANDERS):
+        return
+    if all(_is_of_python(_module_of(frame)) for frame in between) and is_own_file(path := os.fsdecode(path)):
+        gives_details = not between or between[-1].f_code.co_name in ("stat", "getsize", "getmtime", "getctime")
+        file = File(path, "stamp" if gives_details else "presence")
+        mark = file.mark()
+        for watch in watches:
+            watch.note(file, mark)
+
+
+def _callers() -> list[FrameType]:
+    """The frames that have led to the hook, innermost first, as far as the user's own code."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals is globals():
         frame = frame.f_back
-    return False
+    if frame is not None and _module_of(frame) == report_status.__module__:
+        frame = frame.f_back
+    frames = []
+    while frame is not None:
+        frames.append(frame)
+        frame = None if is_own_code(frame.f_globals) else frame.f_back
+    return frames
+
+
+def _is_for(modules: tuple[str, ...]) -> bool:
+    return any(_module_of(frame).startswith(modules) and not _is_users(frame) for frame in _callers())
+
+
+def _is_users(frame: FrameType) -> bool:
+    """A module of the user's may have a name such as `platforms`. Python's frozen modules have no file."""
+    return "__file__" in frame.f_globals and is_own_code(frame.f_globals)
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _is_of_python(module: str) -> bool:
+    return module.partition(".")[0] in sys.stdlib_module_names

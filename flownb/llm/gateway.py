@@ -103,6 +103,11 @@ class Gateway(NamedTuple):
         if performs and self.before_effect is not None:
             self.before_effect(run.flow)
 
+    def declare(self, scope: Scope) -> None:
+        from flownb.dependencies.declared import declare
+
+        declare(scope)
+
     def cached(self, scope: Scope, compute: Callable[[Scope], Any]) -> Any:
         from flownb.dependencies.cache import cached
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
@@ -132,6 +133,13 @@ class Draft:
                 break
             looped = found | looped
         return Review(self, now, looped).until(until)
+
+    def expire_unfollowed(self, before: str | None = None, spared: Sequence[str] = ()) -> None:
+        """At the start of a refresh: the steps whose files flownb cannot see become due."""
+        if any(slot.outcome and slot.outcome.unfollowed for slot in self.slots.values()):
+            for name, note in self.review(before).unfollowed.items():
+                if name not in spared:
+                    self.slots[name].due = note
 
     def context(self, review: Review) -> FlowContext:
         return snapshot(self.plan.start((), self.input), Trail(review.entries, dict(review.asked)))

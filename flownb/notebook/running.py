@@ -91,6 +91,7 @@ class Running:
         """
         with self.draft.workspace.one_run_at_a_time:
             self.draft.hear_first_line()
+            self.draft.expire_unfollowed(before, self.refreshed)
             while names := self._next_due(review := self.draft.review(before), failed_too):
                 try:
                     self._run(names, False, "replay")

@@ -13,7 +13,8 @@ from flownb.recording.records import Record, used
 if TYPE_CHECKING:
     from flownb.recording.stores.store import Store
 
-VERSION = 1
+# 2: a result also has the environment variables that it read, and its key has the versions of packages.
+VERSION = 2
 
 
 @dataclass

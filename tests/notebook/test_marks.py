@@ -84,3 +84,14 @@ def test_a_cell_that_has_not_run_or_that_another_replaces_is_marked(opened):
     page.run(2)
     assert page.marks() == {1: "↻ replaced: another cell defines this step too, and ran last"}
     assert page.run_stale() == []
+
+
+def test_a_step_that_is_not_followed_is_marked_and_run_stale_runs_it(opened):
+    Path("n.txt").write_text("1")
+    page = opened("import subprocess", "%%flowstep a\n0")
+    page.run(page.edit(2, "%%flowstep a\nint(subprocess.check_output(['cat', 'n.txt']))"))
+    marks = {2: "? not followed: it uses another program, so name its files with --depends"}
+    assert page.marks() == marks
+    Path("n.txt").write_text("2718")
+    assert ["2718" in output.text for output in page.run_stale()] == [True]
+    assert page.marks() == marks

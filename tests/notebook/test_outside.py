@@ -73,38 +73,67 @@ def test_a_folder_that_was_listed_counts_by_its_names(nb, code):
 
 def test_a_file_that_was_missing_counts(nb):
     nb.fails("%%flowstep opened\nopen('later.txt').read()")
-    nb.run("%%flowstep sought\nos.path.exists('later.txt')")
+    nb.run("%%flowstep sought\nos.path.exists('.'.join(['later', 'txt']))")
     write("later.txt", "here")
     assert nb.notes == {"opened": "later.txt changed", "sought": "later.txt changed"}
 
 
-def test_a_file_that_a_compiled_library_reads_counts_by_its_name(nb):
-    nb.run("import pyarrow.parquet as pq\npd.DataFrame({'n': [1]}).to_parquet('rows.parquet')")
-    nb.run(
-        "%%flowstep arrow\npq.read_table('rows.parquet').num_rows", "%%flowstep frame\npd.read_parquet('rows.parquet')"
-    )
-    nb.run("pd.DataFrame({'n': [1, 2]}).to_parquet('rows.parquet')")
-    assert nb.notes == {"arrow": "rows.parquet changed", "frame": "rows.parquet changed"}
+@pytest.mark.parametrize(
+    ("code", "uses"),
+    [
+        ("pd.read_parquet(f'{ctx.input}.parquet').n.sum()", "read_parquet"),
+        ("import pyarrow.parquet as pq\npq.read_table('x.parquet')['n'][0].as_py()", "pyarrow"),
+        ("import subprocess\nint(subprocess.check_output(['cat', 'x.txt']))", "another program"),
+    ],
+)
+def test_a_step_whose_reads_cannot_be_heard_says_so_and_a_refresh_runs_it(nb, code, uses):
+    save = "pd.DataFrame({{'n': [{0}]}}).to_parquet('x.parquet')\nPath('x.txt').write_text('{0}')".format
+    nb.run(save(1), f"%%flowstep read\n{code}", "%%flowstep twice\nctx['read'] * 2", save(2))
+    note = {"read": f"not followed: it uses {uses}, so name its files with --depends"}
+    assert (nb.notes, nb.statuses) == (note, {"read": "ok", "twice": "ok"})
+    nb.run("%%flowstep last\nctx['twice'] + 1")
+    assert (nb.values, nb.notes) == ({"read": 2, "twice": 4, "last": 5}, note)
+    assert set(nb.statuses.values()) == {"ok"}
 
 
-def test_a_dataset_counts_with_all_of_its_folder_and_one_of_its_files_alone(nb):
+def test_depends_names_a_folder_a_glob_or_a_path_from_the_context(nb):
     add = "pd.DataFrame({'n': [1], 'day': ['mon']}).to_parquet('sales', partition_cols=['day'])"
-    nb.run("from pathlib import Path", add, "pd.DataFrame({'n': [1]}).to_parquet('sales/_one.parquet')")
-    nb.run("%%flowstep whole --cache\nlen(pd.read_parquet('sales'))")
-    nb.run("%%flowstep part\nlen(pd.read_parquet(Path('.') / 'sales' / '_one.parquet'))", add)
-    assert nb.notes == {"whole": "sales/day=mon/ changed"}
+    nb.run(add, "pd.DataFrame({'n': [1]}).to_parquet('x.parquet')")
+    nb.run("%%flowstep whole --cache --depends ['sales']\nlen(pd.read_parquet('sales'))")
+    nb.run("%%flowstep globbed --depends ['sales/*/*.parquet']\nlen(pd.read_parquet('sales'))")
+    nb.run("%%flowstep part --depends [f'{ctx.input}.parquet']\nlen(pd.read_parquet(f'{ctx.input}.parquet'))")
+    assert nb.notes == {}
+    nb.run(add)
+    assert nb.notes == {"whole": "sales changed", "globbed": "sales/*/*.parquet changed"}
     nb.run("%flow run")
-    assert nb.values == {"whole": 2, "part": 1}
-    nb.run("pd.DataFrame({'n': [1, 2]}).to_parquet('sales/_one.parquet')")
-    assert nb.notes["part"] == "sales/_one.parquet changed"
+    assert nb.values == {"whole": 2, "globbed": 2, "part": 1}
+    nb.run("pd.DataFrame({'n': [1, 2]}).to_parquet('x.parquet')")
+    assert nb.notes == {"part": "x.parquet changed"}
 
 
-def test_a_file_that_another_program_reads_counts_by_its_name(nb):
-    nb.run(
-        "import subprocess\nopen('in.txt', 'w').close()", "%%flowstep cat\nsubprocess.check_output(['cat', 'in.txt'])"
-    )
-    Path("in.txt").write_text("more")
-    assert nb.notes == {"cat": "in.txt changed"}
+def test_a_value_in_depends_is_looked_at_again(nb):
+    write("release", "1")
+    nb.run("import subprocess\ndef release():\n    return subprocess.check_output(['cat', 'release'])")
+    nb.run("%%flowstep asked --depends [release()]\nrelease()")
+    assert nb.notes == {}
+    write("release", "2")
+    assert nb.notes == {"asked": "a value in its `depends` changed"}
+
+
+@pytest.mark.parametrize("code", ["len(pd.DataFrame({'v': [1]}).query(QUERY))", "eval('LIMIT')"])
+def test_a_variable_that_a_query_or_eval_looks_up_counts(nb, code):
+    nb.run("LIMIT, QUERY = 1, 'v == @LIMIT'", f"%%flowstep found\n{code}")
+    assert nb.notes == {}
+    nb.run("LIMIT = 2")
+    assert nb.notes == {"found": "LIMIT changed"}
+
+
+def test_a_file_that_an_earlier_step_writes_anew_is_a_change(nb):
+    nb.run("%%flowstep save\nPath('out.txt').write_text('a')", "%%flowstep load\nPath('out.txt').read_text()")
+    nb.run("%%flowstep save\nPath('out.txt').write_text('a' + '')")
+    assert nb.notes == {}
+    nb.run("%%flowstep save\nPath('out.txt').write_text('b')")
+    assert nb.notes == {"load": "out.txt changed"}
 
 
 def test_the_files_of_a_prompt_count_and_the_recording_does_not(nb):
@@ -190,8 +219,10 @@ def test_a_prompt_that_was_imported_by_name_follows_its_module(nb):
     assert nb.notes == {"system": "SYSTEM changed"}
 
 
-@pytest.mark.parametrize("code", ["os.environ.get('SHOP_TONE')", "os.getenv(NAME)", "setting('SHOP_TONE')"])
-def test_an_environment_variable_that_the_code_names_counts(nb, monkeypatch, code):
+@pytest.mark.parametrize(
+    "code", ["os.environ.get('SHOP_TONE')", "os.getenv(NAME)", "[setting(f'SHOP_{n.upper()}') for n in ['tone']]"]
+)
+def test_an_environment_variable_that_the_code_reads_counts(nb, monkeypatch, code):
     nb.run("NAME = 'SHOP_TONE'\ndef setting(name):\n    return os.environ.get(name)", f"%%flowstep tone\n{code}")
     nb.run("%%flowstep word\n'SHOP_TONE'")
     monkeypatch.setenv("SHOP_OTHER", "1")

@@ -56,6 +56,7 @@ class RunningExamples:
         with draft.workspace.one_run_at_a_time:
             stale, earlier, names = columns.review().due, dict(columns.of), list(draft.slots)
             names = names[: names.index(until) + 1] if until else names
+            columns.expire_unfollowed(spared=list(draft.slots)[len(names) :])
             for slot in map(columns.slot, again):
                 slot.due = slot.due or (None if slot.pin else _CUT_SHORT)
             try:

@@ -24,7 +24,7 @@ _LONGEST_REASON = 300  # characters
 
 
 class CellMark(NamedTuple):
-    status: str  # stale, failed or unrun
+    status: str  # stale, failed, unrun or unfollowed
     text: str
     # Whether running the cell is the way to bring its output up to date.
     rerun: bool = False
@@ -55,7 +55,8 @@ def report() -> JSON:
 def _refresh(workspace: Workspace) -> None:
     """Runs the stale steps that have no %%flowstep cell. Their cells may hold other code, so those are not run."""
     for draft in list(workspace.drafts.values()):
-        if draft.review().due:
+        review = draft.review()
+        if review.due or review.unfollowed:
             running = Running(draft)
             with suppress(FlownbError), running.then_on_examples():  # the marks show what is left
                 running.stale()
@@ -75,7 +76,8 @@ def _marks(workspace: Workspace) -> dict[Place, CellMark]:
 
 
 def _marks_of(draft: Draft) -> Iterator[tuple[Place, CellMark]]:
-    page, entries = draft.workspace.cells.page, {entry.step: entry for entry in draft.shown().entries}
+    page, review = draft.workspace.cells.page, draft.shown()
+    entries = {entry.step: entry for entry in review.entries}
     # The latest definition of each step in each cell.
     definitions = {
         (place, one.source.name): one
@@ -85,12 +87,14 @@ def _marks_of(draft: Draft) -> Iterator[tuple[Place, CellMark]]:
     positions = page.positions()
     lowest = {name: place for place, name in sorted(definitions, key=lambda key: positions[key[0]])}
     for (place, name), definition in definitions.items():
+        rerun = place.step_name is not None and (place is lowest[name] or place.step_name != name)
+        subject = "" if place.step_name else f"{name} "
         if found := _what_is_wrong(draft, definition, entries[name]):
             status, label, reason = found
-            subject = "" if place.step_name else f"{name} "
             text = f"{SIGNS[status]} {subject}{label}: {one_line(reason, _LONGEST_REASON)}"
-            rerun = place.step_name is not None and (place is lowest[name] or place.step_name != name)
             yield place, CellMark(status, text, rerun)
+        elif note := review.unfollowed.get(name):
+            yield place, CellMark("unfollowed", f"? {subject}{note}", rerun)
 
 
 def _what_is_wrong(draft: Draft, definition: Definition, entry: Entry) -> tuple[str, str, str] | None:

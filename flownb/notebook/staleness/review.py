@@ -6,6 +6,7 @@ once a key has another mark, or once it has read a step that is.
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -16,11 +17,13 @@ from flownb.core.running.places import count_asked
 from flownb.core.scope import StepLog
 from flownb.core.step import RESERVED
 from flownb.core.trail import CALLS_OF, NOTHING, Entry, calls_digest
+from flownb.dependencies.files import File, short_path
 from flownb.dependencies.mentions import IMPORTED
-from flownb.dependencies.needs import Needs, Outside, needs_in
+from flownb.dependencies.needs import Needs, Outside, needs_in, unheard_in
 from flownb.dependencies.parts import Fingerprint
 from flownb.dependencies.watching import Watch
-from flownb.notebook.staleness.outside import Import, first_few, left_behind
+from flownb.notebook.staleness.imports import Import, left_behind
+from flownb.notebook.staleness.outside import first_few
 from flownb.notebook.staleness.reached import code_of, variables_of
 from flownb.notebook.staleness.variables import VariablesNow
 from flownb.providers.adapters.adapter import ProviderAdapter, innermost
@@ -34,7 +37,9 @@ if TYPE_CHECKING:
 
 
 class Key(NamedTuple):
-    kind: str  # variable, held, provider, stand-in, dry run, input, config, result, trail, step, request, conversation
+    # One of: variable, held, provider, stand-in, dry run, input, config, result, trail, step, request, conversation,
+    # written (a file that an earlier step wrote).
+    kind: str
     name: str = ""
     # For a provider or a stand-in: the spec that the call or its step named, or OWN for an object.
     named: str | None = None
@@ -67,6 +72,10 @@ class Outcome:
     live: list[object] = field(default_factory=list)
     outside: Outside = field(default_factory=Outside)
     imports: dict[str, Import] = field(default_factory=dict)
+    # By absolute path, how it left the files that it wrote.
+    written: dict[str, Any] = field(default_factory=dict)
+    # The trail's note, if it may have read files that flownb could not hear.
+    unfollowed: str | None = None
 
 
 class Review:
@@ -78,6 +87,9 @@ class Review:
         self.now = now
         self.entries: list[Entry] = []
         self.due: list[str] = []
+        # The steps that are not known to be stale and that a refresh runs all the same, each with its note.
+        self.unfollowed: dict[str, str] = {}
+        self._written: dict[str, Any] = {}
         self.asked: dict[str, int] = {}
         self._draft = draft
         self._results: dict[str, Fingerprint] = {}
@@ -111,6 +123,11 @@ class Review:
         elif slot.name in self._looped and not slot.pin:
             entry = entry if entry.status == "failed" else replace(entry, status="stale", note=self._looped[slot.name])
             self.due.append(slot.name)
+        elif outcome and outcome.unfollowed and entry.status not in ("failed", "waiting"):
+            entry = replace(entry, note="; ".join(filter(None, [entry.note, outcome.unfollowed])))
+            self.unfollowed[slot.name] = outcome.unfollowed
+        if outcome:
+            self._written |= outcome.written
         if entry.status in ("stale", "failed", "waiting"):
             self._doubtful[slot.name] = "failed" if entry.status == "failed" else f"is {entry.status}"
             self._doubtful_result = slot.name
@@ -149,6 +166,8 @@ class Review:
             return f"{first_few(key.name.removeprefix(IMPORTED) for key in keys)} changed"
         if kind == "step" and name.startswith(CALLS_OF):
             return f"reads the calls of {name.removeprefix(CALLS_OF)!r}, which changed"
+        if kind == "written":
+            return f"{first_few(short_path(key.name) for key in keys)} changed"
         if kind == "step" and name in self._doubtful:
             return f"reads {name!r}, which {self._doubtful[name]}"
         if kind == "step" and all(entry.step != name for entry in self.entries):
@@ -174,6 +193,8 @@ class Review:
                 return next(reversed(self._results), None)
             case "trail":
                 return tuple(self._results)
+            case "written":
+                return self._written.get(key.name)
             case "beside":
                 return self._together
             case "dry run":
@@ -233,8 +254,9 @@ class Review:
         held = [*map(self._provider, providers), *filter(None, map(self._value, values))]
         further = {name for found in held for name in found.names}
         classes = (re.split(r"\W", cls.__qualname__)[0] for cls in value.classes)  # `Order.Line`, `Page[int]`
+        looked_up = watch.names(self.now.namespace.get("__name__")) - {"ctx"}
         own = variables_of(definition, self._draft.slots, self.now)
-        variables = list(dict.fromkeys([*own, *self.now.reached([*further, *classes])]))
+        variables = list(dict.fromkeys([*own, *self.now.reached([*further, *classes, *looked_up])]))
         keys = [
             *(key for key in providers if key.kind == "provider"),
             *(Key("variable", name) for name in variables),
@@ -245,18 +267,31 @@ class Review:
             *([Key("beside")] if definition.step.parallel else []),
             *(Key("request", digest) for digest in entry.log.asked),
             Key("conversation", entry.step),
+            *(Key("written", path) for path in _paths_read(watch) if path in self._written),
         ]
         reached = [*held, *map(self.now.at, variables)]
         live = [one for found in reached for one in found.live]
         imports = self.now.imports.among(variables)
         sources = Fingerprint(modules={file for one in imports.values() if (file := one.module.__file__)})
-        outside = Outside.of([self.now.of(code_of(definition.step)), sources, *reached], watch)
-        return Outcome(entry, value, {key: self.mark(key) for key in keys}, live, outside, imports)
+        step, code = definition.step, self.now.of(code_of(definition.step))
+        outside = Outside.of([code, sources, *reached], watch)
+        outcome = Outcome(entry, value, {key: self.mark(key) for key in keys}, live, outside, imports)
+        outcome.written = {path: File(path, "content").mark() for path in list(watch.written)}
+        # A refresh would only replay an effect, and a volatile step is not expected to stay the same.
+        is_exempt = step.depends is not None or step.effect or step.volatile
+        if not is_exempt and (unheard := unheard_in([code, *reached[len(providers) :]], watch)):
+            outcome.unfollowed = f"not followed: it uses {unheard}, so name its files with --depends"
+        return outcome
 
 
 def needs_of(draft: Draft) -> Needs:
     """What its steps need beside the flow, as far as their latest runs have shown."""
     return needs_in(slot.outcome.outside for slot in draft.slots.values() if slot.outcome)
+
+
+def _paths_read(watch: Watch) -> Iterator[str]:
+    for file, mark in list(watch.read.items()):
+        yield from map(os.path.abspath, mark or () if file.by == "declared" else [file.path])
 
 
 def _provider_keys(log: StepLog) -> Iterator[Key]:
