@@ -7,7 +7,7 @@ was to answer each sure row, and a second run follows that at any concurrency.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from threading import Condition
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -105,7 +105,7 @@ class Monitor:
         """With an earlier process, or with another that shares the recording."""
         self.stopped = self.stopped or notes.get(f"{self._key}:stopped") is not None
         if (saved := notes.get(self._key)) is not None and saved["rows"] > self._detector.rows:
-            self._detector = Detector(**saved | {"leads": self._detector.leads})
+            self._detector = replace(Detector(**saved), leads=self._detector.leads)
 
     def _key_of(self, text: str) -> str:
         return f"{self._key}:{digest(text)}"
