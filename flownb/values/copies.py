@@ -105,7 +105,7 @@ class _ArraySharer(Copier):
 
 
 class Copies:
-    """Gives many readers what `own_copy` would, about ten times as fast. The value must not change meanwhile.
+    """Gives many readers what `own_copy` would, several times as fast. The value must not change meanwhile.
 
     Most of a copy's time goes into finding the lists and dicts in a value, so this finds them once.
     """

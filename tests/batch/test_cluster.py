@@ -11,6 +11,7 @@ from distributed import Client, LocalCluster
 from pydantic import BaseModel
 
 from flownb import FallbackProvider, Flow, LearnedProvider, Provider, Reply, tool
+from flownb.batch.results.batch import results_of
 from tests.support.quotas import FixedWindow
 from tests.support.server import status
 from tests.support.tickets import SAVED_STUDENT, team_of, tickets, triage
@@ -204,7 +205,8 @@ def test_cached_steps_use_the_drivers_recording_and_an_index_comes_back_once(cli
     flow.step(lambda ctx: ctx["index"][ctx.input], name="word", cache=True)
 
     first = flow.map(range(40), executor=client)
-    assert first[0]["index"] is first[39]["index"] and first[39]["index"] == ["word"] * 1000
+    held = [results_of(first).rows[position].entry("index").value for position in (0, 39)]
+    assert held[0] is held[1] and first[39]["index"] == ["word"] * 1000
     for batch in (flow.map(range(40), executor=client), flow.map(range(40))):
         assert {note for row in batch for note in row.to_frame().note} == {"cached"}
     source.write_text("other " * 1000)
