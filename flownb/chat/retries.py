@@ -6,11 +6,12 @@ A retry replays them. Asked again, a model would reword the arguments of an effe
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from flownb.calls.open_call import OpenCall
 from flownb.chat.effects import SessionEffects
+from flownb.chat.errors import StoreError
 from flownb.chat.stores.store import Claim, SessionStore
 from flownb.core.calls import Reply
 from flownb.core.errors import EffectError, ProviderError, StepError, root_cause
@@ -52,21 +53,23 @@ class Attempts(SessionEffects):
         call.reply = reply_of(answer)
         return call.reply
 
-    def get(self, key: str) -> dict[str, Any] | None:
+    def reached(self, key: str) -> None:
         self._unreached.pop(key, None)
-        self._since_effect.clear()
+
+    def get(self, key: str) -> dict[str, Any] | None:
+        self._since_effect.clear()  # every effect starts with a look-up
         return super().get(key)
 
     def put(self, record: Record) -> None:
         if record.answer.get("state") == "started" and record.about.get("tool") and record.key not in self.started:
             caller = [record.about.get(name) for name in ("flow", "step", "input", "item", "tool")]
-            self._refuse_a_reworded_call(caller)
+            self._refuse_a_reworded_call(record.key, caller)
             self._keep(record.key, caller=caller)
         super().put(record)
 
-    def _refuse_a_reworded_call(self, caller: list[Any]) -> None:
+    def _refuse_a_reworded_call(self, own: str, caller: list[Any]) -> None:
         """A prompt that holds the time, say, is a new request on each try, so its answer cannot be replayed."""
-        earlier = [key for key, other in self._unreached.copy().items() if other == caller]
+        earlier = [key for key, other in self._unreached.copy().items() if other == caller and key != own]
         if self._asked_again and any(self._store.effects(self._claim.session, key) for key in earlier):
             raise EffectError(
                 f"Tool {caller[-1]!r} did not run. An earlier try of this request called it with other arguments, and "
@@ -89,4 +92,5 @@ class Attempts(SessionEffects):
                 unusable = [key for key, step in self._since_effect.items() if step == error.step]
                 self._store.forget_answers(self._claim.session, self._request, unusable)
             raise
-        self._store.forget_answers(self._claim.session, self._request)
+        with suppress(StoreError):  # the reply is saved, and what is left goes with the session
+            self._store.forget_answers(self._claim.session, self._request)

@@ -137,6 +137,7 @@ class Service:
             effects.recorded = gateway.store
         if isinstance(effects, Attempts):
             gateway = gateway.staged(replay=replace(gateway.stages.replay, retried=effects.answer))
+            gateway = gateway._replace(after_effect=effects.reached)
         before_effect = None if file is None else file.before_effect
         return run._replace(gateway=gateway._replace(effect_store=effects, before_effect=before_effect))
 

@@ -36,6 +36,8 @@ class Gateway(NamedTuple):
     driver: Callable[[Callable[[Replay], Any]], Any] | None = None
     # Given the flow's name, refuses an effect whose earlier records may be in another folder.
     before_effect: Callable[[str], None] | None = None
+    # Hears the key of each effect that is performed or replayed.
+    after_effect: Callable[[str], None] | None = None
 
     @classmethod
     def of(cls, recording: Recording | None = None, *, fresh: bool = False, within: Gateway | None = None) -> Gateway:
@@ -92,6 +94,8 @@ class Gateway(NamedTuple):
         self.check_folder(scope.run)
         effect = Effect(scope, function, tool, arguments, self.warned)
         value = effect.once(performing, self.effect_store or self.store, "replay" if replays else self.effects)
+        if self.after_effect is not None:
+            self.after_effect(effect.key)
         for outer in scope.outwards():
             outer.trail.acted.add(str(outer.step_name))
         if self.store is not None and self.effect_store is None:

@@ -105,6 +105,14 @@ def test_a_prompt_that_differs_on_each_try_is_refused_a_second_mail(engines, pla
     assert lines_of("mails") == ["wording 1"]
 
 
+def test_a_retry_may_send_a_further_mail_once_it_has_replayed_the_first(server, engines):
+    server.say(tool_call("mail", body="One"), status(400), tool_call("mail", body="Two"), "Done")
+    engine = engines(mailing("prompt", server.provider()))
+    with pytest.raises(StepError):
+        send(engine, "prompt", "k")
+    assert (send(engine, "prompt", "k"), lines_of("mails")) == ("Done", ["One", "Two"])
+
+
 def test_unusable_answers_are_asked_again_but_not_those_before_an_effect(server, engines, place):
     flow = Flow("shop", provider=server.provider())
     flow.prompt("count", "Mail, then count.", tools=mail, output=int)

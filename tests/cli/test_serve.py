@@ -216,8 +216,8 @@ def test_two_servers_lose_no_turn_and_repeat_no_effect_when_one_is_killed(mongo,
     assert trial.broken_off + trial.refused > 0
 
 
-def test_with_a_token_every_request_to_a_flow_must_bear_it(serve):
-    with serve("sessions.db", "--provider", "tools:yaml", FLOWNB_TOKEN=TOKEN) as served:
+def test_with_a_token_every_request_to_a_flow_must_bear_it(serve, tmp_path):
+    with serve(tmp_path / "sessions.db", "--provider", "tools:yaml", FLOWNB_TOKEN=TOKEN) as served:
         for given in ({}, *({"Authorization": value} for value in ("Bearer wrong", "Bearer é", f"Basic {TOKEN}"))):
             assert served.chat("signup", "Hi", headers=given).status == 401
             assert served.request("POST", "/flows/sums/run", {"input": [1]}, given).status == 401
@@ -230,8 +230,8 @@ def test_with_a_token_every_request_to_a_flow_must_bear_it(serve):
         assert served.process.wait() == 0 and "Traceback" not in served.log and TOKEN not in served.log
 
 
-def test_it_loads_no_notebook_library(serve):
-    with serve("sessions.db", PYTHONPROFILEIMPORTTIME="1") as served:
+def test_it_loads_no_notebook_library(serve, tmp_path):
+    with serve(tmp_path / "sessions.db", PYTHONPROFILEIMPORTTIME="1") as served:
         assert served.chat("signup", "Hi").status == served.request("POST", "/flows/sums/run", {"input": [1]}).status
         assert served.request("GET", "/docs").status == 200
         loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in served.log.splitlines()}

@@ -18,7 +18,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
-import uvicorn.loops.auto
+import uvicorn.loops.auto  # loaded here so that no fork has to
 import uvicorn.protocols.http.auto  # noqa: F401
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
