@@ -83,7 +83,7 @@ class Asking:
     is_prompt: bool = False
     options: dict = field(default_factory=dict)
 
-    LAZY = ("each", "key", "when", "files")
+    LAZY = ("depends", "each", "key", "when", "files")
 
     def as_cell(self, name):
         flags = "".join(f" --{option} {value}".removesuffix(" True") for option, value in self.options.items())
@@ -111,6 +111,7 @@ ASKING = {
     "parallel": Asking("Say {{ input }}", is_prompt=True, options={"parallel": True}),
     "awaiting": Asking("await asyncio.sleep(0) or ctx.llm.ask(f'Say {ctx.input}')"),
     "cached": Asking("ctx.llm.ask(f'Keep {ctx.input}')", options={"cache": True}),
+    "depends": Asking("ctx.llm.ask(f'Read {ctx.input}')", options={"depends": "[ctx.input]"}),
     "own_thread": Asking("in_a_thread(ctx.llm.ask, f'Thread {ctx.input}')"),
     "keyed": Asking("Key {{ input }}", is_prompt=True, options={"key": "ctx.input"}),
 }

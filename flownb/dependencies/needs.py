@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from flownb.dependencies.files import File, short_path
-from flownb.dependencies.lookups import ALL_NAMES
+from flownb.dependencies.lookups import ALL_NAMES, variable
 from flownb.dependencies.packages import unheard_among
 from flownb.dependencies.parts import Fingerprint
 from flownb.dependencies.watching import Watch, database_files, written_by_steps
@@ -39,7 +39,8 @@ class Outside:
         databases = (file for found in reached for one in found.live for file in files_of_connection(one))
         files = {file: file.mark() for file in databases if file not in watch.read} | watch.read
         modules = frozenset(path for found in reached for path in found.modules)
-        return cls(files, modules, dict(watch.environment), list(watch.declared))
+        environment = {name: variable(name) for name in list(watch.environment)}  # the step may have set some itself
+        return cls(files, modules, environment, list(watch.declared))
 
 
 def unheard_in(reached: Iterable[Fingerprint], watch: Watch) -> str | None:

@@ -14,18 +14,19 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
-from types import CodeType, FrameType
+from types import CodeType
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from flownb.core.reach import names_read
 from flownb.core.scope import current_scope
+from flownb.dependencies.callers import calling_frames, is_for, is_of_python, module_of
 from flownb.dependencies.files import File
 from flownb.dependencies.lookups import report_environment, report_status, variable
 from flownb.dependencies.mentions import IMPORTED
 from flownb.dependencies.modules import note_loaded, note_opened
 from flownb.dependencies.ownership import is_own_code, is_own_file
-from flownb.dependencies.packages import imported_by, package_of
+from flownb.dependencies.packages import UNHEARD_MEMBERS, imported_by, package_of
 
 # What these read on a step's behalf is none of the step's business: imports, tracebacks, recordings, certificates.
 _BYSTANDERS = (
@@ -167,7 +168,7 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
 
 def _hear_file(event: str, arguments: tuple[Any, ...], watches: tuple[Watch, ...]) -> None:
     path = os.fsdecode("." if arguments[0] is None else arguments[0])
-    if not is_own_file(path) or _is_for(_BYSTANDERS):
+    if not is_own_file(path) or is_for(_BYSTANDERS):
         return
     read, written = [], [os.fsdecode(arguments[at]) for at in _CHANGES.get(event, ())]
     if event == "open":
@@ -190,14 +191,14 @@ def _hear_file(event: str, arguments: tuple[Any, ...], watches: tuple[Watch, ...
 
 
 def _hear_code(event: str, arguments: tuple[Any, ...], watches: tuple[Watch, ...]) -> None:
-    if not (callers := _callers()):
+    if not (callers := calling_frames()):
         return
-    modules, names = [_module_of(frame) for frame in callers], set()
-    if event in _PROGRAMS and not _is_for((*_BYSTANDERS, *_STARTERS)):
+    modules, names = [module_of(frame) for frame in callers], set()
+    if event in _PROGRAMS and not is_for((*_BYSTANDERS, *_STARTERS)):
         for watch in watches:
             watch.unheard.add("another program")
     elif event == "import":
-        importer = next((module for module in modules if not _is_of_python(module)), "")
+        importer = next((module for module in modules if not is_of_python(module)), "")
         imported_by[importer.partition(".")[0]] |= package_of(arguments[0])
     elif event == "exec" and len(callers) == 1:
         names = names_read(arguments[0])
@@ -210,8 +211,8 @@ def _hear_code(event: str, arguments: tuple[Any, ...], watches: tuple[Watch, ...
 def _hear_variable(name: str) -> None:
     if not (watches := current_watches()) or not isinstance(name, str):
         return
-    is_for_the_user = any(is_own_code(frame.f_globals) for frame in _callers()[-1:])
-    if is_for_the_user and not _is_for((*_BYSTANDERS, *_ENVIRONMENT_BYSTANDERS)):
+    is_for_the_user = any(is_own_code(frame.f_globals) for frame in calling_frames()[-1:])
+    if is_for_the_user and not is_for((*_BYSTANDERS, *_ENVIRONMENT_BYSTANDERS)):
         value = variable(name)
         for watch in watches:
             watch.environment.setdefault(name, value)
@@ -221,43 +222,15 @@ def _hear_status(path: Any) -> None:
     """Only where the user's own code asks: libraries look for many files that mean nothing to a step."""
     if not (watches := current_watches()) or not isinstance(path, (str, os.PathLike)):
         return
-    *between, asker = _callers() or [None]
-    if asker is None or not is_own_code(asker.f_globals) or _is_for(_BYSTANDERS):
+    callers, path = calling_frames(), os.fsdecode(path)
+    if not callers or not is_own_code(callers[-1].f_globals) or is_for(_BYSTANDERS):
         return
-    if all(_is_of_python(_module_of(frame)) for frame in between) and is_own_file(path := os.fsdecode(path)):
+    between = callers[:-1]
+    for watch in watches:  # pandas looks at a path before it hands it over, also when a library has called pandas
+        watch.unheard |= UNHEARD_MEMBERS.intersection(frame.f_code.co_name for frame in between)
+    if all(is_of_python(module_of(frame)) for frame in between) and is_own_file(path):
         gives_details = not between or between[-1].f_code.co_name in ("stat", "getsize", "getmtime", "getctime")
         file = File(path, "stamp" if gives_details else "presence")
         mark = file.mark()
         for watch in watches:
             watch.note(file, mark)
-
-
-def _callers() -> list[FrameType]:
-    """The frames that have led to the hook, innermost first, as far as the user's own code."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_globals is globals():
-        frame = frame.f_back
-    if frame is not None and _module_of(frame) == report_status.__module__:
-        frame = frame.f_back
-    frames = []
-    while frame is not None:
-        frames.append(frame)
-        frame = None if is_own_code(frame.f_globals) else frame.f_back
-    return frames
-
-
-def _is_for(modules: tuple[str, ...]) -> bool:
-    return any(_module_of(frame).startswith(modules) and not _is_users(frame) for frame in _callers())
-
-
-def _is_users(frame: FrameType) -> bool:
-    """A module of the user's may have a name such as `platforms`. Python's frozen modules have no file."""
-    return "__file__" in frame.f_globals and is_own_code(frame.f_globals)
-
-
-def _module_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__"))
-
-
-def _is_of_python(module: str) -> bool:
-    return module.partition(".")[0] in sys.stdlib_module_names

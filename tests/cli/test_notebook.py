@@ -141,6 +141,21 @@ def test_every_switch_of_a_step_comes_back():
     assert exported_again("orders.py") == text and headers(cells_of("orders.py")) == steps
 
 
+def test_an_effects_key_comes_back():
+    steps = ["%%flowstep pay --effect --key ctx.input['id']"]
+    text = exported("%flow input {'id': 1}", f"{steps[0]}\n1")
+    assert "key=lambda ctx: ctx.input[" in text
+    assert exported_again("orders.py") == text and headers(cells_of("orders.py")) == steps
+
+
+def test_depends_comes_back_and_a_step_that_is_not_followed_is_exported():
+    steps = ["%%flowstep named --depends [ctx.input, 'data/*.csv']", "%%flowstep none --depends []", "%%flowstep bare"]
+    text = exported("%flow input 'a.txt'", *(f"{step}\nimport polars\nlen(polars.Series([1]))" for step in steps))
+    assert "depends=lambda ctx: [ctx.input, " in text
+    assert exported_again("orders.py") == text
+    assert [header.replace('"', "'") for header in headers(cells_of("orders.py"))] == steps
+
+
 def test_an_edit_of_an_export_is_in_the_notebook(server, capsys):
     shutil.copytree(Path(__file__).parents[1] / "export" / "compatibility", ".", dirs_exist_ok=True)
     module = Path("orders.py")

@@ -45,6 +45,10 @@ def by_pandas(ctx):
     return int(pd.read_parquet(ctx.input).n.sum())
 
 
+def by_a_computed_name(ctx):
+    return int(getattr(pd, f"read_{ctx.input.split('.')[-1]}")(ctx.input).n.sum())
+
+
 def by_polars(ctx):
     import polars
 
@@ -60,6 +64,7 @@ def by_a_program(ctx):
     [
         (by_pandas, "read_parquet", lambda ctx: ctx.input),
         (by_pandas, "read_parquet", [lambda ctx: Path(ctx.input), "v1"]),
+        (by_a_computed_name, "read_parquet", ["data"]),
         (by_polars, "polars", ["data/*.parquet"]),
         (by_a_program, "another program", ["data"]),
     ],
@@ -164,6 +169,15 @@ def test_the_functions_that_report_still_work_as_pythons_own():
     os.symlink("a.txt", "from/link")
     shutil.copytree("from", "to", symlinks=True)
     assert os.path.islink("to/link") and pickle.loads(pickle.dumps(os.stat)) is os.stat
+
+
+def test_an_earlier_releases_result_is_computed_once_more_on_its_recorded_calls():
+    stored = Path(__file__).parents[1] / "recording" / "version1"
+    shutil.copy(stored / "cached.jsonl", ".")
+    made = runpy.run_path(str(stored / "cached.py"))
+    flow = made["flow_of"](provider := made["Counting"]())
+    (first, note), second = outcome(flow), outcome(flow)
+    assert (first, second, provider.asked) == ("A SUMMARY", ("A SUMMARY", "cached"), 0) and note != "cached"
 
 
 def install(name, version, files, requires=()):

@@ -116,7 +116,7 @@ def test_running_a_cell_again_changes_nothing(nb, uses, source):
         (DISPATCH, "f(1)", "f('another type')"),
         (RING, "b.n", "%%flowstep first\na.n\n"),
         ("class A:\n    def __init__(self): self.n = 1", "A().n", "A.__annotations__"),
-        ("", "lines = !echo hi\nlen(lines)", "X = 1"),
+        ("", "folder = %pwd\nlen(folder)", "X = 1"),
     ],
 )
 def test_using_a_value_changes_nothing(nb, before, uses, edit):

@@ -83,6 +83,7 @@ def test_a_file_that_was_missing_counts(nb):
     [
         ("pd.read_parquet(f'{ctx.input}.parquet').n.sum()", "read_parquet"),
         ("import pyarrow.parquet as pq\npq.read_table('x.parquet')['n'][0].as_py()", "pyarrow"),
+        ("lines = !cat x.txt\nint(lines[0])", "another program"),
         ("import subprocess\nint(subprocess.check_output(['cat', 'x.txt']))", "another program"),
     ],
 )

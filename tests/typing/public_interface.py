@@ -25,12 +25,12 @@ from flownb import (
     Judge,
     LearnedProvider,
     MCPTools,
+    NotDone,
     OpenAIProvider,
     Provider,
     ProviderAdapter,
     ProviderError,
     RateLimited,
-    NotDone,
     Recording,
     Reply,
     Request,
@@ -138,6 +138,8 @@ async def other_ways_to_run_have_types(table: pd.DataFrame) -> None:
     batch.save("out.xlsx")
     flow.compare(table, {"before": batch, "now": "none"}, score=Judge("It is polite."))
     assert_type(examples_frame(), pd.DataFrame)
+    Flow().step(lambda ctx: 1, name="listed", cache=True, depends=["data/*.csv", 2])
+    Flow().prompt("computed", "Hi", depends=lambda ctx: [ctx.input])
     Flow(listeners=[Tracing()]).prompt("agent", "Hi", tools=[MCPTools("python server.py")], rounds=3, parallel=True)
 
 
