@@ -13,7 +13,7 @@ from flownb.chat.stores.store import IN_MEMORY, Claim, SessionStore
 from flownb.core.errors import UsageError
 from flownb.core.scope import current_scope
 from flownb.core.trail import NOTHING
-from flownb.recording.effect_records import after_settling
+from flownb.recording.effect_records import VERSION, after_settling
 from flownb.recording.keys import EFFECT, SHORT_ID
 from flownb.recording.maintenance import unknown_of_step
 from flownb.recording.records import Record, as_json
@@ -101,5 +101,7 @@ def _settle(store: SessionStore, session: str, id: str, done: bool, result: Any)
         raise UsageError(f"Session {session!r} has no effect {id!r}. Copy the command from its EffectError.")
     kept = store.parse(effects[keys[0]])
     answer = after_settling(kept["answer"], done=done, result=result)
+    if answer is None and kept.get("beginning"):  # after a failed first turn, this record is all there is of a session
+        answer = {"state": "cleared", "version": VERSION}
     store.end_effect(session, keys[0], as_json(kept | {"answer": answer}) if answer else None)
     return Record(keys[0], kept["answer"], kept["about"], kept["at"])

@@ -136,8 +136,8 @@ def _settle_step(options: argparse.Namespace) -> int:
         effects = maintenance.settle_step(_open(path), options.step, options.flow, **outcome)
     else:
         effects = in_session.settle_step(str(path), options.session, options.step, options.flow, **outcome)
-    then = "done: the next run replays" if options.done else "not done: the next run performs"
-    print(f"Settled {counted(len(effects), 'effect')} of step {options.step!r} as {then} them.")
+    then = "done, to be replayed" if options.done else "not done, to be performed by the next run"
+    print(f"Settled {counted(len(effects), 'effect')} of step {options.step!r} as {then}.")
     return COMPLETE
 
 

@@ -60,7 +60,7 @@ class EffectIdentity:
 
     @cached_property
     def key_version(self) -> str | None:
-        return key_version(self.scope.step and self.scope.step.key)
+        return None if self.scope.step is None else key_version(self.scope.step.key)
 
     @cached_property
     def id(self) -> str | None:

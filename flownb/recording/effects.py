@@ -221,7 +221,7 @@ class Effect(EffectIdentity):
         note = "the effect's outcome is unknown" if self.tool is None else f"the outcome of {self.tool} is unknown"
         if store is not None:
             note += ", so it is not performed again"
-            if self.origins:
+            if self._offers_fresh:
                 note += ". If it did not happen, run its cell with --fresh"
             elif store.address:
                 note += f". If it did not happen: {self._settle_command(store)} --not-done"
@@ -274,15 +274,22 @@ class Effect(EffectIdentity):
             raise WrongType(f"{error}. The effect has happened, and will not be repeated. Mend its type.") from None
 
     def _unsettled(self, cause: str, store: EffectStore) -> EffectError:
-        if self.origins and "--fresh" not in cause:
+        if self._offers_fresh and "--fresh" not in cause:
             cause += " To perform it now, run its cell with --fresh."
         if not store.address:
             return EffectError(cause)
         command = self._settle_command(store)
         return EffectError(
             f"{cause}\nTo count it as done: {command} --done\nTo let it run: {command} --not-done\n"
-            f"To settle all of the step's at once, put --step {self.scope.step_name} in place of the id."
+            f"For all of the step's effects at once, put --step {self.scope.step_name} in place of the id."
         )
+
+    @property
+    def _offers_fresh(self) -> bool:
+        """--fresh repeats all of a cell's effects on the notebook's input, so it suits a cell that has only one."""
+        scope = self.scope
+        is_alone = self.tool is None and scope.item is None and scope.run.parent is None
+        return self.origins is not None and scope.run.keeps_logs and is_alone
 
     def _settle_command(self, store: EffectStore) -> str:
         return shlex.join(["flownb", "recording", "settle", short_id(self.key), *store.address])

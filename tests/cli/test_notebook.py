@@ -142,7 +142,7 @@ def test_every_switch_of_a_step_comes_back():
 
 
 def test_an_effects_key_comes_back():
-    steps = ["%%flowstep pay --effect --key ctx.input['id']"]
+    steps = ['%%flowstep pay --key ctx.input["id"] --effect']
     text = exported("%flow input {'id': 1}", f"{steps[0]}\n1")
     assert "key=lambda ctx: ctx.input[" in text
     assert exported_again("orders.py") == text and headers(cells_of("orders.py")) == steps
