@@ -1,0 +1,121 @@
+"""Requests and replies of Chat Completions and Responses."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from flownb.clients import parts
+from flownb.clients.events import DONE, last_data, last_event
+from flownb.core.calls import Message, Reply, Request
+from flownb.core.errors import ProviderError
+from flownb.providers.failures import Json, ServiceSaid
+from flownb.providers.finish_reasons import check_complete
+from flownb.providers.openai import chat, responses
+
+
+def chat_request(body: Json) -> Request:
+    offered = body.get("tools") or ()
+    return Request(
+        body["messages"],
+        tools=[_tool(tool.get("function") or tool) for tool in offered],
+        params=parts.without(body, "model", "messages", "tools"),
+    )
+
+
+def _tool(tool: Json) -> Json:
+    return parts.tool(tool.get("name") or tool["type"], tool.get("description"), tool.get("parameters"))
+
+
+def chat_gathered(events: list[Json]) -> Json:
+    """The first choice in full, and the finish reason of every choice."""
+    gathering = chat.Gathering()
+    reasons: dict[int, str | None] = {0: None}
+    for event in events:
+        gathering.add(event)
+        for choice in event.get("choices") or ():
+            index = choice.get("index") or 0
+            reasons[index] = choice.get("finish_reason") or reasons.get(index)
+    if reasons[0] is None:  # Gathering gives the text and usage only after a finish reason
+        gathering.add({"choices": [{"finish_reason": "no finish reason"}]})
+    answer = gathering.body() or {}
+    answer["choices"] += [{"finish_reason": reason} for index, reason in reasons.items() if index]
+    return answer
+
+
+def chat_reply(answer: Json) -> Reply:
+    reply = _even_if_refused(chat.read, answer)
+    for choice in answer["choices"]:
+        check_complete("chat", choice.get("finish_reason"), reply)
+    return reply
+
+
+def chat_has_ended(content: bytes) -> bool:
+    return last_data(content) == DONE
+
+
+def _even_if_refused(read: Any, answer: Json) -> Reply:
+    """A refusal is a complete reply, which the client deals with. The caller checks the finish reason."""
+    try:
+        reply: Reply = read(answer)
+    except ProviderError as error:
+        reply = error.reply or Reply()
+    return replace(reply, native=(), logprobs=None)  # the client has these from the body itself
+
+
+def responses_request(body: Json) -> Request:
+    given = body.get("input") or []
+    items = [{"role": "user", "content": given}] if isinstance(given, str) else given
+    system = [{"role": "system", "content": body["instructions"]}] if body.get("instructions") else []
+    return Request(
+        [_message(item) for item in [*system, *items] if item.get("type") != "reasoning"],
+        tools=[_tool(tool) for tool in body.get("tools") or ()],
+        params=parts.without(body, "model", "input", "instructions", "tools"),
+    )
+
+
+def _message(item: Json) -> Message:
+    match item:
+        case {"type": "function_call"}:
+            call = parts.tool_call(item["call_id"], item["name"], item.get("arguments"))
+            return parts.message("assistant", [], tool_calls=[call])
+        case {"type": "function_call_output"}:
+            return parts.message("tool", _content(item["output"]), tool_call_id=item["call_id"])
+        case {"role": role, "content": content}:
+            return parts.message(role, _content(content))
+    return parts.message("assistant", [parts.other_part(item)])
+
+
+def _content(content: str | list[Json]) -> list[Json]:
+    return [parts.text_part(content)] if isinstance(content, str) else [_part(part) for part in content]
+
+
+def _part(part: Json) -> Json:
+    match part:
+        case {"text": str(text)}:
+            return parts.text_part(text)
+        case {"image_url": str(url)}:
+            return parts.file_part(url, is_image=True)
+        case {"file_data": str(url)} | {"file_url": str(url)}:
+            return parts.file_part(url, is_image=False)
+    return parts.other_part(part)
+
+
+def responses_gathered(events: list[Json]) -> Json:
+    gathering = responses.Gathering()
+    for event in events:
+        gathering.add(event)
+    if (answer := gathering.body()) is None:
+        raise ServiceSaid("the stream ended early")
+    return answer
+
+
+def responses_reply(answer: Json) -> Reply:
+    reply = _even_if_refused(responses.read, answer)
+    check_complete("responses", (answer.get("incomplete_details") or {}).get("reason") or answer.get("status"), reply)
+    return reply
+
+
+def responses_has_ended(content: bytes) -> bool:
+    last = ("response.completed", "response.incomplete", "response.failed")
+    return last_event(content).get("type") in last or last_data(content) == DONE
