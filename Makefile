@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv --quiet
 BENCH := .tools/bench
+CLIENTS := .tools/clients
 COLAB := .tools/colab
 COLAB_TESTS := tests/notebook tests/export tests/values tests/batch tests/evaluation tests/test_tutorials.py \
 	tests/cli/test_map.py tests/cli/test_export.py::test_a_clone_without_the_recording_can_check_the_notebooks_own_export
@@ -26,7 +27,7 @@ NOT_AGAIN := \
 	tests/notebook/test_widget_in_a_browser.py::test_text_streams \
 	tests/test_tutorials.py::test_one_line
 
-.PHONY: lab test lint docs wheel colab bench model mongo
+.PHONY: lab test lint docs wheel colab bench clients model mongo
 
 # JupyterLab's own flags: make lab FLAGS="--allow-root --no-browser".
 lab: .venv/.installed
@@ -70,6 +71,14 @@ bench: $(BENCH)/.installed
 $(BENCH)/.installed: .venv/.installed
 	$(UV) venv --clear --python $(BIN)/python $(BENCH)
 	$(UV) pip install --python $(BENCH) --editable ".[lab,tables,dask,serve,mongo]" --group bench
+	@touch $@
+
+# LangChain, LiteLLM, DSPy and the like, for tests/clients/test_libraries.py, which is skipped without them.
+clients: $(CLIENTS)/.installed
+
+$(CLIENTS)/.installed: .venv/.installed
+	$(UV) venv --clear --python $(BIN)/python $(CLIENTS)
+	$(UV) pip install --python $(CLIENTS) --editable . --group clients
 	@touch $@
 
 # Real programs for the tests, from conda-forge into .tools/. Without them, their tests are skipped.

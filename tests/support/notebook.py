@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 import IPython
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
-from jupyter_client.manager import start_new_kernel
+from jupyter_client.manager import KernelManager
 from traitlets.config import Config
 
 from flownb.calls.budget import kernel_budget
@@ -159,9 +159,14 @@ def new_shell(load=True):
 
 
 @contextmanager
-def new_kernel():
-    manager, client = start_new_kernel(startup_timeout=TIMEOUT, extra_arguments=["--HistoryManager.enabled=False"])
+def new_kernel(python=sys.executable, **options):
+    manager = KernelManager()
+    manager.kernel_spec.argv[0] = str(python)
+    manager.start_kernel(extra_arguments=["--HistoryManager.enabled=False"], **options)
+    client = manager.client()
+    client.start_channels()
     try:
+        client.wait_for_ready(timeout=TIMEOUT)
         notebook = Kernel(manager, client)
         notebook.run("%load_ext flownb")
         yield notebook

@@ -29,7 +29,7 @@ def environment(url, key=None):
 
 
 def received(path, headers, body):
-    kinds = {"/v1/messages": Anthropic, "/v1beta/models/": Google, "/model/": Bedrock}
+    kinds = {"/v1/messages": Anthropic, "/v1/models/": Google, "/v1beta/models/": Google, "/model/": Bedrock}
     return next((kind for start, kind in kinds.items() if path.startswith(start)), Received)(path, headers, body)
 
 
