@@ -10,7 +10,7 @@ from flownb.core.context import context_of
 from flownb.core.errors import NotRecorded, ProviderError
 from flownb.providers.adapters.adapter import ProviderAdapter
 from flownb.providers.adapters.attempts import current_attempt
-from flownb.providers.adapters.routes import Route
+from flownb.providers.adapters.routes import Route, open_routes
 from flownb.providers.in_progress import CallInProgress
 from flownb.providers.provider import Provider
 
@@ -29,7 +29,7 @@ def through_adapters(call: OpenCall, next: Next) -> Reply:
     outer_attempt = current_attempt.get()  # that of a provider which is running this flow
 
     def send_on(provider: Provider, request: Request) -> Reply:
-        # A copy, so that the provider's own threads are not taken for an adapter's.
+        # A copy, so that the provider's request is not taken for the adapter's and routed again.
         messages, params = [dict(message) for message in request.messages], dict(request.params)
         request = replace(request, messages=messages, params=params, step=request.step or call.request.step)
         attempt = current_attempt.get()
@@ -46,12 +46,15 @@ def through_adapters(call: OpenCall, next: Next) -> Reply:
             attempt.answered = True
         return reply
 
-    progress = CallInProgress(context_of(call.scope), call.tools, call.template)
+    route = Route(send_on, CallInProgress(context_of(call.scope), call.tools, call.template))
+    params = call.request.params
+    open_routes[id(params)] = route
     try:
-        with Route(call.request, send_on, progress) as route:
-            return route.follow(call.answerer.complete, call.request)
+        return route.follow(call.answerer.complete, call.request)
     except _MayHaveFailed as error:
         raise NotRecorded(str(error)) from None
+    finally:
+        del open_routes[id(params)]
 
 
 def _addressed(call: OpenCall, provider: Provider, request: Request) -> OpenCall:

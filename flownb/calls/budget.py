@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
-from contextvars import ContextVar
 from functools import partial
 from threading import Condition
 
@@ -13,6 +12,7 @@ from flownb.calls.open_call import Next, OpenCall, Stage
 from flownb.calls.prices import BATCH_SHARE, is_priced
 from flownb.core.calls import Reply
 from flownb.core.errors import BudgetExceeded, UsageError
+from flownb.core.system.threads import Inherited
 from flownb.recording.call_records import length_of
 
 _POLL = 0.1
@@ -20,7 +20,7 @@ _POLL = 0.1
 _ROUND_MARGIN = 0.05
 
 # The calls that this thread is inside of, each with the function that releases its reservation.
-_enclosing: ContextVar[tuple[tuple[OpenCall, Callable[[], None]], ...]] = ContextVar("flownb_reserved", default=())
+_enclosing: Inherited[tuple[tuple[OpenCall, Callable[[], None]], ...]] = Inherited("flownb_reserved", ())
 
 
 class Budget:

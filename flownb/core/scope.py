@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from flownb.core.errors import Stopped, UsageError
+from flownb.core.system.threads import Inherited
 from flownb.core.trail import ROUND
 from flownb.values.copies import Copies, own_copy
 from flownb.values.kinds import ATOMS
@@ -190,4 +190,4 @@ class Scope:
 
 
 # The step that is running in this thread: how an inner flow or an effect tool finds its run.
-current_scope: ContextVar[Scope | None] = ContextVar("flownb_scope", default=None)
+current_scope: Inherited[Scope | None] = Inherited("flownb_scope", None)

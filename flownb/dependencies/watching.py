@@ -11,7 +11,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
 from types import CodeType
@@ -20,6 +19,7 @@ from urllib.parse import unquote, urlsplit
 
 from flownb.core.reach import names_read
 from flownb.core.scope import current_scope
+from flownb.core.system.threads import Inherited
 from flownb.dependencies.callers import calling_frames, is_for, is_of_python, module_of
 from flownb.dependencies.files import File
 from flownb.dependencies.lookups import report_environment, report_status, variable
@@ -74,7 +74,7 @@ class Watch:
         self.read.setdefault(file, mark)
 
 
-_watches: ContextVar[tuple[Watch, ...]] = ContextVar("flownb_watches", default=())
+_watches: Inherited[tuple[Watch, ...]] = Inherited("flownb_watches", ())
 _open_watches: set[Watch] = set()
 # These hear what a function reads, whoever calls it.
 function_watches: dict[CodeType, Watch] = {}
@@ -129,9 +129,11 @@ def current_watches() -> tuple[Watch, ...]:
 
 def _step_watches() -> tuple[Watch, ...]:
     watches = _watches.get()
-    if watches or not _open_watches or current_scope.get() or threading.current_thread() is threading.main_thread():
+    if not _open_watches or threading.current_thread() is threading.main_thread():
         return watches
-    return tuple(_open_watches)  # nothing says which step has started a thread, so it counts for each
+    if (watches and not _watches.is_borrowed()) or (current_scope.get() and not current_scope.is_borrowed()):
+        return watches
+    return tuple(_open_watches)  # any step may have sent this thread work through a queue, so it counts for each
 
 
 def count_as_read(files: dict[File, Any], environment: list[str], variables: set[tuple[str, str]]) -> None:

@@ -95,7 +95,7 @@ class ToolLoop:
         )
         call = OpenCall(request, _NO_REPLY, "", scope=self.scope, answerer=self.provider, tools=self.tools)
         call.template, call.substitute, call.on_text = self.template, self.substitute, on_text
-        outer = current_scope.set(self.scope)  # the step may have started this thread itself
+        outer = current_scope.set(self.scope)  # `ctx` may have reached another step's thread through a queue
         try:
             reply = gateway_of(self.scope.run).stages.answer(call)
         finally:

@@ -6,12 +6,12 @@ It travels in a context variable, so that it survives an adapter that builds a r
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import TYPE_CHECKING
 
 from flownb.core.context import FlowContext, scope_of
+from flownb.core.system.threads import Inherited
 
 if TYPE_CHECKING:
     from flownb.providers.adapters.routes import Route
@@ -41,7 +41,7 @@ class CallInProgress:
         scope_of(self.context).log.notes.append(text)
 
 
-current_call: ContextVar[CallInProgress | Route | None] = ContextVar("flownb_call", default=None)
+current_call: Inherited[CallInProgress | Route | None] = Inherited("flownb_call", None)
 
 
 def call_in_progress() -> CallInProgress | None:

@@ -138,8 +138,8 @@ class Provider(ABC):
         given = [*args, *kwargs.values()]
         if len(given) != 1 or not isinstance(given[0], Request):
             return own(self, *args, **kwargs)
-        with route_of(self, given[0]) as route:
-            return own(self, *args, **kwargs) if route is None else self._take_route(route, own, given[0])
+        route = route_of(given[0])
+        return own(self, *args, **kwargs) if route is None else self._take_route(route, own, given[0])
 
     def _take_route(self, route: Route, own: Callable[..., Reply], request: Request) -> Reply:
         return route.send(self, request)

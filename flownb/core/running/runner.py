@@ -148,8 +148,11 @@ def _for_each(step: Step, scope: Scope, errors: dict[int, Exception]) -> list[An
 
     def work(item: Item) -> Any:
         own = scope.afresh(item)
-        current_scope.set(own)
-        return _with_fallbacks(step, own, errors)
+        outer = current_scope.set(own)
+        try:
+            return _with_fallbacks(step, own, errors)
+        finally:
+            current_scope.reset(outer)
 
     return Items(list(values)).map(work, scope.run.concurrency)
 

@@ -120,7 +120,6 @@ class ProviderAdapter(Provider):
         return self._delegate._by_hand  # noqa: SLF001
 
     def _take_route(self, route: Route, own: Callable[..., Reply], request: Request) -> Reply:
-        route.adapters.append(self)
         return route.follow(partial(own, self), request)
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
-from contextvars import ContextVar
 from dataclasses import dataclass
 
 from flownb.core.errors import StopSignal
+from flownb.core.system.threads import Inherited
 
 
 class NotOnRecord(StopSignal):
@@ -30,4 +30,4 @@ class Attempt:
     answered: bool = False
 
 
-current_attempt: ContextVar[Attempt | None] = ContextVar("flownb_attempt", default=None)
+current_attempt: Inherited[Attempt | None] = Inherited("flownb_attempt", None)
