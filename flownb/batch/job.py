@@ -110,6 +110,8 @@ class Job:
         replay = replace(stages.replay, shared=stages.replay.shared or SharedAnswers())
         gateway = gateway_of(run).staged(replay=replay, budget=budget.for_batch(stages.budget), pace=pace)
         run = run._replace(gateway=gateway, on_text=None, concurrency=concurrency, stop=stop)
+        if options.get("defer") or budget.limit is not None:
+            run = run._replace(batch_option="defer" if options.get("defer") else "budget")
         return cls(
             RowPlan(run, options.get("share", True)), stop, pace, options.get("executor"), options.get("defer", False)
         )

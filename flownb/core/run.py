@@ -53,3 +53,5 @@ class Run(NamedTuple):
     results_given: bool = False
     # The input came as JSON, so `input_as` makes it into the type that a step names.
     input_from_json: bool = False
+    # "budget" or "defer", if the run is a row of a batch with that option. No request may then bypass the stages.
+    batch_option: str | None = None
