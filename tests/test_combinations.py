@@ -113,6 +113,7 @@ ASKING = {
     "cached": Asking("ctx.llm.ask(f'Keep {ctx.input}')", options={"cache": True}),
     "depends": Asking("ctx.llm.ask(f'Read {ctx.input}')", options={"depends": "[ctx.input]"}),
     "own_thread": Asking("in_a_thread(ctx.llm.ask, f'Thread {ctx.input}')"),
+    "inner_flow_in_a_thread": Asking("in_a_thread(inner.run, ctx.input).result"),
     "keyed": Asking("Key {{ input }}", is_prompt=True, options={"key": "ctx.input"}),
 }
 

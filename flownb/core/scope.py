@@ -12,6 +12,8 @@ from flownb.values.copies import Copies, own_copy
 from flownb.values.kinds import ATOMS
 
 if TYPE_CHECKING:
+    from threading import Lock
+
     from flownb.core.calls import Call
     from flownb.core.run import Run
     from flownb.core.running.each import Item
@@ -78,6 +80,7 @@ class Scope:
         "copies",
         "effect_calls",
         "effect_id",
+        "effect_locks",
         "for_model",
         "item",
         "log",
@@ -95,6 +98,7 @@ class Scope:
         self.copies: dict[str, Any] | None = None if step is None else {}
         # How many equal calls of an effect tool this function has finished, by the key of the first.
         self.effect_calls: dict[str, int] = {}
+        self.effect_locks: dict[str, Lock] = {}
         self.for_model = False
         # Set on the scope in which an effect is performed.
         self.effect_id: Callable[[], str] | None = None
@@ -189,5 +193,5 @@ class Scope:
         return "The code" if self.step is None else f"Step {self.step.name!r}"
 
 
-# The step that is running in this thread: how an inner flow or an effect tool finds its run.
+# The step that is running in this thread, or that started it: how an inner flow or an effect tool finds its run.
 current_scope: Inherited[Scope | None] = Inherited("flownb_scope", None)

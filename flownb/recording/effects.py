@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from threading import Lock
 from typing import Any
 
 from flownb.core.errors import (
@@ -63,6 +64,13 @@ class Effect(EffectIdentity):
 
     @blocking
     def once(self, perform: Perform, store: EffectStore | None, policy: EffectPolicy) -> Any:
+        if self.tool is None or store is None:
+            return self._once(perform, store, policy)
+        # Equal calls from a step's threads take turns, or they would get one number and count as one effect.
+        with self.scope.effect_locks.setdefault(self._call_name, Lock()):
+            return self._once(perform, store, policy)
+
+    def _once(self, perform: Perform, store: EffectStore | None, policy: EffectPolicy) -> Any:
         if policy == "stop" or self.scope.run.dry:
             raise EffectAhead(f"{self.subject} is an effect, so the run ends before it.")
         if policy in _REFUSALS:

@@ -5,9 +5,10 @@ import gc
 import threading
 import time
 import types
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from queue import SimpleQueue
 
 import pytest
 
@@ -42,6 +43,26 @@ class InThread(ProviderAdapter):
             return pool.submit(self.ask, super(), self.delegate, request).result()
 
 
+class WithWorker(ProviderAdapter):
+    """Its thread was there before any call, and takes requests from a queue."""
+
+    def __init__(self, delegate):
+        super().__init__(delegate)
+        self.queue = SimpleQueue()
+        threading.Thread(target=self.serve, daemon=True).start()
+
+    def serve(self):
+        for request, result in iter(self.queue.get, None):
+            try:
+                result.set_result(self.delegate.complete(request))
+            except BaseException as error:
+                result.set_exception(error)
+
+    def complete(self, request):
+        self.queue.put((replace(request, messages=anew(request).messages), result := Future()))
+        return result.result()
+
+
 def anew(request):
     return Request([dict(message) for message in request.messages])
 
@@ -52,6 +73,8 @@ ADAPTERS = {
     "thread": lambda real: InThread(real, lambda outer, inner, request: outer.complete(request)),
     "thread, by keyword": lambda real: InThread(real, lambda outer, inner, request: inner.complete(request=request)),
     "thread, new request": lambda real: InThread(real, lambda outer, inner, request: outer.complete(anew(request))),
+    "new request, inner": lambda real: InThread(real, lambda outer, inner, request: inner.complete(anew(request))),
+    "worker behind a queue": WithWorker,
 }
 
 
@@ -95,8 +118,7 @@ def test_rows_whose_adapter_builds_new_requests_on_bare_threads_at_once_lose_no_
     batch = asking(InThread(server.provider(price=(1e5, 0)), ask)).map(texts, concurrency=len(texts))
     assert list(batch.frame.said) == [reworded(text) for text in texts]
     assert (batch.usage.calls, batch.usage.replayed, batch.usage.cost, server.count) == (3, 1, 3.0, 3)
-    if rewording != "with none of its words":
-        assert [[call.reply.text for call in row.calls()] for row in batch] == [[reworded(text)] for text in texts]
+    assert [[call.reply.text for call in row.calls()] for row in batch] == [[reworded(text)] for text in texts]
 
 
 def test_a_provider_that_raises_is_listed_with_its_error():

@@ -10,9 +10,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import ContextVar, Token
-from functools import cache, partial, wraps
+from functools import partial, wraps
 from threading import Thread
 from typing import Any, Generic, TypeVar
+
+from flownb.core.system.hooks import install_hooks
 
 T = TypeVar("T")
 
@@ -41,7 +43,7 @@ class Inherited(Generic[T]):
         return value
 
     def set(self, value: T) -> Token[Binding]:
-        follow_threads()
+        install_hooks()
         return self.variable.set((value, [value, self.variable.get()[1]]))
 
     def reset(self, token: Token[Binding]) -> None:
@@ -74,7 +76,6 @@ def _call_with(bindings: Bindings, function: Callable[..., T], /, *args: Any, **
             token.var.reset(token)
 
 
-@cache
 def follow_threads() -> None:
     """Patches `threading` and the standard pools. Outside a step, each patch only calls the original."""
     from concurrent.futures import Future, ThreadPoolExecutor
