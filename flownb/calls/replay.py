@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 from flownb.calls.moved import key_for
 from flownb.calls.open_call import Next, OpenCall
 from flownb.calls.prices import price_of
-from flownb.core.calls import Reply
+from flownb.core.calls import Reply, Request
 from flownb.core.errors import NotRecorded
 from flownb.core.running.each import waiting_for_model
 from flownb.core.running.places import place_of
@@ -106,6 +106,8 @@ class Replay:
         return nullcontext(shared.place if first else backup_place(shared.place, shared.first_provider))
 
     def _digest(self, call: OpenCall, identity: str) -> str:
+        if getattr(call.answerer, "key_includes_request", False):
+            return request_digest(identity, Request([]))
         if "timeout" in call.request.params and self.store is not None:
             earlier = request_digest(identity, call.request, with_timeout=True)
             if self.store.get(call_key(earlier, call.place or f"0{call.scope.run.key_suffix}")) is not None:

@@ -10,6 +10,7 @@ from flownb.calls.prices import price_of
 from flownb.core.calls import Reply, Request
 from flownb.core.context import context_of
 from flownb.core.errors import ProviderError, Stopped, WrongType, describe
+from flownb.core.running.user_code import current_code
 from flownb.providers.in_progress import CallInProgress, current_call
 from flownb.providers.thinking import without_thinking
 
@@ -60,7 +61,7 @@ def ask_provider(call: OpenCall, complete: Complete | None = None) -> Reply:
 
     progress = CallInProgress(context_of(scope), call.tools, call.template, listener and hear, call.on_rate_limit)
     progress.on_headers = call.on_headers
-    outer = current_call.set(progress)
+    outer, outer_code = current_call.set(progress), current_code.set(None)
     try:
         reply = (complete or call.answerer.complete)(call.request)
         if not isinstance(reply, Reply):
@@ -72,6 +73,7 @@ def ask_provider(call: OpenCall, complete: Complete | None = None) -> Reply:
         raise
     finally:
         call.seconds = perf_counter() - progress.started
+        current_code.reset(outer_code)
         current_call.reset(outer)
     call.error = None
     return reply

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 # A message has the shape that Chat Completions gives it: role and content (text, or parts of type text, image_url
 # and file), with `tool_calls` on an assistant's message and `tool_call_id` on a tool's.
@@ -47,6 +47,13 @@ class Usage:
     service_tier: str | None = field(default=None, kw_only=True, repr=False, compare=False)  # such as "flex"
 
 
+class RawResponse(NamedTuple):
+    """The body of an HTTP response, for a step's own client to parse."""
+
+    content_type: str
+    body: str
+
+
 @dataclass(frozen=True, slots=True)
 class Reply:
     """A provider's answer: text, tool calls, or both."""
@@ -59,6 +66,8 @@ class Reply:
     native: Sequence[dict[str, Any]] = field(default=(), repr=False)
     # If asked for: a dict of `token`, `logprob` and `top_logprobs` for each token of the text.
     logprobs: Sequence[dict[str, Any]] | None = field(default=None, repr=False)
+    # Set if the step sent the request with a client of its own.
+    raw: RawResponse | None = field(default=None, repr=False)
 
 
 @dataclass(slots=True)

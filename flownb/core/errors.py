@@ -116,6 +116,10 @@ class EffectAhead(StopSignal):
     """The run has come to an effect, and is one that ends there: a dry run skips the step, an estimate ends the row."""
 
 
+class NotSent(StopSignal):
+    """A step's own client has made a request, and the run's provider is offline. The step is skipped."""
+
+
 class Waiting(StopSignal):
     """A chat step has spoken, and waits for the person."""
 

@@ -6,11 +6,13 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from flownb.core.calls import Call, Reply, Request, ToolCall, Usage
+from flownb.core.calls import Call, RawResponse, Reply, Request, ToolCall, Usage
 from flownb.core.system.secrets import redacted
 from flownb.recording.keys import without_credentials
 from flownb.recording.records import Record
 from flownb.values.text import as_data, digest, text_or_type
+
+_RAW_VERSION = 1
 
 
 def record_of(key: str, flow: str, call: Call) -> Record:
@@ -23,6 +25,7 @@ def record_of(key: str, flow: str, call: Call) -> Record:
         "cache_writes": (usage and usage.cache_write_tokens) or None,
         "tier": usage and usage.service_tier,
         "logprobs": reply.logprobs and list(reply.logprobs),
+        "raw": reply.raw and {"version": _RAW_VERSION, **reply.raw._asdict()},
         "price": call.price,
         "seconds": round(call.seconds, 4),
     }
@@ -90,4 +93,11 @@ def reply_of(answer: dict[str, Any]) -> Reply:
         raise TypeError("not a reply")
     tool_calls = tuple(ToolCall(*one) for one in answer["tool_calls"]) if "tool_calls" in answer else ()
     native, logprobs = answer.get("native", ()), answer.get("logprobs")
-    return Reply(answer.get("text"), tool_calls=tool_calls, usage=usage, native=native, logprobs=logprobs)
+    raw = _raw_response(**answer["raw"]) if "raw" in answer else None
+    return Reply(answer.get("text"), tool_calls=tool_calls, usage=usage, native=native, logprobs=logprobs, raw=raw)
+
+
+def _raw_response(version: object, content_type: object, body: object) -> RawResponse:
+    if version != _RAW_VERSION or not isinstance(content_type, str) or not isinstance(body, str):
+        raise ValueError("not a response of this version")
+    return RawResponse(content_type, body)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from flownb.core.context import FlowContext, scope_of
 from flownb.core.errors import ToolError, UsageError, describe, suggest
 from flownb.core.formatting import clipped
+from flownb.core.running.user_code import run_user_code
 from flownb.core.system.secrets import redact
 from flownb.tools import marks
 from flownb.tools.arguments import by_schema
@@ -126,7 +127,7 @@ class Toolbox(dict[str, Callable[[], Tool]]):
 
     def call(self, request: ToolRequest, ctx: FlowContext, project_dir: Any = None) -> Any:
         """Run a tool and give its value. A ToolError means that it did not run."""
-        return _call(self.find(request), request, ctx, project_dir)
+        return run_user_code(_call, self.find(request), request, ctx, project_dir)
 
 
 def checked_tools(source: Any) -> Any:

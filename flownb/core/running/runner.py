@@ -11,6 +11,7 @@ from flownb.core.calls import as_it_stands
 from flownb.core.context import FlowContext, context_of, snapshot
 from flownb.core.errors import (
     EffectAhead,
+    NotSent,
     StepError,
     TemplateError,
     ToolError,
@@ -29,6 +30,7 @@ from flownb.core.running.each import Item, Items
 from flownb.core.running.goto import check_goto, follow
 from flownb.core.running.places import count_asked
 from flownb.core.running.side_by_side import as_seen_by, group_from, take_together
+from flownb.core.running.user_code import run_user_code
 from flownb.core.scope import Scope, StepLog, current_scope
 from flownb.core.step import Action, Done, Goto, Step
 from flownb.core.stored import validated
@@ -110,7 +112,7 @@ def _outcome(step: Step, scope: Scope) -> Entry:
         return Entry(step.name, "pinned", own_copy(run.pins[step.name]))
     if step.effect and run.dry:
         raise EffectAhead
-    if step.when is not None and not awaited(step.when(context_of(scope.afresh(None)))):
+    if step.when is not None and not run_user_code(_call, step.when, scope.afresh(None)):
         return Entry(step.name, "skipped", note="its condition is false")
     if run.listeners:
         emit("step_start", step.name, run, scope.trail)
@@ -135,7 +137,7 @@ def _outcome(step: Step, scope: Scope) -> Entry:
 
 def _for_each(step: Step, scope: Scope, errors: dict[int, Exception]) -> list[Any]:
     assert step.each is not None
-    values = loaded(awaited(step.each(context_of(scope.afresh(None)))))
+    values = loaded(run_user_code(_call, step.each, scope.afresh(None)))
     if values is None and scope.run.dry:
         scope.log.notes.append("a dry run gave it no items, so it did not run; pin the step that gives them")
         return []
@@ -186,11 +188,11 @@ def _with_fallbacks(step: Step, scope: Scope, errors: dict[int, Exception]) -> A
 def _value_of(step: Step, action: Action, scope: Scope) -> Any:
     """Call a step's function or one of its fallbacks, and check what it gives."""
     if step.effect:  # it is stored before it is checked: it has happened, whatever is wrong with its value
-        value = scope.run.gateway.effect(scope, action, lambda own: awaited(action(context_of(own))))
+        value = scope.run.gateway.effect(scope, action, partial(run_user_code, _call, action))
     else:
-        value = action(context_of(scope))
+        value = run_user_code(_call, action, scope)
     if type(value) not in ATOMS:
-        value = own_copy(awaited(value))  # the step may have given a global, which others can change
+        value = own_copy(value)  # the step may have given a global, which others can change
         if isinstance(value, (Goto, Done)):
             if isinstance(value, Done) and scope.run.conversation is None:
                 raise UsageError("Done works only in a conversation. Return the value itself, or use FlowEngine.")
@@ -202,6 +204,11 @@ def _value_of(step: Step, action: Action, scope: Scope) -> Any:
     return value
 
 
+def _call(function: Callable[[FlowContext], Any], scope: Scope) -> Any:
+    value = function(context_of(scope))
+    return value if type(value) in ATOMS else awaited(value)
+
+
 def _interrupted(step: Step, scope: Scope, error: BaseException) -> Entry:
     """The entry of a step that did not return."""
     if isinstance(error, Waiting):
@@ -209,6 +216,9 @@ def _interrupted(step: Step, scope: Scope, error: BaseException) -> Entry:
     if isinstance(error, EffectAhead) and scope.run.dry:
         scope.log.providers.append((step.name, None))
         return Entry(step.name, "skipped", note="a dry run performs no effect")
+    if isinstance(error, NotSent):
+        scope.log.providers.append((step.name, None))
+        return Entry(step.name, "skipped", None, note=str(error))
     hint = _name_hint(scope, error)
     if scope.run.dry and not hint and (name := _missing_answer(scope, error)):
         # The step passes `None` on, so that the run reaches the later prompts.

@@ -104,8 +104,13 @@ async def in_thread(function: Callable[[], T]) -> T:
         except BaseException as error:
             done.set_exception(error)
 
-    _to_start(os.getpid()).put((Thread(target=copy_context().run, args=(work,), daemon=True), done))
+    start_thread(work, done)
     return await asyncio.wrap_future(done)
+
+
+def start_thread(work: Callable[[], None], done: Future[Any]) -> None:
+    """In this context, without waiting. If no thread can be started, `done` gets the error."""
+    _to_start(os.getpid()).put((Thread(target=copy_context().run, args=(work,), daemon=True), done))
 
 
 @cache

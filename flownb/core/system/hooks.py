@@ -16,6 +16,8 @@ def install_hooks() -> None:
 
 @cache
 def _install() -> None:
+    from flownb.clients.hooks import follow_clients
     from flownb.core.system.threads import follow_threads
 
     follow_threads()
+    follow_clients()

@@ -1,0 +1,109 @@
+"""Takes the place of an HTTP client's `send` in a step, and gives the client what the service sent."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from contextvars import copy_context
+from datetime import timedelta
+from functools import partial
+from threading import Thread
+from typing import Any
+
+from flownb.clients.apis import Api, api_at
+from flownb.clients.downloads import AsyncDownload, Download, as_stream
+from flownb.clients.exchange import Exchange
+from flownb.clients.provider import call_for
+from flownb.core.errors import ProviderError
+from flownb.core.running.user_code import current_code
+from flownb.core.scope import current_scope
+from flownb.core.system.awaiting import blocking, start_thread
+from flownb.core.system.secrets import names_a_secret, remember_key
+
+# These describe the body as it travelled. The client gets it decoded.
+_OF_THE_WIRE = (b"content-encoding", b"content-length", b"transfer-encoding")
+
+
+def catch(http: Any, send: Callable[..., Any], client: Any, request: Any, options: dict[str, Any]) -> Any:
+    api = api_at(request.method, str(request.url))
+    exchange = api and _exchange_for(http, api, request, request.read(), options)
+    if exchange is None:
+        return send(client, request, **options)
+    download = Download(exchange, partial(send, client, request, **{**options, "stream": True}))
+    try:
+        _run(exchange, download)
+    except BaseException:
+        download.close()
+        raise
+    response = _response(http, exchange, request, download)
+    if not options.get("stream"):
+        response.read()
+    return response
+
+
+@blocking
+def _run(exchange: Exchange, download: Download) -> None:
+    if exchange.wants_stream:
+        Thread(target=copy_context().run, args=(exchange.run, download.start), daemon=True).start()
+        exchange.answerable.result()
+    else:
+        exchange.run(download.run)
+
+
+async def catch_async(http: Any, send: Callable[..., Any], client: Any, request: Any, options: dict[str, Any]) -> Any:
+    api = api_at(request.method, str(request.url))
+    exchange = api and _exchange_for(http, api, request, await request.aread(), options)
+    if exchange is None:
+        return await send(client, request, **options)
+    download = AsyncDownload(exchange, partial(send, client, request, **{**options, "stream": True}))
+    start_thread(partial(exchange.run, download.start), exchange.answerable)
+    try:
+        await asyncio.wrap_future(exchange.answerable)
+    except BaseException:
+        await download.aclose()
+        raise
+    response = _response(http, exchange, request, download)
+    if not options.get("stream"):
+        await response.aread()
+    return response
+
+
+def _exchange_for(http: Any, api: Api, request: Any, content: bytes, options: dict[str, Any]) -> Exchange | None:
+    code, scope = current_code.get(), current_scope.get()
+    if code is None or scope is None:
+        return None
+    if "content-encoding" in request.headers:  # only a Response can decode
+        content = http.Response(200, headers=request.headers, content=content).content
+    found = call_for(api, str(request.url), content)
+    if found is None:
+        return None
+    provider, asked, asks_for_stream = found
+    for name, value in request.headers.items():
+        if names_a_secret(name):
+            remember_key(value.removeprefix("Bearer "))
+    exchange = Exchange(code, scope, api, provider, asked)
+    exchange.wants_stream = asks_for_stream and bool(options.get("stream"))
+    return exchange
+
+
+def _response(http: Any, exchange: Exchange, request: Any, download: Download | AsyncDownload) -> Any:
+    live, raw = exchange.response, exchange.reply and exchange.reply.raw
+    if exchange.streaming:
+        stream = as_stream(http, download)
+    else:
+        exchange.raise_signal()
+        if exchange.error is not None and raw is None:
+            raise exchange.error
+        if exchange.failure is not None and (live is None or not isinstance(exchange.failure, ProviderError)):
+            raise exchange.failure
+        stream = http.ByteStream(b"".join(exchange.chunks) if raw is None else raw.body.encode())
+    if live is None:
+        assert raw is not None
+        response = http.Response(200, headers={"content-type": raw.content_type}, stream=stream, request=request)
+    else:
+        headers = [(name, value) for name, value in live.headers.raw if name.lower() not in _OF_THE_WIRE]
+        response = http.Response(live.status_code, headers=headers, stream=stream, request=live.request)
+        response.extensions, response.history = live.extensions, live.history
+        response.next_request = live.next_request
+    response.elapsed = timedelta(seconds=exchange.call.seconds)
+    return response

@@ -1,0 +1,201 @@
+"""One caught request on its way through the stages.
+
+Three parties share an Exchange. The stages decide whether to send. The download fills `chunks`, at the service's pace.
+The client reads them, at its own. So a stream that is read slowly, or never, holds no budget and no turn in a batch.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import replace
+from threading import Event
+from typing import TYPE_CHECKING, Any, cast
+
+from flownb.calls.open_call import Next, OpenCall, both
+from flownb.clients.apis import Api
+from flownb.clients.provider import ClientProvider, reply_in
+from flownb.core.calls import Reply, Request
+from flownb.core.errors import NotSent, ProviderError, RateLimited, Unanswered, describe, is_stop
+from flownb.core.running.user_code import UserCode
+from flownb.core.scope import Scope
+from flownb.providers.choice import is_offline, resolve
+from flownb.providers.failures import excerpt, out_of_credit
+from flownb.providers.in_progress import call_in_progress
+
+if TYPE_CHECKING:
+    from flownb.llm.gateway import Gateway
+
+_POLL = 0.1
+_ABANDONED = "The client did not read the reply to its end."
+
+
+class Exchange:
+    def __init__(self, code: UserCode, scope: Scope, api: Api, provider: ClientProvider, request: Request) -> None:
+        self.code, self.scope, self.api, self.provider = code, scope, api, provider
+        self.call = OpenCall(replace(request, step=scope.step_name), Reply(), "", scope=scope, answerer=provider)
+        self.wants_stream = False
+        # The latest attempt: the service's response, its decoded body so far, and the client's own exception.
+        self.response: Any = None
+        self.chunks: list[bytes] = []
+        self.error: BaseException | None = None
+        # Whether the client reads the body as it arrives, and the part that it has read.
+        self.streaming = False
+        self.delivered: list[bytes] = []
+        # Whether the client has stopped listening, and whether it had come to the end of the body.
+        self.closed = self.exhausted = False
+        # What the stages gave or raised.
+        self.reply: Reply | None = None
+        self.failure: BaseException | None = None
+        # `answerable` is set when a stream begins, or else with `done`, when the stages end.
+        self.answerable: Future[None] = _pending()
+        self.done: Future[None] = _pending()
+        self.sent = False
+        self._downloaded, self.may_record = Event(), Event()
+        # The function's other requests that are open, or that failed and may be retried.
+        self._earlier: list[Exchange] = code.requests.copy()
+        code.requests.append(self)
+
+    def run(self, start_download: Callable[[], object]) -> None:
+        """Take the call through the stages. Raises nothing."""
+        try:
+            self.reply = self._answer(start_download)
+        except BaseException as error:
+            self.failure = error
+            if is_stop(error) and not isinstance(error, KeyboardInterrupt):
+                self.code.escape(error)
+        finally:
+            self.provider.fetch = None  # an estimate keeps the provider
+        try:
+            self._tidy_log()
+        finally:
+            self.done.set_result(None)
+            with suppress(InvalidStateError):
+                self.answerable.set_result(None)
+
+    def _answer(self, start_download: Callable[[], object]) -> Reply:
+        run = self.scope.run
+        stages = cast("Gateway", run.gateway).stages
+        if is_offline(resolve(run.provider, run.namespace)):
+            self.provider.answers_offline = True
+            stages.answer(self.call)
+            raise NotSent(f"its request to {self.provider.name} was not sent, because the run's provider is offline")
+        for other in self._earlier:
+            if other.wants_stream:  # two rows that each held one claim and asked for the other's would wait for ever
+                other.may_record.set()
+            if other.closed and other.sent:  # an abandoned request gives its place back first
+                other.done.result()
+        self.provider.fetch = lambda: self._fetch(start_download)
+        if self.wants_stream:
+            stages = stages._replace(budget=both(self._await_reader, stages.budget))
+        return stages.answer(self.call)
+
+    def _fetch(self, start_download: Callable[[], object]) -> Reply:
+        self.response, self.chunks, self.error = None, [], None
+        self._downloaded.clear()
+        self.sent = True
+        if self.closed:
+            raise ProviderError("The client cancelled the request.")
+        start_download()
+        while not self._downloaded.wait(_POLL):
+            if self.streaming:
+                self.scope.check_stop()
+        response, content, error = self.response, b"".join(self.chunks), self.error
+        if error is not None and not isinstance(error, Exception):
+            raise error
+        if response is None:
+            raise ProviderError(_ABANDONED, Reply()) if error is None else ProviderError(describe(error))
+        progress = call_in_progress()
+        if progress is not None and progress.on_headers is not None:
+            progress.on_headers(response.headers)
+        if response.status_code == 200:
+            return reply_in(self.api, content, response.headers.get("content-type", ""))
+        said = f"{self.provider.name} answered with status {response.status_code}: "
+        said += excerpt(content.decode(errors="replace"))
+        if response.status_code != 429 or _has_no_credit(content):
+            raise ProviderError(said)
+        if progress is not None and progress.on_rate_limit is not None:
+            progress.on_rate_limit(_retry_after(response.headers))
+        self.sent = False  # a batch now waits for another turn, and `finish` must not wait for that
+        raise ProviderError(said) if self.closed else RateLimited(said)
+
+    def _await_reader(self, call: OpenCall, next: Next) -> Reply:
+        """A stage between the recording and the budget: a stream that the client abandons is not recorded."""
+        reply = next(call)
+        if self.streaming:
+            self.may_record.wait()
+            if self.closed and not (self.exhausted or self.api.has_ended(b"".join(self.delivered))):
+                call.error = _ABANDONED
+                raise ProviderError(_ABANDONED, reply)
+        return reply
+
+    def _tidy_log(self) -> None:
+        log, call = self.scope.log, self.call
+        if isinstance(self.failure, ProviderError) and call.paid:
+            log.notes.append(f"a reply from {self.provider.name} was not recorded: {self.failure}")
+        if call.listed and (retried := next(filter(self._retries, self._earlier), None)):
+            with suppress(ValueError):  # another thread's retry has taken it
+                self.code.requests.remove(retried)
+                log.calls.remove(retried.call.listed[0])
+        self._earlier = []
+        if not self.failed_for_free:
+            self.code.requests.remove(self)
+
+    @property
+    def failed_for_free(self) -> bool:
+        return isinstance(self.failure, ProviderError) and bool(self.call.listed) and not self.call.paid
+
+    def _retries(self, other: Exchange) -> bool:
+        return other.failed_for_free and other.provider.recording_key == self.provider.recording_key
+
+    def raise_signal(self) -> None:
+        """In the client's thread: raise the stop signal that the stages ended with, if they did."""
+        failure = self.failure
+        if failure is not None and is_stop(failure):
+            raise failure if isinstance(failure, KeyboardInterrupt) else self.code.escape(failure)
+
+    def begin(self, response: Any) -> None:
+        """From the download: the headers have arrived."""
+        self.response = response
+        if self.wants_stream and response.status_code == 200 and not self.closed:
+            self.streaming = True
+            with suppress(InvalidStateError):
+                self.answerable.set_result(None)
+
+    def end(self, error: BaseException | None) -> None:
+        """From the download: nothing more will arrive."""
+        self.error = error
+        self._downloaded.set()
+
+    def close(self) -> None:
+        """From the client: it reads no more. The garbage collector may call this on any thread, so it never waits."""
+        self.closed = True
+        self._downloaded.set()
+        self.may_record.set()
+
+    def finish(self) -> None:
+        """Close the call, and wait until it is listed."""
+        self.close()
+        if self.sent or isinstance(self.code.signal, (Unanswered, NotSent)):  # these runs list every request
+            self.done.result()
+
+
+def _pending() -> Future[None]:
+    future: Future[None] = Future()
+    future.set_running_or_notify_cancel()  # so that cancelling a task that awaits it does not cancel it
+    return future
+
+
+def _has_no_credit(content: bytes) -> bool:
+    with suppress(ValueError, LookupError, TypeError):
+        return out_of_credit(json.loads(content)["error"])
+    return False
+
+
+def _retry_after(headers: Any) -> float | None:
+    for name, seconds in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        with suppress(KeyError, ValueError):
+            return float(headers[name]) * seconds
+    return None

@@ -1,0 +1,52 @@
+"""Runs one function of the user's: a step's, a fallback, a condition or a tool."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from flownb.core.system.threads import Inherited
+
+T = TypeVar("T")
+
+
+class Escape(BaseException):
+    """Carries a stop signal through a library, which would retry or wrap an ordinary Exception."""
+
+
+class UserCode:
+    """A function that is running, and what its own clients leave for flownb to handle when it ends."""
+
+    __slots__ = ("requests", "signal")
+
+    def __init__(self) -> None:
+        # Those that may still be open, each with a method `finish`.
+        self.requests: list[Any] = []
+        self.signal: BaseException | None = None
+
+    def escape(self, signal: BaseException) -> Escape:
+        """The exception to raise inside a library. The function ends with the signal, even if that is caught."""
+        if self.signal is None:
+            self.signal = signal
+        return Escape(str(signal))
+
+
+# `None` outside a step, and while a provider answers: its requests belong to a call that is already counted.
+current_code: Inherited[UserCode | None] = Inherited("flownb_code", None)
+
+
+def run_user_code(function: Callable[..., T], *args: Any) -> T:
+    code = UserCode()
+    outer = current_code.set(code)
+    try:
+        value = function(*args)
+    except BaseException as error:
+        if code.signal is None or isinstance(error, (KeyboardInterrupt, SystemExit)):
+            raise
+    finally:
+        current_code.reset(outer)
+        for request in code.requests.copy():
+            request.finish()
+    if code.signal is not None:
+        raise code.signal
+    return value
