@@ -115,7 +115,9 @@ class Plan:
         if parent is not None:
             inherited = resolve(parent.run.provider, parent.run.namespace)
             provider = inherited if provider is None or is_offline(inherited) else provider
-        if within is not None and within.store is not None and recording is None:
+        # A flow on a step's thread keeps a recording of its own, which holds the effects that it has performed there.
+        keeps_own = recording is not None or (current_scope.is_inherited() and self.recording_for(None) is not None)
+        if within is not None and within.store is not None and not keeps_own:
             gateway = within
         else:
             chosen = as_recording(self.recording_for(recording))

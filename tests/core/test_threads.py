@@ -163,6 +163,16 @@ def test_a_flow_run_in_a_steps_thread_is_recorded_with_the_step(server, way):
     assert server.count == 1
 
 
+@pytest.mark.parametrize("way", ["thread", "executor", "apply"])
+def test_a_flow_run_in_a_steps_thread_finds_the_effects_in_its_own_recording(way):
+    paid = []
+    inner = Flow("inner", recording="inner.db")
+    inner.step(lambda ctx: paid.append(ctx.input), name="pay", effect=True)
+    inner.run("order")
+    flow_of(lambda ctx: WAYS[way](lambda: inner.run("order").result), recording="outer.db").run()
+    assert paid == ["order"]
+
+
 def read_notes():
     return Path("notes.txt").read_text()
 

@@ -18,8 +18,8 @@ from flownb.core.system.hooks import install_hooks
 
 T = TypeVar("T")
 
-# A value, and the cell through which threads borrow it: [value, the enclosing block's cell].
-Binding = tuple[Any, list[Any]]
+# A value; the cell through which threads borrow it, [value, the enclosing block's cell]; and whether it was inherited.
+Binding = tuple[Any, list[Any], bool]
 Bindings = list[tuple["Inherited[Any]", Binding]]
 
 _BORROWED, _ENDED = object(), object()
@@ -30,13 +30,13 @@ class Inherited(Generic[T]):
     """A context variable that threads and pool tasks inherit. Every `set` needs its `reset`."""
 
     def __init__(self, name: str, default: T) -> None:
-        self.unset: Binding = (default, [default, None])
+        self.unset: Binding = (default, [default, None], False)
         self.variable = ContextVar(name, default=self.unset)
         _variables.append(self)
 
     def get(self) -> T:
         value: T
-        value, cell = self.variable.get()
+        value, cell, _ = self.variable.get()
         if value is _BORROWED:
             while (value := cell[0]) is _ENDED:
                 cell = cell[1]
@@ -44,11 +44,14 @@ class Inherited(Generic[T]):
 
     def set(self, value: T) -> Token[Binding]:
         install_hooks()
-        return self.variable.set((value, [value, self.variable.get()[1]]))
+        return self.variable.set((value, [value, self.variable.get()[1]], False))
 
     def reset(self, token: Token[Binding]) -> None:
         self.variable.get()[1][0] = _ENDED
         self.variable.reset(token)
+
+    def is_inherited(self) -> bool:
+        return self.variable.get()[2]
 
     def is_borrowed(self) -> bool:
         """Whether the value is that of whoever started this thread, which may be working for someone else by now."""
@@ -60,7 +63,11 @@ def _current() -> Bindings:
 
 
 def _borrowed(bindings: Bindings) -> Bindings:
-    return [(one, (_BORROWED, cell)) for one, (_, cell) in bindings]
+    return [(one, (_BORROWED, cell, True)) for one, (_, cell, _) in bindings]
+
+
+def _kept(bindings: Bindings) -> Bindings:
+    return [(one, (value, cell, True)) for one, (value, cell, _) in bindings]
 
 
 def _cleared(bindings: Bindings) -> Bindings:
@@ -113,7 +120,7 @@ def _start(bindings: Bindings, start: Callable[[Thread], None], thread: Thread) 
 
 def _submit(bindings: Bindings, submit: Callable[..., T], pool: Any, task: Any, /, *args: Any, **kwargs: Any) -> T:
     # The pool may start a worker now, which must not inherit anything: it will run other submitters' tasks too.
-    return _call_with(_cleared(bindings), submit, pool, partial(_call_with, bindings, task), *args, **kwargs)
+    return _call_with(_cleared(bindings), submit, pool, partial(_call_with, _kept(bindings), task), *args, **kwargs)
 
 
 def _add_callback(bindings: Bindings, add: Callable[..., None], future: Any, fn: Callable[..., Any]) -> None:
@@ -131,5 +138,5 @@ def _give_to_pool(bindings: Bindings, give: Callable[..., T], /, *args: Any, **k
     bound = signature(give).bind(*args, **kwargs)
     for name in ("func", "callback", "error_callback"):
         if (function := bound.arguments.get(name)) is not None:
-            bound.arguments[name] = partial(_call_with, bindings, function)
+            bound.arguments[name] = partial(_call_with, _kept(bindings), function)
     return give(*bound.args, **bound.kwargs)
