@@ -14,6 +14,7 @@ from flownb.clients.apis import Api, api_at
 from flownb.clients.downloads import AsyncDownload, Download, as_stream
 from flownb.clients.exchange import Exchange
 from flownb.clients.provider import call_for
+from flownb.clients.unfollowed import check_httpx
 from flownb.core.errors import ProviderError
 from flownb.core.running.user_code import current_code
 from flownb.core.scope import current_scope
@@ -28,6 +29,7 @@ def catch(http: Any, send: Callable[..., Any], client: Any, request: Any, option
     api = api_at(request.method, str(request.url))
     exchange = api and _exchange_for(http, api, request, request.read(), options)
     if exchange is None:
+        check_httpx(request)
         return send(client, request, **options)
     download = Download(exchange, partial(send, client, request, **{**options, "stream": True}))
     try:
@@ -54,6 +56,7 @@ async def catch_async(http: Any, send: Callable[..., Any], client: Any, request:
     api = api_at(request.method, str(request.url))
     exchange = api and _exchange_for(http, api, request, await request.aread(), options)
     if exchange is None:
+        check_httpx(request)
         return await send(client, request, **options)
     download = AsyncDownload(exchange, partial(send, client, request, **{**options, "stream": True}))
     start_thread(partial(exchange.run, download.start), exchange.answerable)

@@ -9,6 +9,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from flownb.clients.unfollowed import watch_aiohttp, watch_connections
 from flownb.core.running.user_code import current_code
 
 Patch = Callable[[ModuleType], None]
@@ -21,6 +22,9 @@ def follow_clients() -> None:
     when_imported("httpx2", _patch_http)
     when_imported("httpx", _patch_http)
     when_imported("dspy._vendor.lm15.transports", _patch_lm15)
+    when_imported("http.client", watch_connections)
+    when_imported("urllib3.connection", watch_connections)
+    when_imported("aiohttp", watch_aiohttp)
 
 
 def when_imported(name: str, patch: Patch) -> None:

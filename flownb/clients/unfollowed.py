@@ -7,6 +7,7 @@ otherwise sent with a note on its step.
 from __future__ import annotations
 
 import json
+import os
 import re
 from functools import wraps
 from types import ModuleType
@@ -14,11 +15,10 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from flownb.calls.budget import kernel_budget
-from flownb.clients.apis import api_at
-from flownb.core.errors import StopSignal
+from flownb.core.errors import NotSent, StopSignal
+from flownb.core.running.user_code import current_code
 from flownb.core.scope import Scope, current_scope
-from flownb.providers.choice import choose, is_offline
-from flownb.providers.in_progress import CallInProgress, current_call
+from flownb.providers.choice import is_offline, resolve
 
 if TYPE_CHECKING:
     from flownb.calls.replay import Replay
@@ -44,6 +44,9 @@ _COMMON_ROUTE = re.compile(r"/(api|v[12])/(chat|generate|embed|rerank|ocr|modera
 # By the package that defines the class of the connection.
 _CLIENTS = {"botocore": "boto3", "urllib3": "requests or urllib3", "http": "urllib or http.client"}
 
+_REPLAY = "the mode is `replay`"
+_FIX = "Ask through `ctx.llm`, or move the request into the `complete` of a Provider."
+
 
 class NotFollowed(StopSignal):
     """A step's own client would call a model where that must not happen unseen."""
@@ -51,22 +54,34 @@ class NotFollowed(StopSignal):
 
 def check_request(client: str, method: str, url: str, body: object) -> None:
     """Called before a client sends a request that flownb does not follow. `body` may be a stream."""
-    scope = current_scope.get()
-    if scope is None or not _is_for_model(method, url, body):
+    code, scope = current_code.get(), current_scope.get()
+    if code is None or not _is_for_model(method, url, body):
         return
-    if isinstance(current_call.get(), CallInProgress) and not _is_offline(scope, None):
-        return  # a provider is sending a call that has passed the stages
-    if reason := _why_refused(scope):
-        raise NotFollowed(
-            f"{scope.subject} would call a model through {client}. flownb cannot follow that request, and did not "
-            f"send it because {reason}. Ask through `ctx.llm`, or move the request into the `complete` of a Provider."
+    if refusal := _refusal(scope, client):
+        raise code.escape(refusal)
+    if scope is not None:
+        scope.log.notes.append(f"a request to a model through {client} is not recorded or counted")
+
+
+def _refusal(scope: Scope | None, client: str) -> StopSignal | None:
+    if scope is not None and is_offline(resolve(scope.run.provider, scope.run.namespace)):
+        return NotSent(
+            f"its request to a model through {client} was not sent, because the run's provider is offline. "
+            f"flownb cannot list that request. {_FIX}"
         )
-    scope.log.notes.append(f"a request to a model through {client} is not recorded or counted")
+    if reason := _why_refused(scope):
+        return NotFollowed(
+            f"{'The code' if scope is None else scope.subject} would call a model through {client}. flownb cannot "
+            f"follow that request, and did not send it because {reason}. {_FIX}"
+        )
+    return None
 
 
 def _is_for_model(method: str, url: str, body: object) -> bool:
     if method.upper() != "POST":
         return False
+    from flownb.clients.apis import api_at
+
     path, api = urlsplit(url).path, api_at(method, url)
     if _OTHER_ROUTE.search(path):
         return True
@@ -83,9 +98,9 @@ def _is_for_model(method: str, url: str, body: object) -> bool:
     return isinstance(fields, dict) and "model" in fields
 
 
-def _why_refused(scope: Scope) -> str | None:
-    if _is_offline(scope, scope.step and scope.step.provider):
-        return "the provider is `none` or `tools:yaml`"
+def _why_refused(scope: Scope | None) -> str | None:
+    if scope is None:  # export's check watches all of its process
+        return _REPLAY if os.environ.get("FLOWNB_MODE") == "replay" else None
     gateway: Any = scope.run.gateway
     if reason := gateway.beside_recording(_why_process_refuses):
         return str(reason)
@@ -100,14 +115,14 @@ def _why_process_refuses(replay: Replay) -> str | None:
     if replay.reads_only:
         return "an estimate sends nothing"
     if replay.mode == "replay":
-        return "the mode is `replay`"
+        return _REPLAY
     if kernel_budget.limit is not None:
         return "`%flow budget` is set"
     return None
 
 
-def _is_offline(scope: Scope, named: Any) -> bool:
-    return is_offline(choose(scope.run.provider, named, scope.run.namespace))
+def check_httpx(request: Any) -> None:
+    check_request("httpx", request.method, str(request.url), getattr(request, "_content", request.stream))
 
 
 def watch_connections(module: ModuleType) -> None:

@@ -22,7 +22,7 @@ from traitlets.config import Config
 
 from flownb.core.errors import FlownbError, NotRecorded, UsageError, describe, suggest
 from flownb.export.checking.earlier_tests import EarlierTests
-from flownb.export.checking.guard import Forbidden, Guard, act_of, remedy_for
+from flownb.export.checking.guard import Guard, act_of, remedy_for
 from flownb.export.exporter import Export, checked_path
 from flownb.export.reading.flags import STEP_FLAGS
 from flownb.export.reading.notebook_file import SETTINGS, needed_sources, read_cells
@@ -157,9 +157,8 @@ def main(options: Options) -> int:
     """Gives the command's exit status."""
     try:
         print(export_file(options))
-    except (FlownbError, Forbidden) as error:
-        cause = f"A step would {error}. Ask through `ctx.llm`." if isinstance(error, Forbidden) else describe(error)
-        print(f"flownb: {cause}", file=sys.stderr)
+    except FlownbError as error:
+        print(f"flownb: {describe(error)}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     return 0
 

@@ -41,8 +41,8 @@ class Check:
         self.unchecked: list[str] = []
         self.needs = Needs([], [], [])
 
-    def run(self, calls: str, tests: str) -> dict[str, str]:
-        """Gives the tests that failed, with their errors."""
+    def run(self, calls: str, tests: str, settings: dict[str, str] | None = None) -> dict[str, str]:
+        """Gives the tests that failed, with their errors. `settings` are the variables that they set for clients."""
         variables = sorted(set(self._compared_variables()))
         with tempfile.TemporaryDirectory(prefix="flownb-") as scratch:
             recording = Path(scratch, files_of_tests(self._path)[1].name)
@@ -50,6 +50,7 @@ class Check:
             with_code = not self._module.keys  # taking a key out changes the code
             job = Job(self._path, self._module.text, self._notebook.flow.variable, recording, variables, with_code)
             lines, keys = dict(self._notebook.lines), dict.fromkeys(self._module.keys_read, PLACEHOLDER)
+            keys |= settings or {}
             found = self._ask(replace(job, example=self._example(), lines=lines, tests=tests, placeholders=keys))
             self._compare_variables(found, job)
         self._compare_trails(found)
@@ -189,11 +190,8 @@ class Check:
 
     def _why_failed(self, entry: Entry, failure: dict[str, Any]) -> str:
         step, kind = self._step(entry.step), failure["kind"]
-        if kind == "Forbidden":
-            return (
-                f"The check stopped {step}: it would {failure['message']}, and a check pays nothing. Ask through "
-                "`ctx.llm`, which is recorded, or mark the step --volatile."
-            )
+        if kind == "NotFollowed":
+            return f"The check pays nothing, and stopped {step}.\n{failure['message']} Or mark the step --volatile."
         passed = (name for one in map(self._module.statement_at, failure["lines"]) if one for name in one.sets)
         cached = [name for name in passed if hasattr(self._notebook.namespace.get(name), "cache_clear")]
         if kind == "NotRecorded" and cached:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from flownb.core.context import FlowContext, scope_of
+from flownb.core.running.user_code import UserCode, current_code
 from flownb.core.scope import current_scope
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC
@@ -31,7 +32,9 @@ class Forbidden(BaseException):
 
 def act_of(kind: str, message: str) -> str | None:
     """What an error under `Guard.top_level` has prevented, given its type's name."""
-    return {"Forbidden": message, "NotRecorded": "call a model", "EffectError": "perform an effect"}.get(kind)
+    if kind in ("NotRecorded", "NotFollowed", "Escape"):
+        return "call a model"
+    return {"Forbidden": message, "EffectError": "perform an effect"}.get(kind)
 
 
 def remedy_for(kind: str) -> str:
@@ -52,6 +55,8 @@ class Guard:
         self._scratch = scratch.resolve()
         self._strict_in: int | None = None
         sys.addaudithook(self._hear)
+        # So that requests to a model are also stopped outside a step, and in the threads that the statements start.
+        current_code.set(UserCode())
 
     @contextmanager
     def top_level(self) -> Iterator[None]:
@@ -65,8 +70,6 @@ class Guard:
             current_scope.reset(outer)
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _NETWORK and _called_from("openai", "anthropic"):
-            raise Forbidden("call a model with a client of its own")
         if self._strict_in != threading.get_ident():
             return
         if event in _NETWORK:
