@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sized
+from collections.abc import Callable, Iterable, Sized
 from dataclasses import replace
+from typing import Any
 
 from flownb.batch.job import Job
 from flownb.batch.results.results import Results
@@ -14,6 +15,7 @@ from flownb.core.context import FlowContext, context_of, scope_of
 from flownb.core.errors import EffectAhead, StepError, Stopped, Unanswered
 from flownb.core.run import Run
 from flownb.core.running.runner import advance
+from flownb.core.running.user_code import run_user_code
 from flownb.core.scope import Scope, current_scope
 from flownb.core.step import Step
 from flownb.core.system.awaiting import awaited
@@ -101,10 +103,14 @@ class _WithoutAnswers:
             return None
         outer = current_scope.set(scope)
         try:
-            items = loaded(awaited(step.each(context_of(scope))))
-            count = len(items) if isinstance(items, Sized) else sum(1 for _ in items)
+            count = run_user_code(_count, step.each, scope)
         except (Exception, Unanswered):
             return None
         finally:
             current_scope.reset(outer)
         return count if scope.log.reads.isdisjoint(self._waiting) else None
+
+
+def _count(each: Callable[[FlowContext], Any], scope: Scope) -> int:
+    items = loaded(awaited(each(context_of(scope))))
+    return len(items) if isinstance(items, Sized) else sum(1 for _ in items)

@@ -54,9 +54,13 @@ class Exchange:
         self.done: Future[None] = _pending()
         self.sent = False
         self._downloaded, self.may_record = Event(), Event()
-        # The function's other requests that are open, or that failed and may be retried.
-        self._earlier: list[Exchange] = code.requests.copy()
+        others: list[Exchange] = code.requests.copy()
         code.requests.append(self)
+        # The function's requests that this one may be a retry of.
+        self._earlier = [other for other in others if other.closed or other.failed_for_free]
+        for other in others:
+            if other.wants_stream:  # two rows that each held one claim and asked for the other's would wait for ever
+                other.may_record.set()
 
     def run(self, start_download: Callable[[], object]) -> None:
         """Take the call through the stages. Raises nothing."""
@@ -83,8 +87,6 @@ class Exchange:
             stages.answer(self.call)
             raise NotSent(f"its request to {self.provider.name} was not sent, because the run's provider is offline")
         for other in self._earlier:
-            if other.wants_stream:  # two rows that each held one claim and asked for the other's would wait for ever
-                other.may_record.set()
             if other.closed and other.sent:  # an abandoned request gives its place back first
                 other.done.result()
         self.provider.fetch = lambda: self._fetch(start_download)

@@ -55,7 +55,10 @@ def advance(step: Step, run: Run, trail: Trail) -> Entry:
     outer = current_scope.set(scope)
     started = perf_counter()
     try:
-        entry = _outcome(step, scope) if run.conversation is None else run.conversation.outcome(step, scope, _outcome)
+        if run.conversation is None:
+            entry = run_user_code(_outcome, step, scope)
+        else:
+            entry = run.conversation.outcome(step, scope, partial(run_user_code, _outcome))
     except BaseException as error:
         entry = _interrupted(step, scope, error)
     finally:
@@ -112,7 +115,7 @@ def _outcome(step: Step, scope: Scope) -> Entry:
         return Entry(step.name, "pinned", own_copy(run.pins[step.name]))
     if step.effect and run.dry:
         raise EffectAhead
-    if step.when is not None and not run_user_code(_call, step.when, scope.afresh(None)):
+    if step.when is not None and not _call(step.when, scope.afresh(None)):
         return Entry(step.name, "skipped", note="its condition is false")
     if run.listeners:
         emit("step_start", step.name, run, scope.trail)
@@ -137,7 +140,7 @@ def _outcome(step: Step, scope: Scope) -> Entry:
 
 def _for_each(step: Step, scope: Scope, errors: dict[int, Exception]) -> list[Any]:
     assert step.each is not None
-    values = loaded(run_user_code(_call, step.each, scope.afresh(None)))
+    values = loaded(_call(step.each, scope.afresh(None)))
     if values is None and scope.run.dry:
         scope.log.notes.append("a dry run gave it no items, so it did not run; pin the step that gives them")
         return []

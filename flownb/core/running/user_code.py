@@ -1,4 +1,4 @@
-"""Runs one function of the user's: a step's, a fallback, a condition or a tool."""
+"""Runs the user's code: a step as a whole and, inside that, its function, each fallback and each tool."""
 
 from __future__ import annotations
 
