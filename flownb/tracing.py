@@ -69,7 +69,8 @@ class Tracing:
                     about |= _spent(list(entry.latest_calls))
 
     def around_call(self, call: OpenCall, next: Next) -> Reply:
-        operation = "embeddings" if isinstance(call.answerer, VectorProvider) else "chat"
+        embeds = isinstance(call.answerer, VectorProvider) or getattr(call.answerer, "embeds", False)
+        operation = "embeddings" if embeds else "chat"
         vendor, _, model = call.provider.partition(":")
         about: Attributes = {
             "gen_ai.operation.name": operation,

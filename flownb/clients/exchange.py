@@ -21,7 +21,7 @@ from flownb.core.calls import Reply, Request
 from flownb.core.errors import NotSent, ProviderError, RateLimited, Unanswered, describe, is_stop
 from flownb.core.running.user_code import UserCode
 from flownb.core.scope import Scope
-from flownb.providers.choice import is_offline, resolve
+from flownb.providers.choice import OWN_CLIENT, is_offline, resolve
 from flownb.providers.failures import excerpt, out_of_credit
 from flownb.providers.in_progress import call_in_progress
 
@@ -82,6 +82,7 @@ class Exchange:
     def _answer(self, start_download: Callable[[], object]) -> Reply:
         run = self.scope.run
         stages = cast("Gateway", run.gateway).stages
+        self.scope.log.providers.append((self.scope.step_name, OWN_CLIENT))
         if is_offline(resolve(run.provider, run.namespace)):
             self.provider.answers_offline = True
             stages.answer(self.call)

@@ -27,6 +27,7 @@ class ClientProvider(Provider):
     recording_key: str
     fetch: Callable[[], Reply] | None = None
     answers_offline: bool = False
+    embeds: bool = False
 
     # How a body is shown as a Request may change between releases, and keys may not.
     key_includes_request = True
@@ -64,7 +65,8 @@ def call_for(api: Api, url: str, content: bytes) -> tuple[ClientProvider, Reques
     key = f"client {_KEY_VERSION} {hashlib.sha256(canonical.encode()).hexdigest()}"
     service = address.partition("?")[0] if api.vendor == "openai" else api.vendor  # many services have OpenAI's API
     streams = bool(body.get("stream")) or ":stream" in unquote(address)
-    return ClientProvider(f"{api.vendor}:{model}", (model, service), key), api.request(address, body), streams
+    provider = ClientProvider(f"{api.vendor}:{model}", (model, service), key, embeds=api.embeds)
+    return provider, api.request(address, body), streams
 
 
 def _without_credentials(url: str) -> str:

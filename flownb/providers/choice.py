@@ -11,6 +11,9 @@ from flownb.providers.offline.none import NoneProvider
 from flownb.providers.provider import Provider
 from flownb.providers.specs import OFFLINE_SPECS, is_family, known_specs, provider_named
 
+# In a step's log, in place of a spec: the step used a client of its own, which only an offline provider replaces.
+OWN_CLIENT = "own client"
+
 _LISTED = 8
 _MAKERS = {"gpt": "openai", "claude": "anthropic", "gemini": "google"}
 
@@ -69,4 +72,6 @@ def is_dry(provider: Provider | None) -> bool:
 def choose(runs_own: Any, named: Any, namespace: Mapping[str, Any]) -> Provider | None:
     """The provider that the call or its step named, else the run's. An offline one on the run replaces them all."""
     own = resolve(runs_own, namespace)
-    return own if named is None or is_offline(own) else resolve(named, namespace)
+    if named is None or is_offline(own):
+        return own
+    return None if named == OWN_CLIENT else resolve(named, namespace)
