@@ -48,8 +48,8 @@ def test_a_request_that_differs_in_a_fresh_process_is_not_paid_for(export, serve
 
 def test_a_steps_own_client_is_not_paid_either(export, server):
     ask = "openai.OpenAI().chat.completions.create(model='gpt-4o-mini', messages=[{'role': 'user', 'content': 'Hi'}])"
-    message = export.refusal("import openai", f"%%flowstep it\n{ask}.choices[0].message.content")
-    assert "`ctx.llm`" in message and server.count == 1
+    export("import openai", f"%%flowstep it\n{ask}.choices[0].message.content")
+    assert "1 call replayed" in export.report and server.count == 1
 
 
 @pytest.mark.parametrize(
