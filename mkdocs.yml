@@ -32,6 +32,7 @@ nav:
       - guide/table.md
       - guide/export.md
       - guide/production.md
+      - guide/your-code.md
   - Recipes:
       - recipes/classify-csv.md
       - recipes/extract-pdfs.md
@@ -55,6 +56,7 @@ nav:
       - reference/python.md
       - reference/control.md
       - reference/providers.md
+      - reference/clients.md
       - reference/tools.md
       - reference/recording.md
       - reference/cache.md

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from flownb.batch.unanswered import UNDECIDED, unanswered
 from flownb.calls.prices import price_of
+from flownb.clients.provider import ClientProvider
 from flownb.core.calls import Call, Usage, total
 from flownb.core.formatting import counted
 from flownb.llm.gateway import gateway_of
@@ -37,6 +38,24 @@ class Sample(NamedTuple):
     characters: int
     read: int
     written: int
+    price: float | None
+    by_client: bool
+
+
+@dataclass(eq=False)
+class _RecordedClient(ClientProvider):
+    """Stands for the client of a step that no row has reached. It has the mean price of its recorded tokens."""
+
+    price: tuple[float, float] | None = None
+
+    @classmethod
+    def of(cls, samples: Sequence[Sample]) -> _RecordedClient:
+        name = samples[-1].provider
+        own = [sample for sample in samples if sample.provider == name]
+        paid, tokens = total(one.price for one in own), sum(one.read + one.written for one in own)
+        vendor, _, model = name.partition(":")
+        rate = None if paid is None or not tokens else 1e6 * paid / tokens
+        return cls(name, (model, vendor), name, price=None if rate is None else (rate, rate))
 
 
 class Wanted(NamedTuple):
@@ -79,7 +98,7 @@ class Forecast:
         samples = _samples(calls) or self._recorded[step.name]
         wanted, shared = self._asked(asking, ran)
         notes = [f"the recording lacks an answer for {counted(len(asking), 'row')}"] if asking else []
-        provider = self._provider(step, calls) if blind else None
+        provider = self._provider(step, calls, samples) if blind else None
         if not blind or is_offline(provider):
             return [_priced(step, wanted, shared, samples, notes)] * 3 if wanted else []
         undecided = any(entry.note == UNDECIDED for entry, _ in blind)
@@ -119,9 +138,13 @@ class Forecast:
                 wanted.append(Wanted(self.providers[call.provider], calls, length_of(call.request.messages)))
         return wanted, shared
 
-    def _provider(self, step: Step, calls: Sequence[Call]) -> Provider | None:
+    def _provider(self, step: Step, calls: Sequence[Call], samples: Sequence[Sample]) -> Provider | None:
         seen = next((self.providers[call.provider] for call in calls if call.provider in self.providers), None)
-        return seen or choose(self.run.provider, step.provider, self.run.namespace)
+        chosen = seen or choose(self.run.provider, step.provider, self.run.namespace)
+        by_client = step.kind == "python" and samples and all(sample.by_client for sample in samples)
+        if by_client and seen is None and not is_offline(chosen):
+            return _RecordedClient.of(samples)
+        return chosen
 
     @cached_property
     def _recorded(self) -> defaultdict[str, list[Sample]]:
@@ -135,8 +158,9 @@ def _recorded_samples(run: Run) -> defaultdict[str, list[Sample]]:
     for record in () if store is None else store.records(CALL):
         about, usage = record.about, record.answer.get("usage")
         if about.get("flow") == run.flow and usage and None not in usage[:2]:
-            length = length_asked(record)
-            found[about.get("step", "")].append(Sample(about.get("provider", ""), length, *usage[:2]))
+            provider, length, price = about.get("provider", ""), length_asked(record), record.answer.get("price")
+            sample = Sample(provider, length, usage[0], usage[1], price, "raw" in record.answer)
+            found[about.get("step", "")].append(sample)
     return found
 
 
@@ -183,7 +207,9 @@ def _priced(step: Step, wanted: Sequence[Wanted], shared: float, samples: Sequen
         costs.append(None if price is None else price * count)
         basis += f" Tokens go by {counted(len(own or samples), 'recorded call')}{'' if own else ' to another model'}."
         if price is None:
-            basis += f" The cost is unknown: {label} has no price. Give it price=(INPUT, OUTPUT)."
+            basis += f" The cost is unknown: {label} has no price."
+            if not isinstance(provider, ClientProvider):
+                basis += " Give it price=(INPUT, OUTPUT)."
     return Part(calls, shared, tokens, total(costs, 0.0), basis)
 
 
@@ -210,7 +236,14 @@ def _price(provider: Provider, read: float, written: float) -> float | None:
 def _samples(calls: Iterable[Call]) -> list[Sample]:
     replayed = {call.key: call for call in calls if call.replayed}.values()
     return [
-        Sample(call.provider, length_of(call.request.messages), usage.input_tokens, usage.output_tokens)
+        Sample(
+            call.provider,
+            length_of(call.request.messages),
+            usage.input_tokens,
+            usage.output_tokens,
+            call.price,
+            call.reply.raw is not None,
+        )
         for call in replayed
         if (usage := call.reply.usage) and usage.input_tokens is not None and usage.output_tokens is not None
     ]

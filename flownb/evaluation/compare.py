@@ -58,6 +58,7 @@ def compare_flow(
             batch, stopped_by = work.run(table, str(name)), work.stop.signal
         else:
             batch = work
+        notes += (note for note in _about_clients(name, variants[name], batch) if note not in notes)
         cases = _cases(name, batch, target, labels)
         if scorer is None:
             check_comparable(target, cases)
@@ -154,6 +155,28 @@ def _check_is_asked(owner: str, steps: Sequence[Step]) -> None:
             f"{owner} names a provider, but step {fixed[-1]!r} has its own, so the variant's would never be called. "
             "Take `provider` off that step, or compare flows that differ in it."
         )
+
+
+def _about_clients(name: str, variant: Any, batch: Results) -> list[str]:
+    """Notes on the steps that a variant's provider did not reach. Refuses a variant that changed nothing at all."""
+    settings: Any = {"provider": variant} if isinstance(variant, (str, Provider)) else variant
+    if not isinstance(settings, Mapping) or not settings.get("provider"):
+        return []
+    calls = [call for row in batch.rows for call in row.calls]
+    models = {call.request.step: call.provider for call in calls if call.reply.raw is not None}
+    notes = [
+        f"Step {step!r} calls {model} with a client of its own. A variant's provider or `%flow provider` does not "
+        "change a client's model."
+        for step, model in models.items()
+    ]
+    # A call that failed has no body, which is what tells a client's call from a provider's.
+    others = (call for call in calls if call.reply.raw is None and not (call.error and call.request.step in models))
+    if notes and not any(others) and not settings.get("config"):
+        raise UsageError(
+            f"Variant {name!r} names a provider that no step asked. {notes[0]} Have the step read its model from "
+            "ctx.config, and compare variants such as {'config': {'model': ...}}."
+        )
+    return notes
 
 
 def _cases(name: str, batch: Results, target: Target, labels: Sequence[Any]) -> list[Case]:

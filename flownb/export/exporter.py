@@ -22,6 +22,7 @@ from flownb.export.checking.check import Check
 from flownb.export.checking.snapshots import Snapshots
 from flownb.export.reading.sources import NotebookSource
 from flownb.export.refusal import ExportRefused
+from flownb.export.writing.client_settings import client_settings, has_client_calls
 from flownb.export.writing.input_type import as_declared_in
 from flownb.export.writing.module import Module, write_module
 from flownb.export.writing.python_source import quoted
@@ -90,10 +91,14 @@ def prepare(notebook: NotebookSource, path: Path, needs: Needs, *, tests: bool) 
     snapshots.of([notebook.input, values, *(branch.input for branch in notebook.branches)])
     module = write_module(notebook, snapshots.classes, place)
     calls = recorded_calls(flow, kept, notebook.branches)
-    suite = TestsFile(notebook, module, place, kept)
+    settings = {}
+    if tests and has_client_calls(calls):
+        (trial := Check(notebook, module, place, values)).run(calls, "")
+        settings = client_settings(trial.needs.environment)
+    suite = TestsFile(notebook, module, place, kept, settings)
     text = suite.text() if tests else ""
     check = Check(notebook, module, place, values)
-    failed = check.run(calls, text)
+    failed = check.run(calls, text, settings)
     remarks = _remarks(notebook, module, kept, check.unchecked) + _needed_beside(path, [check.needs, needs])
     if failed.pop(CONVERSATION, None) is not None:
         text = suite.text(conversation=False)

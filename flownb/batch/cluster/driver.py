@@ -13,7 +13,9 @@ from threading import Event as Flag
 from threading import Lock, Thread
 from time import sleep
 from typing import Any
+from weakref import WeakValueDictionary
 
+from flownb.batch.cluster.relay import Relay, Sent
 from flownb.batch.rows import Row, RowPlan, Task
 from flownb.calls.open_call import OpenCall
 from flownb.calls.stages import REPLAY
@@ -60,7 +62,8 @@ class Driver:
         self._present: Any = Event(self.inbox.name, client)
         self._replies: dict[str, Any] = {}
         # By row, until it ends. If its worker dies, the next gets the same calls, so what was paid is counted once.
-        self._answers: defaultdict[int, dict[str, Future[bytes]]] = defaultdict(dict)
+        self._answers: defaultdict[int, dict[str, Future[bytes | None]]] = defaultdict(dict)
+        self._relays: WeakValueDictionary[int, Relay] = WeakValueDictionary()
         self._shared: dict[str, Any] = {}
         self._lock = Lock()
         self._ended = Flag()
@@ -190,13 +193,31 @@ class Driver:
                 replies.put([None, "stop" if self._stop.is_set() else "go"])
 
     def _reply(self, replies: Any, number: int, position: int, data: bytes) -> None:
+        relay = None
         try:
             question = self.wire.loads(data)
-            answer = self._answer(position, question) if hasattr(question, "request") else self._stored(question)
+            if isinstance(question, Sent):
+                self._relays[question.ticket].received.put((number, question))
+                return
+            if hasattr(question, "request"):
+                relay = self._relay_for(question, replies, number) if question.worker else None
+                answer = self._answer(position, question, relay)
+            else:
+                answer = self._stored(question)
         except Exception as error:
             answer = self.wire.dumps((None, UsageError(f"The driver cannot make this call: {describe(error)}")))
         with suppress(Exception):  # the batch may have ended, and its cluster with it
-            replies.put([number, answer])
+            replies.put([number if relay is None else relay.number, answer])
+
+    def _relay_for(self, question: Any, replies: Any, number: int) -> Relay:
+        worker = question.worker
+        relay = Relay(
+            number,
+            tell=lambda latest, message: replies.put([latest, self.wire.dumps(message)]),
+            is_alive=lambda: not self._ended.is_set() and worker in self._client.nthreads(),
+        )
+        self._relays[id(relay)], question.provider.fetch = relay, relay.fetch
+        return relay
 
     def _stored(self, question: Any) -> bytes:
         results = gateway_of(self._plan.run).cached_results()
@@ -219,8 +240,8 @@ class Driver:
                 entry.copies = self._shared[entry.shared]
                 entry.value = self._shared[entry.shared].value
 
-    def _answer(self, position: int, question: Any) -> bytes:
-        provider, request, place, attempt, turn, is_inner = question
+    def _answer(self, position: int, question: Any, relay: Relay | None) -> bytes:
+        provider, request, place, attempt, turn, is_inner, _ = question
         scope = Scope(self._plan.run, Trail(), Step(request.step, _elsewhere) if request.step else None)
         call = OpenCall(request, Reply(), provider.trail_name, scope=scope, answerer=provider, place=place)
         call.attempt, call.turn, call.from_inner_flow = attempt, turn, is_inner
@@ -228,7 +249,7 @@ class Driver:
             return self._made(call)[0]
         # Keyed here, because the key holds the endpoint, which comes from this process's environment.
         key = call_key(request_digest(provider.recording_key, request), place)
-        mine: Future[bytes] = Future()
+        mine: Future[bytes | None] = Future()
         with self._lock:
             answers = self._answers[position] if position >= 0 else {}
             first = answers.setdefault(key, mine)
@@ -236,8 +257,10 @@ class Driver:
             answer, failed = self._made(call)
             if failed:
                 del answers[key]  # a step may try again
-            mine.set_result(answer)
-        return first.result()
+            mine.set_result(None if relay and relay.is_lost else answer)
+            return answer
+        # There is no answer if the worker that had this row before died while it sent the request.
+        return first.result() or self._answer(position, question, relay)
 
     def _made(self, call: OpenCall) -> tuple[bytes, bool]:
         """The call for the worker, with any error, and whether it failed."""

@@ -33,6 +33,8 @@ class Question(NamedTuple):
     attempt: Attempt | None
     turn: int
     is_inner: bool
+    # For a request of a step's own client: the address of the worker that has the client.
+    worker: str | None = None
 
 
 class Lookup(NamedTuple):

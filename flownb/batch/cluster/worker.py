@@ -16,14 +16,16 @@ from threading import Lock, Thread
 from time import monotonic
 from typing import Any
 
-from distributed import Event, Queue, get_client
+from distributed import Event, Queue, get_client, get_worker
 
+from flownb.batch.cluster.relay import Send, Sent, send_here
 from flownb.batch.cluster.shipping import Lookup, Question, Report, Wire, unpack
 from flownb.batch.rows import NOT_STARTED, Row, RowPlan, Task, Threads, drained
 from flownb.calls.expected import turn_of
 from flownb.calls.open_call import Next, OpenCall, passing
 from flownb.calls.replay import Replay, SharedAnswers
 from flownb.calls.stages import Stages
+from flownb.clients.provider import ClientProvider
 from flownb.core.calls import Call, Reply
 from flownb.core.errors import Stopped, UsageError, describe
 from flownb.core.running.stop import Stop
@@ -95,6 +97,7 @@ class _Line:
     def __init__(self, inbox: str, wire: Wire, kept: dict[int, Row] | None = None) -> None:
         client = get_client()
         self.stop = Stop()
+        self._address = get_worker().address
         self._wire, self._kept = wire, kept
         self._inbox: Any = Queue(inbox, client)
         self._replies: Any = Queue(f"{inbox}-{uuid.uuid4().hex}", client)
@@ -110,7 +113,12 @@ class _Line:
     def send(self, call: OpenCall, next: Next) -> Reply:
         attempt = call.attempt and replace(call.attempt, shared=SharedPlace())  # the place is taken here
         question = Question(call.answerer, call.request, call.place, attempt, turn_of(call), call.is_inner)
-        answered, error = self.ask(question)
+        if isinstance(call.answerer, ClientProvider):
+            question = question._replace(provider=replace(call.answerer, fetch=None), worker=self._address)
+        answer = self.ask(question)
+        while isinstance(answer, Send):
+            answer = self.ask(send_here(call, answer.ticket))
+        answered, error = answer
         for part in fields(Call) if answered is not None else ():
             if part.name not in ("request", "item"):
                 setattr(call, part.name, getattr(answered, part.name))
@@ -124,7 +132,7 @@ class _Line:
             raise error
         return answer
 
-    def ask(self, question: Question | Lookup | Record | Callable[[Replay], Any]) -> Any:
+    def ask(self, question: Question | Sent | Lookup | Record | Callable[[Replay], Any]) -> Any:
         try:
             data = self._wire.dumps(question)
         except Exception as error:

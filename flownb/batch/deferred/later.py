@@ -8,18 +8,21 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from flownb.batch.deferred.jobs import Jobs
+from flownb.batch.deferred.own_clients import cannot_defer, check_no_clients
 from flownb.batch.unanswered import Unsent
 from flownb.calls.budget import Budget
 from flownb.calls.open_call import Next, OpenCall
 from flownb.calls.prices import is_priced
 from flownb.calls.sending import send
+from flownb.clients.provider import ClientProvider
 from flownb.core.calls import Call, Reply, Request, Usage, total
-from flownb.core.errors import AccessError, BudgetExceeded, ProviderError, Unavailable, UsageError
+from flownb.core.errors import AccessError, BudgetExceeded, ProviderError, Stopped, Unavailable, UsageError
 from flownb.core.run import Run
+from flownb.core.running.stop import Stop
 from flownb.core.scope import current_scope
 from flownb.llm.gateway import gateway_of
 from flownb.providers.adapters.adapter import innermost
-from flownb.providers.choice import choose
+from flownb.providers.choice import choose, is_offline, resolve
 from flownb.providers.provider import Provider
 from flownb.providers.vectors import VectorProvider
 from flownb.recording.keys import vector_keys
@@ -41,12 +44,14 @@ class _Aside(NamedTuple):
 
 
 class Later:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, stop: Stop) -> None:
+        if not is_offline(resolve(run.provider, run.namespace)):
+            check_no_clients(run)
         asking = [step for step in run.steps if step.kind == "prompt" or step.provider is not None] or run.steps
         for provider in (innermost(choose(run.provider, step.provider, run.namespace)) for step in asking):
             if provider is not None and not provider.answers_offline:
                 _check(provider)
-        self._run, self._unsent = run, Unsent()
+        self._run, self._stop, self._unsent = run, stop, Unsent()
         # By a call's key: those of this round, and those that were submitted in the one before.
         self._aside: dict[str | None, _Aside] = {}
         self._earlier: dict[str | None, _Aside] = {}
@@ -60,6 +65,9 @@ class Later:
         # An effect that was left half-way would be performed again, and a model on this machine is free anyway.
         in_effect = any(scope and scope.log.performing for scope in (*call.scope.outwards(), current_scope.get()))
         provider = call.answerer
+        if isinstance(provider, ClientProvider) and not in_effect:  # one that the step's code did not show
+            self._stop.because(refusal := cannot_defer(call.request.step, provider.name))
+            raise Stopped(str(refusal))
         is_local = isinstance(provider, VectorProvider) and not is_priced(provider) and not provider.batch_service
         call.deferred = not in_effect and not is_local
         if in_effect:

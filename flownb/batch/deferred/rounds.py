@@ -45,7 +45,7 @@ class Rounds:
         if plan.run.parent is not None:  # the outer run may be an estimate, which sends nothing
             raise UsageError("A batch inside a step is sent as its outer run is. Give `defer` to the outermost `map`.")
         self.done: SimpleQueue[tuple[int, Row]] = SimpleQueue()
-        self._later, gateway = Later(plan.run), gateway_of(plan.run)
+        self._later, gateway = Later(plan.run, stop), gateway_of(plan.run)
         gateway = gateway.staged(budget=both(self._later.sort, gateway.stages.budget), send=self._later)
         self._plan, self._stop, self._pace = replace(plan, run=plan.run._replace(gateway=gateway)), stop, pace
         self._tasks: dict[int, Task] = {}

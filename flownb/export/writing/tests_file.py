@@ -63,9 +63,12 @@ def as_imported_in(old: str, new: str) -> str:
 
 
 class TestsFile:
-    """`kept` says why each step that keeps the notebook's value does."""
+    """`kept` says why each step that keeps the notebook's value does. `settings` are its clients' variables."""
 
-    def __init__(self, notebook: NotebookSource, module: Module, path: Path, kept: Mapping[str, str]) -> None:
+    def __init__(
+        self, notebook: NotebookSource, module: Module, path: Path, kept: Mapping[str, str], settings: Mapping[str, str]
+    ) -> None:
+        self._settings = settings
         self._notebook, self._module, self._path, self._kept = notebook, module, path, kept
         self._entries = notebook.flow.entries
         self._talks = any(entry.memory is not None for entry in self._entries)
@@ -117,7 +120,8 @@ class TestsFile:
         settings = {"FLOWNB_MODE": "replay", "OPENAI_BASE_URL": address, **dict.fromkeys(keys, PLACEHOLDER)}
         if not self._address_matters():
             del settings["OPENAI_BASE_URL"]
-        own = imports.take(home) if keys else ""
+        settings |= self._settings
+        own = imports.take(home) if keys or self._settings else ""
         installed, beside = imports.split()
         yield from filter(None, [installed, _SEARCH_PATH, beside])
         yield (
