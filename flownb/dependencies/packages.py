@@ -25,6 +25,7 @@ _HEARD = frozenset(
         *("numpy", "pandas", "scipy", "scikit-learn", "matplotlib", "pillow", "tiktoken", "rapidfuzz", "regex"),
         *("pyyaml", "tomli", "markupsafe", "rpds-py", "chardet", "charset-normalizer", "clevercsv", "wrapt"),
         *("openai", "anthropic", "google-genai", "pydantic-ai-slim", "mcp", "aiohttp", "websockets", "cryptography"),
+        *("meteorjson", "uuid-utils", "xxhash", "zstandard"),
         *("ipython", "ipywidgets", "ipykernel"),
     }
 )

@@ -28,9 +28,10 @@ from flownb.dependencies.modules import note_loaded, note_opened
 from flownb.dependencies.ownership import is_own_code, is_own_file
 from flownb.dependencies.packages import UNHEARD_MEMBERS, imported_by, package_of
 
-# What these read on a step's behalf is none of the step's business: imports, tracebacks, recordings, certificates.
+# What these read on a step's behalf is none of the step's business: imports, tracebacks, the system's name,
+# recordings, certificates.
 _BYSTANDERS = (
-    *("importlib._bootstrap", "importlib.metadata", "_frozen_importlib", "linecache", "inspect"),
+    *("importlib._bootstrap", "importlib.metadata", "_frozen_importlib", "linecache", "inspect", "platform"),
     *("flownb.recording", "flownb.chat.stores", "flownb.core.system.databases", "flownb.dependencies.files"),
     *("flownb.dependencies.modules", "flownb.providers.openai", "flownb.providers.vendors"),
 )
