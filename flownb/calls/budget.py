@@ -16,6 +16,7 @@ from flownb.core.system.threads import Inherited
 from flownb.recording.call_records import length_of
 
 _POLL = 0.1
+_HOW_TO_PRICE = "Give the provider price=(INPUT, OUTPUT), in dollars per million tokens"
 # A deferred round may pass the limit by this share. Otherwise the last cents would take rounds of their own.
 _ROUND_MARGIN = 0.05
 
@@ -117,10 +118,8 @@ class Budget:
                 f"The budget of ${self.limit:g} is used up: ${self.spent:.4g} spent. Raise it with {self._raise_with}."
             )
         if not is_priced(call.answerer):
-            raise BudgetExceeded(
-                f"A budget needs a price, and {call.provider} has none. Give the provider "
-                "price=(INPUT, OUTPUT), in dollars per million tokens, or drop the budget."
-            )
+            fix = getattr(call.answerer, "how_to_price", _HOW_TO_PRICE)
+            raise BudgetExceeded(f"A budget needs a price, and {call.provider} has none. {fix}, or drop the budget.")
         if self._uncounted == call.provider:
             raise BudgetExceeded(f"{self._uncounted} does not report its tokens, so no budget can hold. Drop it.")
 

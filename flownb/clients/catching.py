@@ -19,7 +19,7 @@ from flownb.core.errors import ProviderError
 from flownb.core.running.user_code import current_code
 from flownb.core.scope import current_scope
 from flownb.core.system.awaiting import blocking, start_thread
-from flownb.core.system.secrets import names_a_secret, remember_key
+from flownb.core.system.secrets import remember_keys_in
 
 # These describe the body as it travelled. The client gets it decoded.
 _OF_THE_WIRE = (b"content-encoding", b"content-length", b"transfer-encoding")
@@ -27,7 +27,7 @@ _OF_THE_WIRE = (b"content-encoding", b"content-length", b"transfer-encoding")
 
 def catch(http: Any, send: Callable[..., Any], client: Any, request: Any, options: dict[str, Any]) -> Any:
     api = api_at(request.method, str(request.url))
-    exchange = api and _exchange_for(http, api, request, request.read(), options)
+    exchange = None if api is None else _exchange_for(http, api, request, request.read(), options)
     if exchange is None:
         check_httpx(request)
         return send(client, request, **options)
@@ -54,7 +54,7 @@ def _run(exchange: Exchange, download: Download) -> None:
 
 async def catch_async(http: Any, send: Callable[..., Any], client: Any, request: Any, options: dict[str, Any]) -> Any:
     api = api_at(request.method, str(request.url))
-    exchange = api and _exchange_for(http, api, request, await request.aread(), options)
+    exchange = None if api is None else _exchange_for(http, api, request, await request.aread(), options)
     if exchange is None:
         check_httpx(request)
         return await send(client, request, **options)
@@ -81,16 +81,16 @@ def _exchange_for(http: Any, api: Api, request: Any, content: bytes, options: di
     if found is None:
         return None
     provider, asked, asks_for_stream = found
-    for name, value in request.headers.items():
-        if names_a_secret(name):
-            remember_key(value.removeprefix("Bearer "))
+    # An idempotency key is no secret, and each request has a new one, which every later text would be searched for.
+    headers = {name: value for name, value in request.headers.items() if "idempotency" not in name}
+    remember_keys_in({"extra_headers": headers})
     exchange = Exchange(code, scope, api, provider, asked)
     exchange.wants_stream = asks_for_stream and bool(options.get("stream"))
     return exchange
 
 
 def _response(http: Any, exchange: Exchange, request: Any, download: Download | AsyncDownload) -> Any:
-    live, raw = exchange.response, exchange.reply and exchange.reply.raw
+    live, raw = exchange.response, None if exchange.reply is None else exchange.reply.raw
     if exchange.streaming:
         stream = as_stream(http, download)
     else:

@@ -15,13 +15,13 @@ from threading import Event
 from typing import TYPE_CHECKING, Any, cast
 
 from flownb.calls.open_call import Next, OpenCall, both
-from flownb.clients.apis import Api
+from flownb.clients.apis import CHAT, Api
 from flownb.clients.provider import ClientProvider, reply_in
 from flownb.core.calls import Reply, Request
 from flownb.core.errors import NotSent, ProviderError, RateLimited, Unanswered, describe, is_stop
 from flownb.core.running.user_code import UserCode
 from flownb.core.scope import Scope
-from flownb.providers.choice import OWN_CLIENT, is_offline, resolve
+from flownb.providers.choice import OWN_CLIENT, choose, is_offline
 from flownb.providers.failures import excerpt, out_of_credit
 from flownb.providers.in_progress import call_in_progress
 
@@ -83,10 +83,11 @@ class Exchange:
         run = self.scope.run
         stages = cast("Gateway", run.gateway).stages
         self.scope.log.providers.append((self.scope.step_name, OWN_CLIENT))
-        if is_offline(resolve(run.provider, run.namespace)):
+        steps_own = None if self.scope.step is None else self.scope.step.provider
+        if is_offline(choose(run.provider, steps_own, run.namespace)):
             self.provider.answers_offline = True
             stages.answer(self.call)
-            raise NotSent(f"its request to {self.provider.name} was not sent, because the run's provider is offline")
+            raise NotSent(f"its request to {self.provider.name} was not sent, because the provider is offline")
         for other in self._earlier:
             if other.closed and other.sent:  # an abandoned request gives its place back first
                 other.done.result()
@@ -138,6 +139,8 @@ class Exchange:
         log, call = self.scope.log, self.call
         if isinstance(self.failure, ProviderError) and call.paid:
             log.notes.append(f"a reply from {self.provider.name} was not recorded: {self.failure}")
+        elif call.paid and call.tokens is None and self.streaming and self.api is CHAT:
+            log.notes.append("a stream's cost is unknown unless it asks for stream_options={'include_usage': True}")
         if call.listed and (retried := next(filter(self._retries, self._earlier), None)):
             with suppress(ValueError):  # another thread's retry has taken it
                 self.code.requests.remove(retried)

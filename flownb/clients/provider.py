@@ -12,10 +12,12 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 from flownb.clients.apis import Api
 from flownb.core.calls import RawResponse, Reply, Request
 from flownb.core.errors import ProviderError
-from flownb.core.system.secrets import names_a_secret, redact, redacted, remember_key
+from flownb.core.system.secrets import names_a_secret, redact, redacted, remember_key, remember_keys_in
 from flownb.providers.provider import Provider
 
 _KEY_VERSION = 1
+# Where a body gives the service a credential of the user's, as for an MCP server or a search index.
+_CREDENTIALS = frozenset(("authorization", "authorization_token", "api_key"))
 
 
 @dataclass(eq=False)
@@ -31,6 +33,7 @@ class ClientProvider(Provider):
 
     # How a body is shown as a Request may change between releases, and keys may not.
     key_includes_request = True
+    how_to_price = "The step asks it with a client of its own. Use ctx.llm and a provider with a `price`"
 
     def complete(self, request: Request) -> Reply:
         return Reply() if self.fetch is None else self.fetch()
@@ -48,14 +51,18 @@ def call_for(api: Api, url: str, content: bytes) -> tuple[ClientProvider, Reques
     """With whether it asks for a stream. `None` if the body is not a request to a model."""
     field_orders: list[list[str]] = []
 
-    def note_order(part: dict[str, Any]) -> dict[str, Any]:
+    def inspect(part: dict[str, Any]) -> dict[str, Any]:
+        for name in _CREDENTIALS.intersection(part):
+            remember_key(part[name])
+        if isinstance(part.get("headers"), dict):
+            remember_keys_in({"extra_headers": part["headers"]})
         # A model writes a schema's fields in the order given, so that order is part of the request.
         if isinstance(part.get("properties"), dict):
             field_orders.append(list(part["properties"]))
         return part
 
     try:
-        body = json.loads(content, object_hook=note_order)
+        body = json.loads(content, object_hook=inspect)
     except ValueError:
         return None
     if not api.takes(url, body):

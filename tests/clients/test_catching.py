@@ -1,6 +1,7 @@
 """A step's own client, with the real openai SDK against a scripted server."""
 
 import asyncio
+import functools
 import gzip
 import json
 import subprocess
@@ -14,6 +15,8 @@ import pytest
 from flownb import Flow, NotRecorded, Provider, Recording, Reply, StepError, tool
 from tests.support.answers import Events
 from tests.support.server import KEY, MODEL, cut_off, drop, events, status
+
+WHOLE = {"choices": [{"index": 0, "message": {"role": "assistant", "content": "é"}, "finish_reason": "stop"}]}
 
 
 def asking(prompt, **options):
@@ -56,7 +59,18 @@ def on_own_loop(server, prompt):
     return asyncio.run(awaited_stream(server, prompt))
 
 
-every_way = pytest.mark.parametrize("way", [plain, streamed, awaited, awaited_stream, on_own_loop])
+@functools.cache
+def librarys_loop():
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
+
+
+def on_a_librarys_loop(server, prompt):
+    return asyncio.run_coroutine_threadsafe(awaited(server, prompt), librarys_loop()).result()
+
+
+every_way = pytest.mark.parametrize("way", [plain, streamed, awaited, awaited_stream, on_own_loop, on_a_librarys_loop])
 
 
 @pytest.fixture
@@ -247,19 +261,33 @@ def test_no_key_is_recorded_even_in_pieces(server, flow_of, tmp_path):
     assert key[9:] not in recorded
 
 
+def test_a_credential_in_the_body_is_not_recorded(server, flow_of, tmp_path):
+    token = "a-token-for-an-mcp-server"
+    body = {"mcp_servers": [{"authorization_token": token}, {"headers": {"X-Api-Key": token[::-1]}}]}
+    client = httpx2.Client(transport=httpx2.MockTransport(lambda _: httpx2.Response(200, json=WHOLE)))
+    flow_of(lambda ctx: client.post(f"{server.url}/chat/completions", json=asking("a", **body)).json()).run()
+    recorded = (tmp_path / "calls.jsonl").read_text()
+    assert "mcp_servers" in recorded
+    assert token not in recorded and token[::-1] not in recorded
+
+
+def test_a_steps_own_offline_provider_sends_nothing(server, flow_of):
+    assert len(flow_of(lambda ctx: plain(server, "a"), provider="none").run().calls()) == 1
+    assert server.count == 0
+
+
 def test_compressed_bodies(flow_of):
     received = []
-    body = {"choices": [{"index": 0, "message": {"role": "assistant", "content": "é"}, "finish_reason": "stop"}]}
 
     def answer(request):
         received.append(request)
-        return httpx2.Response(200, headers=zipped, content=gzip.compress(json.dumps(body).encode()))
+        return httpx2.Response(200, headers=zipped, content=gzip.compress(json.dumps(WHOLE).encode()))
 
     zipped = {"Content-Type": "application/json", "Content-Encoding": "gzip"}
     client, content = httpx2.Client(transport=httpx2.MockTransport(answer)), json.dumps(asking("a")).encode()
     url = "http://127.0.0.1/v1/chat/completions"
     flow = flow_of(lambda ctx: client.post(url, headers=zipped, content=gzip.compress(content)).json())
-    assert flow.run().result == flow.run().result == body
+    assert flow.run().result == flow.run().result == WHOLE
     assert len(received) == 1
 
 
