@@ -20,6 +20,7 @@ _ROOTS = tuple(
         os.path.dirname(os.__file__),
         sysconfig.get_path("platstdlib"),
         *("/proc", "/sys", "/dev", "/usr/lib", "/usr/share"),
+        "/etc/os-release",  # which SDKs read for their headers
     )
 )
 _PACKAGES = frozenset({"site-packages", "dist-packages"})

@@ -93,7 +93,7 @@ def _needs(job: Job, watch: Watch) -> Needs:
     files = {file: mark for file, mark in watch.read.items() if not file.path.startswith(scratch)}
     modules = (getattr(one, "__file__", None) for one in list(sys.modules.values()) if is_own_module(one))
     others = {path for path in modules if path and path != str(job.path) and not path.startswith(scratch)}
-    return needs_in([Outside(files, frozenset(others))])
+    return needs_in([Outside(files, frozenset(others), dict(watch.environment))])
 
 
 def _variables(job: Job, module: ModuleType) -> dict[str, Any]:
