@@ -12,6 +12,7 @@ from flownb.calls.open_call import Next, OpenCall, Stage
 from flownb.calls.prices import BATCH_SHARE, is_priced
 from flownb.core.calls import Reply
 from flownb.core.errors import BudgetExceeded, UsageError
+from flownb.core.formatting import dollars
 from flownb.core.system.threads import Inherited
 from flownb.recording.call_records import length_of
 
@@ -114,14 +115,19 @@ class Budget:
         if self.limit is None:
             return
         if self.spent >= self.limit:
+            spent = dollars(self.spent)
             raise BudgetExceeded(
-                f"The budget of ${self.limit:g} is used up: ${self.spent:.4g} spent. Raise it with {self._raise_with}."
+                f"The budget of ${self.limit:g} is used up: {spent} spent. Raise it with {self._raise_with}."
             )
         if not is_priced(call.answerer):
             fix = getattr(call.answerer, "how_to_price", _HOW_TO_PRICE)
             raise BudgetExceeded(f"A budget needs a price, and {call.provider} has none. {fix}, or drop the budget.")
         if self._uncounted == call.provider:
-            raise BudgetExceeded(f"{self._uncounted} does not report its tokens, so no budget can hold. Drop it.")
+            raise BudgetExceeded(
+                f"{self._uncounted} does not report its tokens, so no budget can hold. Drop the budget. Or, if a step "
+                "streams with its own client, read each stream to its end, give Chat Completions "
+                '`stream_options={"include_usage": True}`, and set the budget again.'
+            )
 
     def deferred_cost(self, call: OpenCall) -> float:
         return self.costs_of(call).deferred(length_of(call.request.messages)) * BATCH_SHARE

@@ -30,7 +30,7 @@ def test_a_budget_stops_new_calls_but_not_replays(server, cap):
     flow = asking(server.provider(price=DOLLAR_A_CALL), fallback=lambda ctx: "hidden")
     cap(2)
     assert [flow.run(text).result for text in "abab"] == ["echo: a", "echo: b"] * 2
-    with pytest.raises(BudgetExceeded, match=r"budget of \$2 is used up: \$2 spent"):
+    with pytest.raises(BudgetExceeded, match=r"budget of \$2 is used up: \$2\.00 spent"):
         flow.run("c")
     assert server.count == 2
     cap(3)
