@@ -28,6 +28,7 @@ from tests.support.wire import text_of
 # Source, so that it can be a cell too.
 DEFINITIONS = f"""
 import asyncio
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 from flownb import FallbackProvider, Flow, Goto, LearnedProvider, OpenAIProvider, ProviderAdapter, ProviderError
@@ -43,6 +44,15 @@ looping = Flow("looping")
 looping.prompt("vote", "Vote on {{{{ input }}}}")
 looping.prompt("again", "Vote on {{{{ input }}}}", parallel=True)
 looping.step(lambda ctx: Goto("vote") if ctx.round < 2 else ctx["vote"] + ctx["again"], name="count")
+
+SERVICE = os.environ["OPENAI_BASE_URL"]
+
+def ask_own_client(text):
+    import openai
+
+    with openai.OpenAI(base_url=SERVICE, api_key="none") as client:
+        answer = client.chat.completions.create(model="gpt-4o", messages=[dict(role="user", content=text)])
+    return answer.choices[0].message.content
 
 def stock_of(item: str) -> int:
     return len(item)
@@ -114,6 +124,7 @@ ASKING = {
     "depends": Asking("ctx.llm.ask(f'Read {ctx.input}')", options={"depends": "[ctx.input]"}),
     "own_thread": Asking("in_a_thread(ctx.llm.ask, f'Thread {ctx.input}')"),
     "inner_flow_in_a_thread": Asking("in_a_thread(inner.run, ctx.input).result"),
+    "own_client": Asking("ask_own_client(f'Client {ctx.input}')"),
     "keyed": Asking("Key {{ input }}", is_prompt=True, options={"key": "ctx.input"}),
 }
 
@@ -279,6 +290,9 @@ class Service:
         self.fails_once, self.seen, self.numbers = fails_once, {}, itertools.count()
 
     def __call__(self, request):
+        if request.model == "gpt-4o":  # a step's own client, which no adapter retries and the table prices
+            request.charge = (10 * 2.5 + 5 * 10) / 1e6
+            return f"Answer {next(self.numbers)}"
         if self.fails_once and self.seen.setdefault(json.dumps(request.body), request) is request:
             return status(400)
         if request.api == "embeddings":

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from flownb.batch.deferred.own_clients import check_no_clients
 from flownb.batch.forecast import Forecast
 from flownb.batch.job import Job, MapOptions, budget_of
 from flownb.batch.table import Table
@@ -43,6 +44,8 @@ class Estimate:
 def estimate_flow(flow: Plan, data: Any, options: MapOptions) -> Estimate:
     budget = budget_of(options)
     job = Job.of(flow, flow.steps_to_run(until=options.get("until")), options, budget)
+    if job.defer:
+        check_no_clients(job.plan.run)
     table = Table.of(data, options.get("column"))
     batch, unsent = collect(job, table, f"{flow.name} (estimate)")
     plan = job.plan

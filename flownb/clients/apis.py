@@ -53,7 +53,7 @@ class Api:
     def read(self, content: bytes, content_type: str) -> Reply:
         """The reply in a body of status 200. Raises ProviderError unless the service says that it is complete."""
         try:
-            received = events_in(content) if "event-stream" in content_type.lower() else json.loads(content)
+            received: Any = events_in(content) if "event-stream" in content_type.lower() else json.loads(content)
             streamed = isinstance(received, list)  # without alt=sse, Gemini streams a JSON array
             for event in received if streamed else [received]:
                 if event.get("error"):

@@ -22,7 +22,7 @@ from flownb.core.running.stop import Stop
 from flownb.core.scope import current_scope
 from flownb.llm.gateway import gateway_of
 from flownb.providers.adapters.adapter import innermost
-from flownb.providers.choice import choose, is_offline, resolve
+from flownb.providers.choice import choose
 from flownb.providers.provider import Provider
 from flownb.providers.vectors import VectorProvider
 from flownb.recording.keys import vector_keys
@@ -45,8 +45,7 @@ class _Aside(NamedTuple):
 
 class Later:
     def __init__(self, run: Run, stop: Stop) -> None:
-        if not is_offline(resolve(run.provider, run.namespace)):
-            check_no_clients(run)
+        check_no_clients(run)
         asking = [step for step in run.steps if step.kind == "prompt" or step.provider is not None] or run.steps
         for provider in (innermost(choose(run.provider, step.provider, run.namespace)) for step in asking):
             if provider is not None and not provider.answers_offline:

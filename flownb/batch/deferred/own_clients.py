@@ -7,6 +7,7 @@ from flownb.core.run import Run
 from flownb.core.scope import Scope
 from flownb.core.trail import Trail
 from flownb.dependencies.cache_keys import Keys
+from flownb.providers.choice import choose, is_offline
 
 _LIBRARIES = {
     *("openai", "anthropic", "google.genai", "litellm", "instructor", "dspy", "pydantic_ai"),
@@ -17,7 +18,8 @@ _LIBRARIES = {
 def check_no_clients(run: Run) -> None:
     """By the steps' code, since a row reaches a later step only after the earlier steps' jobs are paid for."""
     for step in run.steps:
-        if step.effect:  # its requests are never deferred
+        # An effect's requests are never deferred, and an offline step sends none.
+        if step.effect or is_offline(choose(run.provider, step.provider, run.namespace)):
             continue
         reached = Keys(step, Scope(run, Trail(), step)).reached()
         libraries = {library for found in reached for library in found.libraries}
