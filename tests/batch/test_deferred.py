@@ -80,7 +80,8 @@ def test_three_prompts_take_three_rounds_at_half_price_and_replay_live(server, a
 @pytest.mark.parametrize("answering", ["adapter", "backup", "fallback"])
 def test_every_way_of_asking_is_deferred_counted_and_recorded(server, answering):
     server.answer = Service(fails_once=False)
-    steps = random.Random(answering).sample(list(ASKING), len(ASKING))
+    ways = [way for way in ASKING if way != "own_client"]  # which `defer` refuses
+    steps = random.Random(answering).sample(ways, len(ways))
     program = Program(ANSWERING[answering], steps)
     batch = program.flow().map(list("aba"), defer=True)
     assert errors(batch) == [""] * 3 and server.live == 0
