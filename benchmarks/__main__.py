@@ -11,7 +11,7 @@ from benchmarks.report import section
 from benchmarks.timing import in_new_process
 
 SECTIONS = (
-    *("engine", "control", "cells", "index", "hour", "batch", "tables"),
+    *("engine", "control", "cells", "index", "hour", "batch", "clients", "tables"),
     *("turns", "servers", "stores", "widget", "page", "export"),
 )
 PACKAGES = ("flownb", "apache-hamilton", "langgraph", "langgraph-checkpoint-sqlite", "openai", "pandas", "ipython")

@@ -53,7 +53,7 @@ def against_a_pool(rows: int = 1000, seconds: float = 0.05, concurrency: int = 6
 def against_the_sdk(concurrency: int, rows: int = 1000, delay: float = 0.05) -> Iterator[Figure]:
     """Through HTTP, with a new recording each round."""
     texts = [f"Where is my card? Ticket {number}" for number in range(rows)]
-    with _server(delay) as url, openai.OpenAI(base_url=url, api_key="none") as client:
+    with serving(delay) as url, openai.OpenAI(base_url=url, api_key="none") as client:
         flow = Flow("http", provider=OpenAIProvider(MODEL, base_url=url, api_key="none"))
         flow.prompt("reply", "Answer briefly: {{ input }}")
 
@@ -102,7 +102,7 @@ def _at_scale(rows: int) -> tuple[float, float, float]:
 
 
 @contextmanager
-def _server(delay: float) -> Iterator[str]:
+def serving(delay: float) -> Iterator[str]:
     command = [sys.executable, "-m", "tests.support.server", "--delay", str(delay)]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
         try:
