@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from flownb.core.errors import RecordingError
-from flownb.core.system.files import make_folder_for
+from flownb.core.system.files import make_folder_for, sync_to_disk
 
 VERSION = 1
 NOTES = Path(".flownb", "effect-files.jsonl")
@@ -56,7 +56,7 @@ class RelativeFile:
             with (folder / NOTES).open("a", encoding="utf-8") as file:
                 file.write(json.dumps(note) + "\n")
                 file.flush()
-                os.fsync(file.fileno())
+                sync_to_disk(file.fileno())
         except OSError as error:
             raise RecordingError(
                 f"Flow {flow!r} has effects, and {self.given} is another file in each folder. flownb cannot note in "

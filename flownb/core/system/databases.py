@@ -11,8 +11,8 @@ import os
 import sqlite3
 import time
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from sqlite3 import Connection
 from threading import RLock
@@ -21,6 +21,7 @@ from typing import Any, TypeVar
 from flownb.core.errors import FlownbError
 from flownb.core.system.faults import Faults
 from flownb.core.system.files import FileState, make_folder_for, replacing, size_of, state_of
+from flownb.core.system.locks import Locks, locks_for
 
 T = TypeVar("T")
 Values = Sequence[Any] | Mapping[str, Any]
@@ -32,6 +33,10 @@ _OF_LOCKS = ("SQLITE_IOERR_LOCK", "SQLITE_IOERR_SHMLOCK", "SQLITE_IOERR_SHMMAP",
 _OF_THE_DISK = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_CONSTRAINT")
 
 
+class _Busy(sqlite3.OperationalError):
+    sqlite_errorname = "SQLITE_BUSY"
+
+
 class Database:
     """`schema` has the statement that makes each table and index, by its name. With no `path` it is in memory."""
 
@@ -39,6 +44,7 @@ class Database:
         self._path, self._application_id, self._schema, self._faults = path, application_id, schema, faults
         self._lock = RLock()
         self._db: Connection | None = None
+        self._locks: Locks | None = None
         self._disconnect: Callable[[], object] = lambda: None
         self._process = os.getpid()
         self._seen: FileState | None = None  # the file as this connection last found or left it
@@ -75,8 +81,10 @@ class Database:
 
     def flush(self) -> None:
         """Leave the file whole on its own. What is written is safe either way, so this waits for nobody."""
-        with self._lock, suppress(sqlite3.Error):
-            if self._written and self._db is not None and self._path is not None:
+        with self._lock, suppress(sqlite3.Error, OSError):
+            if not self._written or self._db is None or self._path is None:
+                return
+            with self._sole_writer():
                 self._written = self._marked = False
                 known = state_of(self._path) == self._seen
                 _take_mark_off(self._db)
@@ -105,6 +113,9 @@ class Database:
             try:
                 with self._lock:
                     return work()
+            except FileNotFoundError:
+                self.close()
+                raise self._faults.gone() from None
             except OSError as error:
                 raise self._faults.of_the_disk(error) from None
             except sqlite3.Error as error:
@@ -126,13 +137,30 @@ class Database:
             if durable != self._durable:
                 db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
                 self._durable = durable
-            result = work(db)
-            self._written = True
-            if self._path is not None:
-                self._keep_marked(db, self._path)
+            with self._sole_writer():
+                result = work(db)
+                self._written = True
+                if self._path is not None:
+                    self._keep_marked(db, self._path)
             return result
 
         return self._patiently(write)
+
+    @contextmanager
+    def _sole_writer(self) -> Iterator[None]:
+        """Before 3.51.3, SQLite can lose a commit that races another connection's checkpoint (its "WAL-reset bug").
+
+        Any commit may run a checkpoint, so every write holds this lock.
+        """
+        if (locks := self._locks) is None:
+            yield
+            return
+        if not locks.try_acquire("write"):
+            raise _Busy
+        try:
+            yield
+        finally:
+            locks.release("write")
 
     def _keep_marked(self, db: Connection, path: Path) -> None:
         """After each write. The file changes only when the log is moved into it, so mostly this is one `stat`."""
@@ -210,6 +238,7 @@ class Database:
 
     def _adopted(self, db: Connection) -> Connection:
         self._db, self._seen = db, None if self._path is None else state_of(self._path)
+        self._locks = None if self._path is None else locks_for(self._path.resolve())
         self._disconnect = weakref.finalize(self, _disconnect, db, os.getpid())
         return db
 
@@ -227,6 +256,7 @@ def _connect(path: Path | None, *, alone: bool = False) -> Connection:
     db = sqlite3.connect(address, uri=True, timeout=0, isolation_level=None, check_same_thread=False)
     db.execute("PRAGMA trusted_schema = OFF")
     db.execute("PRAGMA secure_delete = ON")
+    db.execute("PRAGMA fullfsync = ON")  # on macOS, a plain sync leaves the data in the drive's cache
     return db
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import time
 import warnings
 from collections.abc import Iterable, Iterator
@@ -11,13 +10,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from flownb.core.system.files import FileState, size_of, state_of, write_atomically
+from flownb.core.system.files import FileState, size_of, state_of, sync_to_disk, write_atomically
 from flownb.recording.keys import DURABLE
 from flownb.recording.records import Record, as_json
 from flownb.recording.stores.store import VERSION, Store
 
 _HEADER = {"flownb": "recording", "version": VERSION}
 _TAIL = 4096  # bytes
+_MERGE_MARKERS = (b"<<<<<<<", b"|||||||", b"=======", b">>>>>>>")
+_HOW_TO_MERGE = (
+    "Delete the markers' lines, and keep the records of both sides. To have git do that, put the file's name and "
+    "`merge=union` on a line of .gitattributes."
+)
 
 
 class LinesStore(Store):
@@ -45,7 +49,7 @@ class LinesStore(Store):
                 while unwritten:
                     unwritten = unwritten[file.write(unwritten) :]
                 if any(record.key.startswith(DURABLE) for record in records):
-                    os.fsync(file.fileno())
+                    sync_to_disk(file.fileno())
             except OSError:
                 file.truncate(self._end)
                 raise
@@ -110,6 +114,8 @@ class LinesStore(Store):
                     raise ValueError
             except (ValueError, KeyError, TypeError, RecursionError):
                 place = f"line {self._lines + number}"
+                if line.startswith(_MERGE_MARKERS):
+                    raise self._faults.unusable(f"{place} is one of git's merge markers", _HOW_TO_MERGE) from None
                 if number < len(lines) or not has_header or not line.startswith(b'{"key":'[: len(line)]):
                     raise self.damaged(f"{place} is not a {'record' if has_header else 'header'}") from None
                 self._warn_if_torn(place, self._end + len(data))

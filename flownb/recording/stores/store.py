@@ -13,8 +13,8 @@ from typing import Any
 from flownb.core.errors import FlownbError, RecordingError
 from flownb.core.system.faults import Faults
 from flownb.core.system.files import make_folder_for, size_of, state_of
+from flownb.core.system.locks import locks_for
 from flownb.recording.records import Record
-from flownb.recording.stores.claims import Claims
 
 VERSION = 1
 
@@ -27,9 +27,8 @@ class Store(ABC):
         self.address = [str(path)]
         self._lock = RLock()
         self._faults = Faults(str(path), "recording", "recording", RecordingError, VERSION)
-        # Claims are locks on this file. It is also given a byte once the recording has been written to.
-        self._lock_file = path.with_name(f"{path.name}-lock")
-        self._claims = Claims(self._lock_file)
+        # The locks' file is also given a byte once the recording has been written to.
+        self._locks = locks_for(path)
         self._prepared = self._noted = False  # for writing, and as written, since the last `refresh`
         # Answers that were paid for but could not be written, on a full disk say. They are written when it can be.
         self._unwritten: dict[str, Record] = {}
@@ -63,7 +62,7 @@ class Store(ABC):
 
     def _was_emptied(self) -> bool:
         state = state_of(self.path)
-        if state is None or state.size or not size_of(self._lock_file):
+        if state is None or state.size or not size_of(self._locks.file):
             return False
         return state_of(self.path) == state  # otherwise another process has just made it
 
@@ -94,18 +93,18 @@ class Store(ABC):
 
     def _note(self, *, written: bool) -> None:
         with suppress(OSError):
-            os.truncate(self._lock_file, int(written))  # by its path: closing a file would drop the claims on it
+            os.truncate(self._locks.file, int(written))  # by its path: closing a file would drop the locks on it
 
     @contextmanager
     def claim(self, key: str) -> Iterator[None]:
         """Sole charge of a key, among threads and processes. It fails if the answer could not be kept afterwards."""
         with self._errors():
             self._prepare()
-            self._claims.take(key)
+            self._locks.acquire(key)
         try:
             yield
         finally:
-            self._claims.release(key)
+            self._locks.release(key)
 
     def _prepare(self) -> None:
         if self._prepared:
