@@ -46,6 +46,9 @@ def add_to(commands: Any) -> None:
     reading.add_argument(
         "--sep", metavar="CHARACTER", type=_separator, help="between a CSV's cells: ';', tab, ... (default: detected)"
     )
+    reading.add_argument(
+        "--quotes", choices=["enclose", "text"], help="whether a CSV's quotes enclose cells (default) or are text"
+    )
     reading.add_argument("--encoding", metavar="NAME", help="of a text file, such as cp1252 (default: detected)")
     reading.add_argument(
         "--skip-rows", metavar="N", type=_count, default=0, help="lines above the header, if a title is missed"
@@ -67,6 +70,7 @@ def _count(text: str) -> int:
 
 
 def perform(options: argparse.Namespace) -> int:
+    from flownb.batch.files.formats import format_of
     from flownb.batch.files.inputs import inputs_in
     from flownb.batch.files.mapping import map_file
     from flownb.batch.files.writing import check_writable
@@ -91,6 +95,7 @@ def perform(options: argparse.Namespace) -> int:
         print(flow.estimate([input for chunk in chunks for input in chunk], **settings))
         return COMPLETE
     check_writable(options.output, source.length)
+    format_of(options.output, to_read=True)  # after a stop, an earlier output is read to see whether it is fuller
     if options.output.exists() and options.data[0].exists() and options.output.samefile(options.data[0]):
         raise UsageError(f"{options.output} is the input. Name another file with -o, so that the input is kept.")
     summary = map_file(plan_of(flow), source, options.column, options.output, settings, _say)
@@ -107,7 +112,9 @@ def _source(options: argparse.Namespace) -> Source:
         paths = documents_in(options.data, but=options.output)
         source = Source(["path"], len(paths), lambda: ({"path": chunk} for chunk in in_chunks(paths)))
     else:
-        file = TableFile(options.data[0], options.sep, options.encoding, options.skip_rows, options.column)
+        file = TableFile(
+            options.data[0], options.sep, options.encoding, options.skip_rows, options.column, options.quotes
+        )
         try:
             source = file.read()
         finally:
@@ -115,6 +122,8 @@ def _source(options: argparse.Namespace) -> Source:
                 _say(f"Reading the sheet {file.sheet!r} of {file.path}. For another, name a --column that it has.")
             if file.assumed:
                 _say(f"Reading {file.path} as with {' '.join(file.assumed)}. If that is wrong, pass other values.")
+        if file.doubt is not None:
+            _say(file.doubt)
     if options.column is not None:
         try:
             find_column(source.names, options.column)

@@ -1,6 +1,7 @@
+import json
 import runpy
 import sys
-from datetime import date
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from enum import Enum
 from pathlib import Path
@@ -42,6 +43,42 @@ def test_it_writes_what_the_command_streams(suffix, monkeypatch):
         row = read("saved.parquet").to_pylist()[1101]
         assert list(row.values())[:5] == [1101, None, 1, date(2026, 1, 2), [1]]
         assert (row["number"], row["mixed"], row["part"], row["wide"]["k1101"]) == (0.5, "=1+1", Decimal(1), 1)
+
+
+DAY, MOMENT = date(2026, 1, 2), datetime(2026, 1, 2, 3, 4)
+
+
+def saved(values, path):
+    flow = Flow()
+    flow.step(lambda ctx: values[ctx.input], name="value")
+    flow.map(range(len(values))).save(path)
+    return Path(path)
+
+
+@pytest.mark.parametrize(
+    ("values", "texts"),
+    [
+        ([DAY, MOMENT], ["2026-01-02", "2026-01-02T03:04:00"]),
+        ([MOMENT, DAY], ["2026-01-02T03:04:00", "2026-01-02"]),
+        ([DAY] * 500 + [MOMENT], ["2026-01-02", "2026-01-02T03:04:00"]),
+        ([MOMENT, MOMENT.replace(tzinfo=UTC)], ["2026-01-02T03:04:00", "2026-01-02T03:04:00+00:00"]),
+        ([0.5, True], ["0.5", "true"]),
+        ([[0.5], [True]], ["[0.5]", "[true]"]),
+    ],
+)
+def test_parquet_keeps_as_text_what_one_type_would_change(values, texts):
+    assert parquet.read_table(saved(values, "out.parquet"))["value"].to_pylist()[-2:] == texts
+
+
+@pytest.mark.parametrize("values", [[DAY, None], [MOMENT], [1, 0.5], [[{"a": 1}], []], [Decimal("1.5"), Decimal(20)]])
+def test_parquet_keeps_the_type_of_a_column_that_has_one(values):
+    assert parquet.read_table(saved(values, "out.parquet"))["value"].to_pylist() == values
+
+
+def test_json_lines_are_valid_json_with_infinities():
+    lines = saved([float("inf"), [float("-inf")], float("nan"), "To Infinity"], "out.jsonl").read_text().splitlines()
+    values = [json.loads(line, parse_constant=pytest.fail)["value"] for line in lines]
+    assert values == ["Infinity", ["-Infinity"], None, "To Infinity"]
 
 
 def test_a_sheet_keeps_text_as_text_and_is_ready_to_read():

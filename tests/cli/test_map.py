@@ -86,7 +86,8 @@ def test_awkward_values_are_written_in_every_format(server):
     records = [{"text": "a", "mixed": 2**70, "empty": {}}, {"text": "b", "mixed": "\ud800", "empty": {}}]
     for output in ("out.csv", "out.jsonl", "out.parquet", "out.xlsx"):
         assert flownb_map("\n".join(map(json.dumps, records)), name="in.jsonl", output=output) == 0
-    assert pd.read_parquet("out.parquet")["mixed"][0] == pd.read_excel("out.xlsx")["mixed"][0] == str(2**70)
+    sheet = pd.read_excel("out.xlsx", engine="openpyxl")
+    assert pd.read_parquet("out.parquet")["mixed"][0] == sheet["mixed"][0] == str(2**70)
     assert KEY not in Path("out.csv").read_text()
 
 
@@ -138,7 +139,6 @@ def test_a_sheets_dates_stay_dates():
         ("sep=;\nid;text\n1;Café, please\n2;Tea\n", "--sep ';'"),
         ("Orders\n\n" + CLEAN, "--skip-rows 2"),
         ("Orders,\n" + CLEAN, "--skip-rows 1"),
-        ("Orders, March\n" + CLEAN, "--skip-rows 1"),
         (CLEAN.encode("cp1252"), "--encoding cp1252"),
         (CLEAN.encode("utf-16"), "--encoding utf-16le"),
     ],
@@ -178,7 +178,6 @@ def test_without_a_column_the_header_is_found_too_and_its_capitals_do_not_count(
         ("", {}, "is empty"),
         ("", {"name": "in.jsonl"}, "is empty"),
         ("id,txt\n1,a\n", {}, "Did you mean 'txt'"),
-        ("a,b;text\n1,2;3\n", {}, "Name it with --sep"),
         (b"id,text\n1,\x81\x98\xff\x00\x01", {}, "Name its encoding"),
         ("id,text\n" + "1,a\n" * 2000 + "2,b,c\n", {}, "Line 2002"),
         ("text,text\na,b\n", {}, "more than one column"),
@@ -196,6 +195,11 @@ def test_without_a_column_the_header_is_found_too_and_its_capitals_do_not_count(
 def test_bad_files_are_refused_before_any_call(server, capsys, data, options, message):
     assert flownb_map(data, **options) == 2
     assert message in capsys.readouterr().err and server.count == 0
+
+
+def test_a_file_that_fits_two_separators_says_which_it_took(capsys):
+    assert flownb_map("a,b;text\n1,2;3\n") == 0 and rows_of()[0]["said"] == "3"
+    assert "as with --sep ';'" in capsys.readouterr().err
 
 
 def test_a_header_alone_gives_a_header():

@@ -27,10 +27,15 @@ def names(cells: Sequence[Any], column: str | None) -> bool:
 
 
 def header_among(top: Sequence[Line], column: str | None) -> Line:
-    """The first line that names the wanted column. Failing that, the first one below any that look like a title."""
+    """The first line below any title. A line that names the wanted column counts if all above it are narrower.
+
+    A line above that is as wide could be the header itself, and the name only a value in its column.
+    """
+    above = 0
     for line in top:
-        if names(line[1], column):
+        if names(line[1], column) and width(line[1]) > above:
             return line
+        above = max(above, width(line[1]))
     widest = max(width(cells) for _, cells in top)
     header, *body = dropwhile(lambda line: width(line[1]) < widest >= 2 * _filled(line[1]), top)
     # A single column whose text has commas in it also starts with a lone cell, but is ragged below.

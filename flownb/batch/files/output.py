@@ -78,7 +78,7 @@ def is_fuller(path: Path, summary: Summary) -> bool:
     """Whether a file has more good rows than a batch has, or as many and more that failed."""
     good = finished = 0
     try:
-        for columns in TableFile(path, encoding="utf-8").read().chunks():
+        for columns in TableFile(path, encoding="utf-8", quotes="enclose").read().chunks():
             for error in columns.get("flow_error") or [None] * length_of(columns):
                 good, finished = good + (error is None), finished + (not str(error).startswith(NOT_FINISHED))
     except UsageError:

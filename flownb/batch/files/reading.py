@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+from xml.etree.ElementTree import ParseError
+from zipfile import BadZipFile
 
 from flownb.batch.files.formats import Columns, Source, format_of, separator_of
 from flownb.batch.files.header import TOP, Line, header_among, names, top_of, under, width
-from flownb.batch.files.text import EXCELS_LINE, SEPARATORS, cells_of, encoding_of, lines_of, separator_in
+from flownb.batch.files.text import (
+    EXCELS_LINE,
+    SEPARATORS,
+    cells_of,
+    encoding_of,
+    lines_of,
+    may_be_stray_quotes,
+    separator_in,
+)
 from flownb.batch.table import CHUNK, cells, in_chunks
 from flownb.core.errors import UsageError, describe
 
@@ -26,13 +34,17 @@ class TableFile:
     skip_rows: int = 0
     # The column that is wanted, which shows where the header is.
     column: str | None = None
+    # Whether a CSV's quotes enclose cells or are ordinary text, if the user has said so.
+    quotes: Literal["enclose", "text"] | None = None
     # The flags that `read` has chosen for itself, where they are not those of plain UTF-8 with commas.
     assumed: list[str] = field(default_factory=list)
     # The sheet that it has chosen, if there are several.
     sheet: str | None = None
+    # A warning that stray quotes may have joined rows.
+    doubt: str | None = None
 
     def read(self) -> Source:
-        kind = "csv" if self.path.suffix.lower() == ".txt" else format_of(self.path)
+        kind = "csv" if self.path.suffix.lower() == ".txt" else format_of(self.path, to_read=True)
         if self.sep is not None and kind != "csv":
             raise UsageError(f"--sep is for CSV files, and {self.path} is not one. Leave it out.")
         try:
@@ -49,7 +61,7 @@ class TableFile:
         return islice(lines_of(self.path, self.encoding), self.skip_rows, None)
 
     def _cells(self, separator: str) -> Iterator[Line]:
-        return cells_of(self._lines(), separator, self.skip_rows + 1, self.path)
+        return cells_of(self._lines(), separator, self.skip_rows + 1, self.path, quoted=self.quotes != "text")
 
     def _csv(self) -> Source:
         skipped = self.skip_rows
@@ -63,60 +75,77 @@ class TableFile:
             )
         if self.sep is None and separator != separator_of(self.path):
             self.assumed.append(f"--sep {SEPARATORS.get(separator, repr(separator))}")
-        return self._table(partial(self._cells, separator), skipped)._replace(is_csv=True)
+        header = self._header(self._cells(separator), skipped)
+        if self.quotes is None:
+            self._check_quotes(separator, len(header[1]))
+        return under(header, lambda: self._cells(separator), self.path)._replace(is_csv=True)
 
     def _separator(self) -> str:
-        usual, lines = separator_of(self.path), list(islice(self._lines(), 5 * TOP))
-        found = separator_in(lines) or usual
+        usual = separator_of(self.path)
+        found = separator_in(islice(self._lines(), 5 * TOP)) or usual
         if not (top := top_of(self._cells(found))):
             return usual
         header = header_among(top, self.column)[1]
-        if width(header) == 1:  # a single column has no separator, whatever its text holds
-            found, rivals = usual, [one for one in SEPARATORS if one in header[0] and one != usual]
-        else:
-            rivals = [usual] if found != usual and self._is_regular(usual) else []
-        if rivals:
+        if width(header) > 1:
+            return found
+        # A single column has no separator. The library would split its text, or has missed the real one.
+        if rivals := [one for one in SEPARATORS if one in header[0] and one != usual]:
             raise UsageError(
-                f"The cells of {self.path} may be separated by {rivals[0]!r} or by {found!r}. "
-                f"Name it with --sep {SEPARATORS[rivals[0]]} or --sep {SEPARATORS[found]}."
+                f"The cells of {self.path} may be separated by {rivals[0]!r} or by {usual!r}. "
+                f"Name it with --sep {SEPARATORS[rivals[0]]} or --sep {SEPARATORS[usual]}."
             )
-        return found
+        return usual
 
-    def _is_regular(self, separator: str) -> bool:
-        try:
-            lengths = {len(cells) for _, cells in top_of(self._cells(separator))}
-        except UsageError:
-            return False
-        return len(lengths) == 1 and lengths != {1}
+    def _check_quotes(self, separator: str, columns: int) -> None:
+        """Quoting is the standard for CSV, so a doubt there is a warning. A TSV has no standard, and is refused."""
+        for number, record in self._cells(separator):
+            if may_be_stray_quotes(record, separator, columns):
+                doubt = (
+                    f"The quotes from line {number} of {self.path} may enclose one cell, or be text in several. "
+                    "Pass --quotes enclose or --quotes text."
+                )
+                if separator == "\t":
+                    raise UsageError(doubt)
+                self.doubt = f"{doubt} Reading them as one cell."
+                return
 
-    def _table(self, lines: Callable[[], Iterator[Line]], skipped: int) -> Source:
-        if not (top := top_of(lines())):
+    def _header(self, lines: Iterator[Line], skipped: int) -> Line:
+        if not (top := top_of(lines)):
             where = f" after the {skipped} lines that --skip-rows leaves out" if skipped else ""
             raise UsageError(f"{self.path} is empty{where}. It needs a header that names its columns.")
         header = header_among(top, self.column)
         self.assumed += [f"--skip-rows {header[0] - 1}"] * (header != top[0])
-        return under(header, lines, self.path)
+        naming = [number for number, line in top if names(line, self.column)]
+        if naming and header[0] not in naming:
+            columns = ", ".join(repr(str(name)) for name in header[1] if width([name]))
+            raise UsageError(
+                f"{self.path} has no column {self.column!r}. Its columns, on line {header[0]}, are {columns}. "
+                f"Pass one of those as --column or, if line {naming[0]} is the header, --skip-rows {naming[0] - 1}."
+            )
+        return header
 
     def _book(self) -> Source:
-        return self._table(self._sheet, self.skip_rows)
+        from python_calamine import CalamineError, CalamineWorkbook
 
-    def _sheet(self) -> Iterator[Line]:
-        import openpyxl
+        from flownb.batch.files.sheets import check_formulas, visible_sheets
 
         try:
-            with self.path.open("rb") as file, closing(openpyxl.load_workbook(file, True, data_only=True)) as book:
-                for sheet in book.worksheets:
-                    sheet.reset_dimensions()  # some programs write wrong ones, which would hide rows
-                sheet = next(filter(self._has_column, book.worksheets), book.worksheets[0])
-                self.sheet = sheet.title if len(book.worksheets) > 1 else None
-                yield from islice(enumerate(sheet.iter_rows(values_only=True), 1), self.skip_rows, None)
-        except OSError:
-            raise
-        except Exception as error:
+            with self.path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+                sheet = None
+                for candidate in visible_sheets(book, self.skip_rows):
+                    top = top_of(candidate.lines())
+                    if top and (self.column is None or names(header_among(top, self.column)[1], self.column)):
+                        sheet = candidate
+                        break
+                    sheet = sheet or candidate
+                if sheet is None:
+                    raise UsageError(f"{self.path} has no visible sheet of cells. Unhide the one to read.")
+                self.sheet = sheet.cells.name if len(book.sheet_names) > 1 else None
+            check_formulas(self.path, sheet.cells.name, self.skip_rows)
+        except (CalamineError, BadZipFile, KeyError, ParseError) as error:
             raise UsageError(f"{self.path} is not an xlsx workbook ({describe(error)}). Save it as one.") from None
-
-    def _has_column(self, sheet: Any) -> bool:
-        return any(names(row, self.column) for row in sheet.iter_rows(max_row=self.skip_rows + TOP, values_only=True))
+        header = self._header(sheet.lines(), self.skip_rows)
+        return under(header, lambda: sheet.lines(header), self.path)
 
     def _json_lines(self) -> Source:
         labels: dict[str, Any] = {}

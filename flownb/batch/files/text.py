@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -55,10 +55,13 @@ def separator_in(lines: Iterable[str]) -> str | None:
     return (dialect and dialect.delimiter) or None
 
 
-def cells_of(lines: Iterable[str], separator: str, first: int, path: Path) -> Iterator[tuple[int, list[str]]]:
+def cells_of(
+    lines: Iterable[str], separator: str, first: int, path: Path, *, quoted: bool
+) -> Iterator[tuple[int, list[str]]]:
     """Each record, with the number of the line on which it starts."""
     csv.field_size_limit(2**31 - 1)
-    reader, number = csv.reader(lines, delimiter=separator, strict=True), first
+    reader = csv.reader(lines, delimiter=separator, strict=True, quotechar='"' if quoted else None)
+    number = first
     try:
         for cells in reader:
             yield number, cells
@@ -66,6 +69,17 @@ def cells_of(lines: Iterable[str], separator: str, first: int, path: Path) -> It
     except csv.Error as error:
         raise UsageError(
             f"Line {number} of {path} has a quote that is not closed, or text after one ({error}). "
-            "Inside a quoted cell, write a quote twice. If another character separates the cells, name it, "
-            "as in --sep ';' or --sep tab."
+            "Inside a quoted cell, write a quote twice. If the file's quotes are ordinary text, pass --quotes text. "
+            "If another character separates the cells, name it, as in --sep ';' or --sep tab."
         ) from None
+
+
+def may_be_stray_quotes(cells: Sequence[str], separator: str, columns: int) -> bool:
+    """Whether a record would also fit the table if its quotes were text, and give other rows or cells."""
+    text = separator.join(cells)
+    has_lines, has_separator = "\n" in text or "\r" in text, text.count(separator) >= len(cells) > 0
+    if separator == "\t":  # cells seldom hold a tab, and many programs write a TSV without quoting
+        suspect = has_separator or (has_lines and columns == 1)
+        return suspect and all(line.count(separator) < columns for line in text.splitlines())
+    suspect = has_lines and has_separator
+    return suspect and all(line.count(separator) == columns - 1 for line in text.splitlines() if line)

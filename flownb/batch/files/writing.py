@@ -26,7 +26,8 @@ _EXACT_IN_SHEET = 10**15
 _NARROWEST, _WIDEST, _ROWS_MEASURED = 8, 60, 200
 _ROW_GROUP = 4_000_000  # bytes
 _FORMULA = re.compile(r"\s*(?![-+]?[\d.]*\Z)[-+=@]")
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+# What XML cannot hold or would change, and the start of text that a reader would take for an escape.
+_TO_ESCAPE = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 _OTHER_FORMAT = "Write .csv, .jsonl or .parquet instead; recorded calls are replayed."
 
 
@@ -96,7 +97,10 @@ def _write_json_lines(table: Source, path: Path) -> None:
     encode = json.JSONEncoder(ensure_ascii=False).encode
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         for row in _rows(table):
-            file.write(encode(as_data(dict(zip(table.names, row, strict=True)), text_or_type)) + "\n")
+            line = encode(as_data(dict(zip(table.names, row, strict=True)), text_or_type))
+            if "Infinity" in line:  # JSON has no such number, so it becomes text
+                line = encode(json.loads(line, parse_constant=str))
+            file.write(line + "\n")
 
 
 def _write_parquet(table: Source, path: Path) -> None:
@@ -111,9 +115,10 @@ def _write_parquet(table: Source, path: Path) -> None:
         schemas = [pyarrow.schema({"": one}) for one in (kind, pyarrow.array(values).type)]
         return pyarrow.unify_schemas(schemas, promote_options="permissive").types[0]
 
-    def checked(kind: Any, values: list[Any]) -> Any:
-        parquet.write_table(pyarrow.table([pyarrow.array(values, kind)[:0]], [""]), pyarrow.BufferOutputStream())
-        return kind
+    def checked(kind: Any, values: list[Any], inferred: bool) -> Any:
+        stored = pyarrow.array(values, kind)
+        parquet.write_table(pyarrow.table([stored[:0]], [""]), pyarrow.BufferOutputStream())
+        return None if inferred and not _is_kept(values, stored.to_pylist()) else kind
 
     def array(kind: Any, values: list[Any]) -> Any:
         if kind is not None:
@@ -121,12 +126,16 @@ def _write_parquet(table: Source, path: Path) -> None:
         texts = (None if value is None else as_text(value, text_or_type) for value in values)
         return pyarrow.array([text and text.encode(errors="backslashreplace") for text in texts], "string")
 
-    for settle in (widened, checked):
+    for widening in (True, False):
         for columns in table.chunks():
             for at, name in enumerate(table.names):
+                if types[at] is None:
+                    continue
                 try:
-                    if types[at] is not None and (settle is checked or name not in table.types):
-                        types[at] = settle(types[at], columns[name])
+                    if not widening:
+                        types[at] = checked(types[at], columns[name], name not in table.types)
+                    elif name not in table.types:
+                        types[at] = widened(types[at], columns[name])
                 except unfit:
                     types[at] = None
     schema = pyarrow.schema([(name, array(kind, []).type) for name, kind in zip(table.names, types, strict=True)])
@@ -138,6 +147,17 @@ def _write_parquet(table: Source, path: Path) -> None:
                 writer.write_table(pyarrow.Table.from_batches(group))
                 group, size = [], 0
         writer.write_table(pyarrow.Table.from_batches(group, schema))
+
+
+def _is_kept(value: Any, stored: Any) -> bool:
+    """Arrow converts to a column's type without an error: a datetime among dates loses its time, and `True` is 1.0."""
+    if isinstance(stored, dict):
+        return isinstance(value, dict) and all(_is_kept(part, stored.get(key)) for key, part in value.items())
+    if isinstance(stored, list):
+        return all(map(_is_kept, value, stored))
+    if isinstance(value, bool):
+        return value is stored
+    return bool(value == stored or value != value)
 
 
 def _write_sheet(table: Source, path: Path) -> None:
@@ -179,7 +199,7 @@ def _sheet_value(value: Any, column: str) -> Any:
             return value
     elif value is None or (isinstance(value, (date, time, timedelta)) and getattr(value, "tzinfo", None) is None):
         return value
-    text = _NOT_IN_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", as_text(value, text_or_type))
+    text = _TO_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", as_text(value, text_or_type))
     if len(text) > SHEET_CELL:
         raise UsageError(
             f"A value in the column {column!r} has {len(text):,} characters, and a sheet's cell holds {SHEET_CELL:,}. "
