@@ -70,7 +70,6 @@ def _count(text: str) -> int:
 
 
 def perform(options: argparse.Namespace) -> int:
-    from flownb.batch.files.formats import format_of
     from flownb.batch.files.inputs import inputs_in
     from flownb.batch.files.mapping import map_file
     from flownb.batch.files.writing import check_writable
@@ -95,7 +94,6 @@ def perform(options: argparse.Namespace) -> int:
         print(flow.estimate([input for chunk in chunks for input in chunk], **settings))
         return COMPLETE
     check_writable(options.output, source.length)
-    format_of(options.output, to_read=True)  # after a stop, an earlier output is read to see whether it is fuller
     if options.output.exists() and options.data[0].exists() and options.output.samefile(options.data[0]):
         raise UsageError(f"{options.output} is the input. Name another file with -o, so that the input is kept.")
     summary = map_file(plan_of(flow), source, options.column, options.output, settings, _say)

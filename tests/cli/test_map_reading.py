@@ -8,6 +8,7 @@ from zipfile import ZipFile
 
 import openpyxl
 import pytest
+from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 
 from flownb.cli import main
 
@@ -107,7 +108,7 @@ def test_a_title_as_wide_as_the_table_needs_the_flag_that_the_error_gives(capsys
 
 
 def test_a_sheets_values_keep_their_types():
-    values = [7, 1.5, True, "007", "#N/A", datetime(2026, 1, 2), time(3, 4), timedelta(hours=30)]
+    values = [7, 1.5, True, "007", "#N/A", datetime(1850, 1, 2), time(3, 4), timedelta(hours=30)]
     save_sheet([[], [None, "text"], *([None, value] for value in values)])
     assert flownb_map("in.xlsx", "--column", "text") == 0 and column("seen") == list(map(repr, values))
 
@@ -117,6 +118,16 @@ def test_a_sheets_escapes_are_read_and_written():
     assert flownb_map("in.xlsx") == 0 and column("text") == ["a\r\nb", "First_x0020_Name", "bell\a"]
     assert flownb_map("in.xlsx", output="out.xlsx") == flownb_map("out.xlsx") == 0
     assert column("text") == ["a\r\nb", "First_x0020_Name", "bell\a"]
+
+
+def test_escapes_are_read_in_shared_strings_too():
+    save_sheet([["text"], [99]])
+    replace_in_workbook('t="n"><v>99</v>', 't="s"><v>0</v>')
+    replace_in_workbook("</Types>", f'<Override PartName="/xl/strings.xml" ContentType="{SHARED_STRINGS}"/></Types>')
+    with ZipFile("in.xlsx", "a") as archive:
+        text = "a_x000D_ _x005F_x0020_ _xD83D__xDE00_"
+        archive.writestr("xl/strings.xml", f'<sst xmlns="{SHEET_MAIN_NS}"><si><t>{text}</t></si></sst>')
+    assert flownb_map("in.xlsx") == 0 and column("text") == ["a\r _x0020_ 😀"]
 
 
 @pytest.mark.parametrize("saved", ["<v/>", "", "<v>0</v>"])

@@ -38,15 +38,13 @@ def length_of(columns: Columns) -> int:
     return len(next(iter(columns.values()), ()))
 
 
-def format_of(path: Path, *, to_read: bool = False) -> Format:
+def format_of(path: Path) -> Format:
     """The format by the suffix, once it is known that its library is installed."""
     found = _FORMATS.get(path.suffix.lower())
     if found is None:
         raise UsageError(f"{path} is in no known format. A table's name ends in one of {', '.join(_FORMATS)}.")
-    if found == "parquet":
-        require(f"A {path.suffix} file", "tables", "pyarrow")
-    elif found == "xlsx":
-        require(f"A {path.suffix} file", "tables", "python_calamine" if to_read else "openpyxl")
+    if found in ("parquet", "xlsx"):
+        require(f"A {path.suffix} file", "tables", "pyarrow" if found == "parquet" else "openpyxl")
     return found
 
 

@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
-from xml.etree.ElementTree import ParseError
-from zipfile import BadZipFile
 
 from flownb.batch.files.formats import Columns, Source, format_of, separator_of
 from flownb.batch.files.header import TOP, Line, header_among, names, top_of, under, width
@@ -44,7 +42,7 @@ class TableFile:
     doubt: str | None = None
 
     def read(self) -> Source:
-        kind = "csv" if self.path.suffix.lower() == ".txt" else format_of(self.path, to_read=True)
+        kind = "csv" if self.path.suffix.lower() == ".txt" else format_of(self.path)
         if self.sep is not None and kind != "csv":
             raise UsageError(f"--sep is for CSV files, and {self.path} is not one. Leave it out.")
         try:
@@ -125,27 +123,26 @@ class TableFile:
         return header
 
     def _book(self) -> Source:
-        from python_calamine import CalamineError, CalamineWorkbook
-
-        from flownb.batch.files.sheets import check_formulas, visible_sheets
+        from flownb.batch.files.sheets import Book
 
         try:
-            with self.path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-                sheet = None
-                for candidate in visible_sheets(book, self.skip_rows):
-                    top = top_of(candidate.lines())
-                    if top and (self.column is None or names(header_among(top, self.column)[1], self.column)):
-                        sheet = candidate
-                        break
-                    sheet = sheet or candidate
-                if sheet is None:
-                    raise UsageError(f"{self.path} has no visible sheet of cells. Unhide the one to read.")
-                self.sheet = sheet.cells.name if len(book.sheet_names) > 1 else None
-            check_formulas(self.path, sheet.cells.name, self.skip_rows)
-        except (CalamineError, BadZipFile, KeyError, ParseError) as error:
+            book = Book(self.path, self.skip_rows)
+            visible = [sheet for sheet in book.wb.worksheets if sheet.sheet_state == "visible"]
+            if not visible:
+                raise UsageError(f"{self.path} has no visible sheet of cells. Unhide the one to read.")
+            sheet = next((sheet for sheet in visible if self._has_table(book.lines(sheet))), visible[0])
+            self.sheet = sheet.title if len(book.wb.worksheets) > 1 else None
+            book.scan(sheet)
+            header = self._header(book.lines(sheet), self.skip_rows)
+            return under(header, lambda: book.lines(sheet, header), self.path)
+        except (OSError, UsageError):
+            raise
+        except Exception as error:
             raise UsageError(f"{self.path} is not an xlsx workbook ({describe(error)}). Save it as one.") from None
-        header = self._header(sheet.lines(), self.skip_rows)
-        return under(header, lambda: sheet.lines(header), self.path)
+
+    def _has_table(self, lines: Iterator[Line]) -> bool:
+        top = top_of(lines)
+        return bool(top) and (self.column is None or names(header_among(top, self.column)[1], self.column))
 
     def _json_lines(self) -> Source:
         labels: dict[str, Any] = {}

@@ -3,86 +3,82 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import date, datetime, time
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
-from zipfile import ZipFile
 
-from python_calamine import CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
+from openpyxl.cell.text import Text
+from openpyxl.reader.excel import ExcelReader
+from openpyxl.utils.escape import unescape
+from openpyxl.worksheet.cell_range import CellRange
+from openpyxl.xml.constants import SHARED_STRINGS
 
 from flownb.batch.files.header import Line, width
 from flownb.core.errors import UsageError
 
 
-@dataclass
-class Sheet:
-    cells: CalamineSheet
-    skip_rows: int
+class Book(ExcelReader):
+    def __init__(self, path: Path, skip_rows: int) -> None:
+        super().__init__(BytesIO(path.read_bytes()), read_only=True, data_only=True)
+        self.path, self.skip_rows = path, skip_rows
+        self.merged: list[CellRange] = []
+        self.read()
 
-    def lines(self, header: Line | None = None) -> Iterator[Line]:
-        """A merged cell fills each of its rows. It fills other columns only below the header, and if that names them.
+    def read_strings(self) -> None:
+        """openpyxl's own method drops the escape from `_x005F_x0020_`, and the rest would be read as a space."""
+        for part in self.package.Override:
+            if part.ContentType == SHARED_STRINGS:
+                texts = map(Text.from_tree, self._elements(part.PartName[1:], "si"))
+                self.shared_strings = [text.content if text else "" for text in texts]
 
-        So a title that is merged across the table stays one cell.
-        """
-        if self.cells.start is None:
-            return
-        last_of_header, names = header or (0, ())
-        named = {at for at, name in enumerate(names) if width([name])}
-        ahead = sorted(self.cells.merged_cell_ranges, reverse=True)
-        merged: list[tuple[int, int, int, Any]] = []
-        for number, row in enumerate(self.cells.iter_rows(preserve_errors=True, empty_as_none=True), 1):
-            cells = [None] * self.cells.start[1] + [_value(cell) for cell in row]
-            while ahead and ahead[-1][0][0] < number:
-                (_, left), (bottom, right) = ahead.pop()
-                if left < len(cells):
-                    merged.append((bottom + 1, left, right, cells[left]))
-            merged = [area for area in merged if number <= area[0]]
+    def _elements(self, part: str, *tags: str) -> Iterator[Any]:
+        with self.archive.open(part) as file:
+            for _, element in ElementTree.iterparse(file):
+                if element.tag.rpartition("}")[2] in tags:
+                    yield element
+                    element.clear()
+
+    def scan(self, sheet: Any) -> None:
+        """Find a sheet's merged cells, and refuse a formula with no value. openpyxl streams neither."""
+        # XlsxWriter saves 0 for every formula, and marks the workbook to be calculated when it is opened.
+        settings = self._elements(self.parser.workbook_part_name, "calcPr")
+        unsaved = ("", "0") if any(one.get("fullCalcOnLoad") in ("1", "true") for one in settings) else ("",)
+        part = next(link.target for one, link in self.parser.find_sheets() if one.name == sheet.title)
+        for count, element in enumerate(self._elements(part, "row", "mergeCell"), 1):
+            if element.tag.endswith("mergeCell"):
+                self.merged.append(CellRange(element.get("ref")))
+            elif float(element.get("r", count)) > self.skip_rows:
+                for cell in element.iterfind("{*}c[{*}f]"):
+                    # A formula of the type "str" was calculated, and may have given empty text.
+                    if cell.get("t", "n") == "n" and cell.findtext("{*}v", "") in unsaved:
+                        raise UsageError(
+                            f"The cell {cell.get('r')} of the sheet {sheet.title!r} in {self.path} has a formula with "
+                            "no saved value. Open the file in a spreadsheet program, recalculate it, and save it."
+                        )
+
+    def lines(self, sheet: Any, header: Line = (0, ())) -> Iterator[Line]:
+        """A merged cell fills each of its rows, and below the header each named column. A title stays one cell."""
+        sheet.reset_dimensions()  # some programs write wrong ones, which would hide rows
+        named = {at for at, name in enumerate(header[1]) if width([name])}
+        ahead = sorted(self.merged, key=lambda area: -area.min_row)
+        current: list[tuple[CellRange, Any]] = []
+        for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
+            cells = [_unescaped(cell) if isinstance(cell, str) and "_x" in cell else cell for cell in row]
+            while ahead and ahead[-1].min_row <= number:
+                area = ahead.pop()
+                current.append((area, cells[area.min_col - 1] if area.min_col <= len(cells) else None))
+            current = [(area, value) for area, value in current if number <= area.max_row]
             if number <= self.skip_rows or not width(cells):
                 continue
-            for _, left, right, value in merged:
-                for at in range(left, right + 1):
-                    if at == left or (at in named and number > last_of_header):
+            for area, value in current:
+                cells += [None] * (area.max_col - len(cells))
+                for at in range(area.min_col - 1, area.max_col):
+                    if at == area.min_col - 1 or (at in named and number > header[0]):
                         cells[at] = value
             yield number, cells
 
 
-def _value(cell: Any) -> Any:
-    """Calamine gives every number as a float, and a time of midnight as a date."""
-    if isinstance(cell, CellError):
-        return cell.value
-    if type(cell) is float and cell.is_integer() and abs(cell) < 2**53:
-        return int(cell)
-    return datetime.combine(cell, time()) if type(cell) is date else cell
-
-
-def visible_sheets(book: CalamineWorkbook, skip_rows: int) -> Iterator[Sheet]:
-    for sheet in book.sheets_metadata:
-        if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible:
-            yield Sheet(book.get_sheet_by_name(sheet.name, load_merged_cells=True), skip_rows)
-
-
-def check_formulas(path: Path, name: str, skip_rows: int) -> None:
-    """Refuse a formula that was never calculated. Calamine shows no formulas, so this reads the sheet's XML."""
-    with ZipFile(path) as archive:
-        book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
-        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-        sheet = next(one for one in book.iterfind(".//{*}sheet") if one.get("name") == name)
-        link = next(value for key, value in sheet.items() if key.endswith("}id"))
-        target = next(one.attrib["Target"] for one in links if one.get("Id") == link)
-        # XlsxWriter saves 0 for every formula, and marks the workbook to be calculated when it is opened.
-        marked = any(one.get("fullCalcOnLoad") in ("1", "true") for one in book.iterfind("{*}calcPr"))
-        unsaved = ("", "0") if marked else ("",)
-        with archive.open(target[1:] if target.startswith("/") else f"xl/{target}") as file:
-            rows = (one for _, one in ElementTree.iterparse(file) if one.tag.endswith("}row"))
-            for count, row in enumerate(rows, 1):
-                for cell in row.iterfind("{*}c") if int(row.get("r", count)) > skip_rows else ():
-                    # A formula of the type "str" was calculated, and may have given empty text.
-                    is_formula = cell.find("{*}f") is not None and cell.get("t") not in ("str", "inlineStr", "b")
-                    if is_formula and cell.findtext("{*}v", "") in unsaved:
-                        raise UsageError(
-                            f"The cell {cell.get('r')} of the sheet {name!r} in {path} has a formula with no saved "
-                            "value. Open the file in a spreadsheet program, recalculate it, and save it."
-                        )
-                row.clear()
+def _unescaped(text: str) -> str:
+    """An escape is a UTF-16 code unit, so an emoji takes two."""
+    return unescape(text).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
