@@ -56,6 +56,8 @@ def compare_flow(
             if stopped_by is not None:
                 work.stop.because(stopped_by)
             batch, stopped_by = work.run(table, str(name)), work.stop.signal
+            if _names_a_model(variants[name], flow):
+                _check_was_asked(name, work.plan.run.steps, batch)
         else:
             batch = work
         notes += (note for note in _about_clients(name, variants[name], batch) if note not in notes)
@@ -108,7 +110,7 @@ def _ready(
         stopped = f"The batch {name!r} lacks {counted(lacking, 'row')}." if lacking else earlier.stopped
         return replace(earlier, table=table, rows=rows, stopped=stopped), target
     own: dict[str, Any] = {**options, "recording": flow.recording_for(options.get("recording"))}
-    settings: Any = {"provider": variant} if isinstance(variant, (str, Provider)) else variant
+    settings = _settings_of(variant)
     if isinstance(variant, Flow):
         flow, settings = plan_of(variant), {}
     elif not isinstance(settings, Mapping):
@@ -131,8 +133,8 @@ def _ready(
             f"`compare` ends before the effect {effect!r}, so it cannot score {target.step!r}. "
             "Score a step that comes before the effect."
         )
-    if settings.get("provider") and not is_offline(resolve(settings["provider"], flow.namespace)):
-        _check_is_asked(owner, steps)
+    if _names_a_model(variant, flow) and all(one.provider is not None for one in steps):
+        raise _outranked(name, steps[-1].name)
     job = Job.of(flow, steps, cast(MapOptions, own), budget)
     job.change(gateway=job.gateway._replace(effects="stop"))
     return job, target
@@ -142,24 +144,40 @@ def _before_effects(steps: Sequence[Step]) -> str:
     return [steps[0], *takewhile(lambda step: not step.effect, steps)][-1].name
 
 
-def _check_is_asked(owner: str, steps: Sequence[Step]) -> None:
-    """A step's own provider outranks the run's, so the variant's might never be called."""
+def _settings_of(variant: Any) -> Any:
+    return {"provider": variant} if isinstance(variant, (str, Provider)) else variant
 
-    def asks(step: Step) -> bool:
-        names = getattr(getattr(step.action, "__code__", None), "co_names", ())
-        return step.kind == "prompt" or "llm" in names or "run" in names
 
-    fixed = [step.name for step in steps if step.provider is not None]
-    if fixed and not any(step.provider is None and asks(step) for step in steps):
-        raise UsageError(
-            f"{owner} names a provider, but step {fixed[-1]!r} has its own, so the variant's would never be called. "
-            "Take `provider` off that step, or compare flows that differ in it."
-        )
+def _names_a_model(variant: Any, flow: Plan) -> bool:
+    """Whether it names a provider that a step's own would outrank. An offline provider replaces them all."""
+    settings = _settings_of(variant)
+    provider = settings.get("provider") if isinstance(settings, Mapping) else None
+    return bool(provider) and not is_offline(resolve(provider, flow.namespace))
+
+
+def _check_was_asked(name: str, steps: Sequence[Step], batch: Results) -> None:
+    """Refuse a variant if only steps with providers of their own called a model. Only the run can tell."""
+    own = {step.name for step in steps if step.provider is not None}
+    # A row that ended early, or a cached result, leaves out calls that the step would make.
+    if any(step.cache and step.name not in own for step in steps):
+        return
+    if not any(row.finished and row.error is None for row in batch.rows):
+        return
+    asked = {str(call.request.step) for row in batch.rows for call in row.calls if call.reply.raw is None}
+    if asked and asked <= own:
+        raise _outranked(name, min(asked))
+
+
+def _outranked(name: str, step: str) -> UsageError:
+    return UsageError(
+        f"Variant {name!r} names a provider, but step {step!r} has its own, so the variant's is never called. "
+        "Take `provider` off that step, or compare flows that differ in it."
+    )
 
 
 def _about_clients(name: str, variant: Any, batch: Results) -> list[str]:
     """Notes on the steps that a variant's provider did not reach. Refuses a variant that changed nothing at all."""
-    settings: Any = {"provider": variant} if isinstance(variant, (str, Provider)) else variant
+    settings = _settings_of(variant)
     if not isinstance(settings, Mapping) or not settings.get("provider"):
         return []
     calls = [call for row in batch.rows for call in row.calls]

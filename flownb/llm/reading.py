@@ -1,23 +1,27 @@
-"""Reading a reply: where its JSON is, and what value of a type that stands for."""
+"""The value of a type that a reply stands for. A reply that is broken, or has two readings, stands for none.
+
+The reason for a refusal goes back to the model, so it is part of the keys of recorded repairs. A failed validation is
+therefore reported before any doubt, and the first failure before later ones.
+"""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
-from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
 from flownb.core.stored import problems
-from flownb.tools.arguments import Schema, element_of, member_of, options_of, types_of, with_backslashes
+from flownb.llm.finding import Found, is_json, json_in
+from flownb.tools.arguments import Schema, as_choice, element_of, member_of, options_of, takes_any_text, types_of
+from flownb.tools.doubts import doubts, fields_of
+from flownb.tools.json_text import doubt_in_text, with_backslashes
 
-_FENCED = re.compile(r"```\w*\s*(.*?)```", re.DOTALL)
-_CITATION = re.compile(r"(?<![:=] )(?<!\bis )(?<!\bare )(?<=.)\[\d+\]")
-_MOST_TRIES = 200  # places in one reply where JSON may begin
+# A reply that has the wrapper, or begins as an object, or is one quoted string, was meant as JSON.
+_MEANT_AS_JSON = re.compile(r"""\{\s*["']?value["']?\s*:|\A(```\w*\s*)?\{\s*["']|\A"[^"]*"\Z""")
+_SEVERAL = "it holds several different answers"
 
 
 class Invalid(ValueError):
@@ -48,58 +52,85 @@ class Reader:
         self._definitions = self._schema.get("$defs", {})
 
     def read(self, text: str) -> Any:
-        """The value in a reply, also where a server has ignored the schema and put a fence or prose around it."""
-        reasons = []
-        for found in self._readings(text.strip()):
-            values = {}
-            for data, is_citation in found:
-                try:
-                    value = self.value_of(data)
-                except Invalid as invalid:
-                    reasons.append(str(invalid))
-                except RecursionError:
-                    reasons.append("it is nested too deeply")
-                else:
-                    if not is_citation:
-                        values[json.dumps(data, sort_keys=True)] = value
-            if len(values) > 1:
-                raise Invalid("it holds several different answers")
-            if values:
-                return values.popitem()[1]
-        # The first reason goes back to the model, so it is part of the keys of recorded repairs.
+        try:
+            return self._read(text.strip())
+        except RecursionError:
+            raise Invalid("it is nested too deeply") from None
+
+    def _read(self, text: str) -> Any:
+        found = json_in(text)
+        answers: dict[str, tuple[Found, Any]] = {}
+        failures: dict[Found, str] = {}
+        for one in found:
+            data = _json.decode(with_backslashes(one.source))
+            try:
+                value = self.value_of(data)
+            except Invalid as invalid:
+                failures[one] = str(invalid)
+            else:
+                if not one.is_citation:
+                    answers[json.dumps(data, sort_keys=True)] = one, value
+        if not answers:
+            return self._bare_text(text, list(failures.values()))
+        one, value = answers.popitem()[1]
+        if answers or not all(other.is_citation for other in failures) or self._may_be_quoted(one, text):
+            raise Invalid(_SEVERAL)
+        if doubt := one.doubt or doubt_in_text(one.source):
+            raise Invalid(doubt)
+        return value
+
+    def _bare_text(self, text: str, reasons: list[str]) -> Any:
+        """The reply as a label or a sentence."""
+        if self._wrapped and text and not (text.startswith("{") and is_json(text)):
+            try:
+                value = self.value_of(text)
+            except Invalid as invalid:
+                reasons.append(str(invalid))
+            else:
+                if not _MEANT_AS_JSON.search(text):
+                    return value
+                reasons.append("its JSON is broken")
         raise Invalid(reasons[0] if reasons else "it holds no JSON")
+
+    def _may_be_quoted(self, one: Found, text: str) -> bool:
+        """Whether the answer may be the whole text, as with 'Put {"debug": "on"} in the file' for a str."""
+        if _MEANT_AS_JSON.search(text) or re.fullmatch(r"(```\w*\s*```)?", text.replace(one.source, "")):
+            return False
+        options = options_of(self._schema, self._definitions)
+        return any(takes_any_text(option) and "format" not in option for option in options)
 
     def value_of(self, data: Any) -> Any:
         """JSON data as the type."""
-        forms = [data]
-        if self._wrapped and isinstance(data, dict) and len(data) == 1:
-            forms = [*data.values(), data]
-        reasons = []
-        for form in forms:
-            # As written comes second: a validator of the type's own may want it so, and its fault is the one to tell.
-            for source in dict.fromkeys(map(json.dumps, (self._fitted(form, self._schema), form))):
-                try:
-                    value = self._validator.validate_json(source, by_name=True)  # a stand-in knows no aliases
-                except ValidationError as error:
-                    reason = problems(error)
-                    continue
-                if not self._is_ignored(json.loads(source), value):
-                    return value
-                reason = "it has none of the fields"
-            reasons.append(reason)
-        raise Invalid(reasons[0])
+        if not (self._wrapped and isinstance(data, dict) and len(data) == 1):
+            return self._validated(data)
+        [(key, inner)] = data.items()
+        values, reasons = [], []
+        for form in (inner, data):
+            try:
+                values.append(self._validated(form))
+            except Invalid as invalid:
+                reasons.append(str(invalid))
+        if not values:
+            raise Invalid(reasons[0])
+        if key == "value":
+            return values[0]
+        # Another key is a misnamed wrapper only if the object cannot be the value itself.
+        if key in fields_of(options_of(self._schema, self._definitions)):
+            return self._validated(data)
+        return values[-1]
 
-    def _readings(self, text: str) -> Iterator[list[tuple[Any, bool]]]:
-        """Groups of equally good readings, the best first. Each says whether it only cites a source, as [1] does."""
-        source = with_backslashes(text)
-        whole = _parsed(source)
-        yield [(data, False) for data in whole]
-        yield [(data, False) for block in _FENCED.findall(source) for data in _parsed(block)]
-        in_prose = list(_in_prose(source))
-        alone = all(_CITATION.match(source, start) for start, _ in in_prose)
-        yield [(data, not alone and bool(_CITATION.match(source, start))) for start, data in in_prose]
-        if self._wrapped and text and not any(isinstance(data, dict) for data in whole):
-            yield [(text, False)]  # a bare label or sentence
+    def _validated(self, data: Any) -> Any:
+        # As written comes second: a validator of the type's own may want it so, and its fault is the one to tell.
+        for source in dict.fromkeys(map(json.dumps, (self._fitted(data, self._schema), data))):
+            try:
+                value = self._validator.validate_json(source, by_name=True)  # a stand-in knows no aliases
+            except ValidationError as error:
+                reason = problems(error)
+                continue
+            reason = next(doubts(json.loads(source), value, self._schema, self._definitions), "")
+            if not reason:
+                return value
+        raise Invalid(reason)
 
     def _fitted(self, data: Any, schema: Schema) -> Any:
         """The data with the mistakes mended that have only one meaning."""
@@ -107,63 +138,19 @@ class Reader:
         allowed = {kind for option in options for kind in types_of(option)}
         if isinstance(data, _Number) and "decimal" in allowed and not allowed & {"number", "string"}:
             return data.digits
-        if isinstance(data, str):
-            labels = [label for option in options for label in option.get("enum", [option.get("const")])]
-            meant = [label for label in labels if isinstance(label, str) and _bare(label) == _bare(data)]
-            if len(meant) == 1 and not any(map(_takes_any_text, options)):
-                return meant[0]
-            inner = _parsed(data) if allowed & {"array", "object"} and not allowed & {"string", "any"} else []
-            return self._fitted(inner[0], schema) if inner and isinstance(inner[0], (list, dict)) else data
+        is_nested = allowed & {"array", "object"} and not allowed & {"string", "any"}
+        if is_nested and isinstance(data, str) and data.lstrip().startswith(("[", "{")) and is_json(data):
+            data = _json.decode(data)
         if isinstance(data, list):
             return [self._fitted(part, element_of(options, at)) for at, part in enumerate(data)]
         if isinstance(data, dict):
-            fields, parts = _fields(options), list(data.values())
+            fields, parts = fields_of(options), list(data.values())
             if len(data) == 1 and fields.isdisjoint(data) and isinstance(parts[0], dict) and fields & parts[0].keys():
                 data = parts[0]  # under the name of its type
             return {key: self._fitted(part, member_of(options, key)) for key, part in data.items()}
-        return data
-
-    def _is_ignored(self, data: Any, value: Any) -> bool:
-        """Whether an object passed only because every field has a default."""
-        fields = _fields(options_of(self._schema, self._definitions))
-        if not (fields and data and isinstance(data, dict)) or getattr(value, "model_fields_set", None):
-            return False
-        return data.keys().isdisjoint({*fields, *getattr(value, "__dataclass_fields__", ())})
-
-
-def _fields(options: list[Schema]) -> set[str]:
-    """The keys that an object may have here. There are none if any key will do."""
-    objects = [option for option in options if types_of(option) & {"object", "any"}]
-    closed = all("properties" in option and not option.get("additionalProperties") for option in objects)
-    return {name for option in objects for name in option["properties"]} if closed else set()
-
-
-def _takes_any_text(option: Schema) -> bool:
-    return bool(types_of(option) & {"string", "any"}) and option.keys().isdisjoint(("enum", "const"))
+        return as_choice(data, options, _bare)
 
 
 def _bare(label: str) -> str:
-    return label.strip(" \n.*`'\"").casefold()
-
-
-def _parsed(source: str) -> list[Any]:
-    """The one JSON value that the text is, or none."""
-    with suppress(ValueError, RecursionError):
-        return [_json.decode(source)]
-    return []
-
-
-def _in_prose(text: str) -> Iterator[tuple[int, Any]]:
-    """Each object and list, with where it begins."""
-    end = 0
-    for opening in islice(re.finditer(r"[{\[]", text), _MOST_TRIES):
-        if opening.start() < end:
-            continue  # a part of a value is no answer
-        try:
-            found, end = _json.raw_decode(text, opening.start())
-        except json.JSONDecodeError as error:
-            end = error.pos
-        except (ValueError, RecursionError):
-            return
-        else:
-            yield opening.start(), found
+    """A label without the marks around it. The point of .5 is no such mark."""
+    return re.sub(r"""^(?:[ \n*`'"]|\.(?!\d))+""", "", label).rstrip(" \n.*`'\"").casefold()

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 from flownb.core.errors import ToolError
+from flownb.tools.json_text import doubt_in_text, with_backslashes
 from flownb.values.text import as_text
 
 Schema = dict[str, Any]
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,99})(\.\d+)?([eE][-+]?\d+)?", re.ASCII)
-# Text hardly ever holds a form feed or a backspace, but tabs and line breaks yield only to LaTeX's common commands.
-_ESCAPE = re.compile(
-    r"\\(\\)|\\(?=[bf][a-z]|t(?:imes|heta|frac|ilde)\b|text[a-z]*\{|n(?:abla|eq|otin)\b|r(?:ho\b|ight|angle))"
-)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _JSON_TYPES = {type(None): "null", bool: "boolean", int: "integer", float: "number"}
 
@@ -28,18 +26,17 @@ def read_json_arguments(tool: str, arguments: str | dict[str, Any]) -> dict[str,
     """A model's arguments. Empty text means none."""
     if isinstance(arguments, dict):
         return arguments
+    source = arguments.strip() or "{}"
     try:
-        found = json.loads(with_backslashes(arguments.strip()) or "{}", parse_int=Written, parse_float=Written)
+        found = json.loads(with_backslashes(source), parse_int=Written, parse_float=Written)
+        doubt = doubt_in_text(source)
     except (ValueError, RecursionError) as error:
         raise ToolError(f"The arguments for {tool!r} are not valid JSON ({error}), so it did not run.") from None
     if not isinstance(found, dict):
         raise ToolError(f"The arguments for {tool!r} must be a JSON object, so it did not run.")
+    if doubt:
+        raise ToolError(f"The arguments for {tool!r} are unclear, so it did not run: {doubt}.")
     return found
-
-
-def with_backslashes(source: str) -> str:
-    r"""JSON in which a model wrote `\frac` or `C:\files` as it is, with those backslashes doubled."""
-    return _ESCAPE.sub(lambda found: found[0] if found[1] else "\\\\", source)
 
 
 def by_schema(value: Any, schema: Schema, definitions: dict[str, Schema]) -> Any:
@@ -54,7 +51,24 @@ def by_schema(value: Any, schema: Schema, definitions: dict[str, Schema]) -> Any
         return {key: by_schema(part, member_of(options, key), definitions) for key, part in value.items()}
     if isinstance(value, list):
         return [by_schema(part, element_of(options, at), definitions) for at, part in enumerate(value)]
-    return value
+    return as_choice(value, options)
+
+
+def as_choice(value: Any, options: list[Schema], plain: Callable[[str], str] = str) -> Any:
+    """The one choice of a Literal or an enum that is spelled like the value, as 2 is like "2". Else the value."""
+    if type(value) not in (str, int) or any(map(takes_any_text, options)):
+        return value
+    if isinstance(value, int) and any(types_of(option) & {"integer", "number"} for option in options):
+        return value
+    choices = [choice for option in options for choice in option.get("enum", [option.get("const")])]
+    meant = [
+        choice for choice in choices if type(choice) in (str, int, float) and plain(str(choice)) == plain(str(value))
+    ]
+    return meant[0] if len(meant) == 1 else value
+
+
+def takes_any_text(option: Schema) -> bool:
+    return bool(types_of(option) & {"string", "any"}) and option.keys().isdisjoint(("enum", "const"))
 
 
 def _settle(text: str, allowed: set[str]) -> Any:

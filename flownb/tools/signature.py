@@ -17,7 +17,8 @@ from flownb.core.errors import ToolError, UsageError, describe, suggest
 from flownb.core.reach import names_quoted
 from flownb.core.stored import problems
 from flownb.tools.arguments import by_schema
-from flownb.tools.marks import SUPPLIED
+from flownb.tools.doubts import doubts
+from flownb.tools.marks import SUPPLIED, plain_partial
 
 
 class _Schema(GenerateJsonSchema):
@@ -33,6 +34,7 @@ class _Schema(GenerateJsonSchema):
 class Signature:
     def __init__(self, function: Callable[..., Any]) -> None:
         # A partial has settled some arguments. A model must neither see nor change them.
+        function = plain_partial(function)
         bare = inspect.unwrap(function)
         inner, self._fixed = getattr(bare, "func", function), {*getattr(bare, "keywords", ())}
         docs = docstring_parser.parse(inspect.getdoc(inner) or "")
@@ -73,6 +75,10 @@ class Signature:
         except ValidationError as error:
             name = str(error.errors()[0]["loc"][0])
             raise ToolError(f"{place(name)}Tool {tool!r} cannot take these arguments. {problems(error)}.") from None
+        for number, name in enumerate(self._parameters):
+            schema, value = self.schema["properties"].get(name), getattr(model, f"p{number}")
+            for doubt in doubts(typed.get(name), value, schema, self.schema.get("$defs", {})):
+                raise ToolError(f"{place(name)}Tool {tool!r} cannot take these arguments. {name}: {doubt}.")
         return {name: typed[name] for name in extra} | {
             name: getattr(model, f"p{number}")
             for number, (name, parameter) in enumerate(self._parameters.items())

@@ -58,11 +58,34 @@ def test_rows_with_no_label_are_left_out_unpaid_and_hide_no_confusion(server, ec
 
 def test_providers_that_a_steps_own_would_outrank_are_refused_before_anything_is_paid(server):
     flow = Flow()
-    flow.step(lambda ctx: ctx.input.strip(), name="clean")
-    flow.prompt("label", "{{ clean }}", provider="openai:gpt-4o")
+    flow.prompt("label", "{{ input }}", provider="openai:gpt-4o")
     with pytest.raises(ValueError, match="'label' has its own"):
         flow.compare(DATA, {"own": flow, "mini": "openai:gpt-4o-mini"}, column="text", expected="gold")
     assert server.count == 0
+
+
+def test_a_provider_that_no_step_called_is_refused_whatever_names_the_steps_use(server):
+    server.answer = "even"
+    flow = Flow()
+    flow.step(lambda ctx: ctx.input.strip() or ctx.llm.ask("Say something"), name="clean")
+    flow.prompt("label", "{{ clean }}", provider=server.provider())
+    with pytest.raises(ValueError, match="'label' has its own"):
+        flow.compare(DATA.head(2), {"a": "openai:gpt-4o-mini", "b": "openai:gpt-4o"}, column="text", expected="gold")
+    assert server.count == 2
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_a_step_that_asks_through_a_helper_is_compared(server, cache):
+    def classify(ctx):
+        return ctx.llm.ask(f"Label {ctx['draft']}")
+
+    server.answer = "even"
+    flow = Flow()
+    flow.prompt("draft", "{{ input }}", provider=server.provider())
+    flow.step(lambda ctx: classify(ctx), name="label", cache=cache)
+    for _ in range(2):
+        result = flow.compare(DATA.head(2), {"a": "openai:gpt-4o"}, column="text", expected="gold")
+        assert result.summary.score["a"] == 0.5
 
 
 def test_variants_of_one_cost_can_each_be_seen_and_are_set_against_the_best():

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from typing import Literal
@@ -57,6 +58,15 @@ class Listed(BaseModel):
         return names.split(",")
 
 
+class Line(BaseModel):
+    note: str
+    tags: list[str]
+
+
+class Stars(Enum):
+    TWO = 2
+
+
 Team = Literal["billing", "sales"]
 RATE = "0.10000000000000000555"
 THREE = Order(qty=3)
@@ -103,6 +113,15 @@ def extract():
         (Shirt, '{"size": "Small", "cut": "Slim"}', Shirt(size="small", cut="Slim")),
         (Note, r'{"text": "\frac{1}{2} \times \beta \neq \rho"}', Note(r"\frac{1}{2} \times \beta \neq \rho")),
         (Note, r'{"text": "\\frac{1}{2}\nnext\tto\fPage \"2\""}', Note('\\frac{1}{2}\nnext\tto\fPage "2"')),
+        (Note, r'{"text": "x = 2\neq = 1\ne.g. so"}', Note("x = 2\neq = 1\ne.g. so")),
+        (Note, r'{"text": "x\u000aeq b \\neq c"}', Note("x\neq b \\neq c")),
+        (Literal[1, 2, 3], '{"value": "2"}', 2),
+        (Literal[1, 2, 3], "**2.**", 2),
+        (Literal["1", "2"], '{"value": 2}', "2"),
+        (list[Stars], '["2"]', [Stars.TWO]),
+        (list[int | datetime], "[20240115]", [20240115]),
+        (Order | None, '{"item": null}', Order()),
+        (object, '{"a": 1}', {"a": 1}),
         (str, r"It is \frac{1}{2}", r"It is \frac{1}{2}"),
     ],
 )
@@ -127,6 +146,24 @@ def test_a_decimal_keeps_every_digit_as_written(extract):
         (Order, '<think>Is it {"qty": 1}', "no JSON"),
         (dict[str, int], '{"apples": {"count": 3}}', "valid integer"),
         (Literal["ab", "AB"], "Ab", "should be 'ab' or 'AB'"),
+        (list[Line], '{"value": [{"note": "two\nlines", "tags": []}]}', "around the JSON"),
+        (list[str], '{"value": ["a" "b"], "more": ["c"]}', "broken"),
+        (str, '{"value": "two\nlines"}', "broken"),
+        (str, 'Put {"debug": "on"} in the file', "several different answers"),
+        (Order, '{"item": "pen"}, "qty": 3}', "broken"),
+        (Order, 'Not {"qty": 1} but {"qty": "three"}', "valid integer|several"),
+        (Order, '{"qty": 1, "qty": 2}', "several values"),
+        (Order, '{"qty": true}', "not a number"),
+        (Order | str, '{"qty": "some"}', "valid integer"),
+        (list[Order], '[{"quantity": 3}]', "none of the fields"),
+        (list[int], '{"note": "```[1]```", "more": 2}', "valid array"),
+        (Literal[1, 5], ".5", "should be 1 or 5"),
+        (Note, r'{"text": "a \neq b"}', "two readings"),
+        (Note, r'{"text": "C:\files\new"}', "two readings"),
+        (datetime, '{"value": "20240115"}', "ISO 8601"),
+        (list[dict[str, time | None]], '[{"a": 1230}]', "ISO 8601"),
+        (set[timedelta], "[30]", "ISO 8601"),
+        (dict[date, int], '{"86400": 1}', "ISO 8601"),
         (list[int], "[" * 700 + "]" * 700, "nested too deeply"),
     ],
     ids=lambda value: str(value)[:30],
@@ -150,6 +187,28 @@ def test_a_tools_arguments_keep_their_backslashes_too(server, in_step):
 
     in_step(lambda llm: llm.ask("Go", tools=[show]))
     assert server.requests[1].tool_results == [r"\frac{1}{2}"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "result"),
+    [
+        ('{"stars": "2"}', "2 None"),
+        ('{"stars": 1, "days": ["2024-01-15"]}', "1 [datetime.datetime(2024, 1, 15, 0, 0)]"),
+        ('{"stars": 1, "days": ["20240115"]}', "ISO 8601"),
+        ('{"stars": 1, "days": [20240115]}', "ISO 8601"),
+        ('{"stars": 1, "stars": 2}', "several values"),
+        ('{"stars": 1, "order": {"quantity": 2}}', "none of the fields"),
+        (r'{"stars": 1, "order": {"item": "a \neq b"}}', "two readings"),
+    ],
+)
+def test_a_tool_runs_with_the_values_that_were_meant_or_not_at_all(server, in_step, arguments, result):
+    server.say(tool_call("rate", arguments), "Rated")
+
+    def rate(stars: Literal[1, 2, 3], days: list[datetime] | None = None, order: Order | None = None):
+        return f"{stars!r} {days}"
+
+    in_step(lambda llm: llm.ask("Go", tools=[rate]))
+    assert result in server.requests[1].tool_results[0]
 
 
 @pytest.mark.parametrize(

@@ -170,6 +170,15 @@ class Slice:
         changed = self.changes.made_later(one) if used else set()
         return changed | self._shared_with(changed)
 
+    def computed_from(self, variable: str) -> list[Statement]:
+        """The cells' kept statements that use a flow as they run, or use what such a statement gave, in order."""
+        found = set(self.writers(variable))
+        while True:
+            readers = {one for (one, _), sources in self._sources.items() if not found.isdisjoint(sources)}
+            if not (new := {one for one in readers if not one.subject} - found):
+                return [one for one in self.statements if one in found and not one.subject]
+            found |= new
+
     def ordered(self) -> list[Statement]:
         """The kept statements in the notebook's order, except where one needs a later one first."""
         earlier: dict[Statement, set[Statement]] = {one: set() for one in self.kept}
@@ -195,6 +204,12 @@ class Slice:
                     f"The flow's provider comes from {learning}, and a module cannot learn as it is imported. Run "
                     "`student.save('student.npz')`, then `%flow provider LearnedProvider.load('student.npz')`."
                 ) from None
+            for flow in (one for one in error.args[1] if one.subject and one.subject.startswith("Flow ")):
+                for running in self.computed_from(min(flow.sets))[:1]:
+                    raise ExportRefused(
+                        f"{flow.subject} needs {running}, which itself needs the flow. Put the plain value that you "
+                        "want from it in a variable, as in `best = result.summary.score.idxmax()`, and use that."
+                    ) from None
             first, second = error.args[1][:2]
             raise ExportRefused(
                 f"{first} and {second} each need the other to come first, because a name is defined again between "

@@ -20,6 +20,7 @@ from flownb.export.refusal import ExportRefused
 from flownb.export.writing.flows import FlowWriter
 from flownb.export.writing.imports import Imports
 from flownb.export.writing.input_type import input_type_of
+from flownb.export.writing.measured import measured_value
 from flownb.export.writing.python_source import quoted, text_literal
 from flownb.export.writing.secrets import Keys
 from flownb.export.writing.stand_ins import stand_ins_for
@@ -64,17 +65,24 @@ def write_module(notebook: NotebookSource, classes: Iterable[str], path: Path) -
     cells = [*parsed(_SUPPLIED, Cell(0, "")), *(keys.without(one) for one in current if not one.adds_steps(variables))]
     input_type = input_type_of(notebook.input, notebook.namespace, {name for one in cells for name in one.sets})
     writers = [FlowWriter(notebook.flow, history, notebook.namespace, input_type)]
+    as_values: set[str] = set()
     while True:  # until the flows that it calls, and those that they call, are all in
         written = list(_written(writers, notebook, keys, None))
         kept = Slice([*cells, *written])
         kept.need([*classes, *_futures(cells)], written)
         _keep_tools(kept, notebook)
+        if measured := measured_value(kept, notebook, path):
+            last, assignment = measured
+            as_values |= assignment[-1].sets
+            after = cells.index(last) + 1
+            cells[after:after] = map(keys.without, assignment)
+            continue
         called = [flow for flow in notebook.flows if flow.variable in _names_in(kept)]
         if not (new := [flow for flow in called if all(flow is not writer.flow for writer in writers)]):
             break
         writers[:0] = [FlowWriter(flow, history, notebook.namespace) for flow in new]
     _check_whole(kept, notebook, history)
-    check_latest(kept, history, keys.without, variables)
+    check_latest(kept, history, keys.without, variables | as_values)
     named = dict(zip(written, _written(writers, notebook, keys, _names_in(kept)), strict=True))
     order = [named.get(one, one) for one in kept.ordered() if not one.is_import]
     _check_no_key(order)
