@@ -20,7 +20,7 @@ _NUMERAL = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 
 
 def doubts(data: Any, value: Any, schema: Any, definitions: dict[str, Schema]) -> Iterator[str]:
-    """Reasons not to take `value` for `data`. The value is None where it cannot be paired with the data, as in a set."""
+    """Reasons not to take `value` for `data`. The value is None where it cannot be paired up, as in a set."""
     options = options_of(schema, definitions)
     if isinstance(data, list):
         parts = value if isinstance(value, (list, tuple)) and len(value) == len(data) else [None] * len(data)
