@@ -14,6 +14,7 @@ from jinja2.defaults import DEFAULT_NAMESPACE
 
 from flownb.core.context import FlowContext, scope_of
 from flownb.core.errors import TemplateError, suggest
+from flownb.core.running.left_out import note_lost_index
 from flownb.core.step import RESERVED
 from flownb.core.trail import NOTHING
 from flownb.values.kinds import is_instance
@@ -190,6 +191,7 @@ def _inserted(context: jinja2.runtime.Context, value: Any, source: str) -> str:
     if type(value) is str:
         return value
     value = _checked(context, value, source)
+    note_lost_index(scope_of(context["_ctx"]), value, source)
     try:
         return "None" if value is None else as_text(value)
     except NotData as error:
@@ -201,7 +203,9 @@ def _each_inserted(context: jinja2.runtime.Context, values: Any, source: str) ->
     return [_inserted(context, value, f"an item of {source}") for value in values]
 
 
-def _to_json(value: Any, indent: int | None = None) -> str:
+@jinja2.pass_context
+def _to_json(context: jinja2.runtime.Context, value: Any, indent: int | None = None) -> str:
+    note_lost_index(scope_of(context["_ctx"]), value, "tojson")
     return json.dumps(
         None if isinstance(value, _Blank) else as_data(value, own_text), ensure_ascii=False, indent=indent
     )

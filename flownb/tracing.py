@@ -25,7 +25,20 @@ if TYPE_CHECKING:
 
 Attributes = dict[str, Any]
 
-_VENDORS = {"google": "gcp.gemini", "bedrock": "aws.bedrock", "mistral": "mistral_ai"}  # those named otherwise there
+# The vendors that the conventions name otherwise.
+_VENDORS = {
+    "azure": "azure.ai.openai",
+    "azure-responses": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "bedrock-mantle": "aws.bedrock",
+    "google": "gcp.gemini",
+    "google-cloud": "gcp.vertex_ai",
+    "google-interactions": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "openai-chatgpt": "openai",
+    "openai-codex": "openai",
+    "xai": "x_ai",
+}
 
 
 class Tracing:

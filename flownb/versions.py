@@ -1,4 +1,4 @@
-"""What differs between the supported versions of pandas, IPython and ipywidgets. Hosts have the older ones."""
+"""What differs between the supported versions of pandas, IPython and ipywidgets, and between hosts."""
 
 from __future__ import annotations
 
@@ -32,6 +32,11 @@ def widget_bundle(widget: Any) -> dict[str, Any]:
     """What a front end needs to show a widget. Only ipywidgets 8 has a method that gives it."""
     view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
     return {"application/vnd.jupyter.widget-view+json": view}
+
+
+def shows_updates_from_threads(shell: Any) -> bool:
+    """Colab shows a widget's change only if a cell or a widget's callback made it."""
+    return type(shell).__module__ != "google.colab._shell"
 
 
 def receive_messages(shell: Any) -> None:

@@ -125,6 +125,7 @@ ASKING = {
     "own_thread": Asking("in_a_thread(ctx.llm.ask, f'Thread {ctx.input}')"),
     "inner_flow_in_a_thread": Asking("in_a_thread(inner.run, ctx.input).result"),
     "own_client": Asking("ask_own_client(f'Client {ctx.input}')"),
+    "generator": Asking("(ctx.llm.ask(f'Part {part} of {ctx.input}') for part in 'ab')"),
     "keyed": Asking("Key {{ input }}", is_prompt=True, options={"key": "ctx.input"}),
 }
 

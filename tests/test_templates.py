@@ -87,6 +87,31 @@ def test_other_data_is_complete_json(value, data):
     assert filled("{{ input }}", value) == json.dumps(data, ensure_ascii=False)
 
 
+YEARS = pd.DataFrame({"n": [1, 2, 3]}, index=[2019, 2023, 2024])
+
+
+@pytest.mark.parametrize(
+    "template", ["{{ input }}", "{{ input | tojson }}", "{{ 'a' ~ input }}", "{{ [input] | join }}"]
+)
+@pytest.mark.parametrize("wrap", [lambda table: table, lambda table: table.n, lambda table: {"a": [Point(table)]}])
+def test_a_tables_index_is_in_the_prompt_or_the_note_says_that_it_is_not(template, wrap):
+    flow = Flow(provider=Echo())
+    flow.prompt("reply", template)
+    tables = [YEARS, YEARS.rename_axis("year"), YEARS.reset_index(drop=True)]
+    unnamed, named, numbered = (flow.run(wrap(table)) for table in tables)
+    assert "left out: the unnamed index" in unnamed.to_frame().note[0]
+    assert "2023" in named.result and not named.to_frame().note[0] and not numbered.to_frame().note[0]
+
+
+def test_a_batch_counts_the_rows_that_lost_an_index():
+    flow = Flow(provider=Echo())
+    flow.prompt("reply", "{{ input.sales }}")
+    flow.step(lambda ctx: ctx.item, name="rows", each=lambda ctx: ctx.input["sales"])
+    summary = repr(flow.map([{"sales": YEARS}, {"sales": YEARS.reset_index()}]))
+    assert "In 1 row, 'reply' left out: the unnamed index" in summary
+    assert "In 1 row, 'rows' left out: the index" in summary
+
+
 def test_data_is_the_same_text_in_every_process():
     code = "import flownb; print(flownb.FlowContext({'s': set('abcdefgh'), 'n': frozenset([(1, 'a'), 2])}).input_text)"
     texts = {

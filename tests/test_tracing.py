@@ -11,8 +11,9 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.semconv._incubating.attributes.gen_ai_attributes import GenAiProviderNameValues as Known
 
-from flownb import Flow, StepError, Tracing
+from flownb import Flow, Provider, Reply, StepError, Tracing
 from tests.support.server import KEY, status, tool_call
 
 
@@ -97,6 +98,32 @@ def test_each_run_step_call_and_tool_has_a_span_under_the_callers(server, collec
         }
         assert spans[""]["flownb.calls.replayed" if replayed else "flownb.calls.paid"] == 4
     assert b"private" not in b"".join(collector.bodies)
+
+
+@pytest.mark.parametrize(
+    ("vendor", "known"),
+    [
+        ("xai", Known.X_AI),
+        ("azure", Known.AZURE_AI_OPENAI),
+        ("azure-responses", Known.AZURE_AI_OPENAI),
+        ("google", Known.GCP_GEMINI),
+        ("google-cloud", Known.GCP_VERTEX_AI),
+        ("bedrock-mantle", Known.AWS_BEDROCK),
+        ("mistral", Known.MISTRAL_AI),
+        ("anthropic", Known.ANTHROPIC),
+    ],
+)
+def test_a_vendor_has_the_name_that_the_conventions_give_it(collector, vendor, known):
+    class Vendor(Provider):
+        trail_name = f"{vendor}:model"
+
+        def complete(self, request):
+            return Reply("Hello")
+
+    flow = Flow("shop", provider=Vendor(), listeners=[Tracing(tracer_provider=collector.provider)])
+    flow.prompt("a", "Hi")
+    flow.run()
+    assert collector.spans()["invoke_workflow shop > step a > chat model"]["gen_ai.provider.name"] == known.value
 
 
 def test_prompts_and_answers_are_there_if_asked_for_but_never_a_key(server, collector):

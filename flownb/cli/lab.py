@@ -5,9 +5,8 @@ from __future__ import annotations
 import argparse
 import os
 import shutil
-import sys
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from flownb.core.errors import UsageError
 from flownb.core.system.extras import require
@@ -37,15 +36,17 @@ def add_to(commands: Any) -> None:
     parser.set_defaults(perform=perform)
 
 
-def perform(options: argparse.Namespace) -> NoReturn:
+def perform(options: argparse.Namespace) -> int:
     require("`flownb lab`", "lab", "jupyterlab")
+    from jupyterlab.labapp import main
+
     first = copy_tutorials(options.folder)
     print(f"The tutorials are in {options.folder}.", flush=True)
     flags = [f"--{name}={value}" for name, value in (("port", options.port), ("ip", options.ip)) if value is not None]
     flags += ["--no-browser"] * options.no_browser + ["--allow-root"] * options.allow_root
     os.chdir(options.folder)
-    # JupyterLab takes this process's place, so Ctrl-C and the exit status are its own.
-    os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", first, *flags])
+    main([first, *flags])  # in this process, so that Ctrl-C and the exit status are JupyterLab's own
+    return 0
 
 
 def copy_tutorials(folder: Path) -> str:

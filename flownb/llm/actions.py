@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from flownb.core.calls import Message
 from flownb.core.context import FlowContext, scope_of
 from flownb.core.errors import UsageError
-from flownb.core.system.awaiting import awaited
+from flownb.core.running.outcome import outcome_of
 from flownb.llm.client import StepLLM
 from flownb.llm.tool_loop import checked_rounds
 from flownb.providers.adapters.adapter import innermost
@@ -44,10 +44,11 @@ class PromptAction:
         options: dict[str, Any] = {
             "system": self.system and self.system.render(ctx),
             "tools": self.tools,
-            "files": awaited(self.files(ctx)) if callable(self.files) else self.files,
             "params": self.params,
             "rounds": self.rounds,
         }
+        if self.files is not None:
+            options["files"] = outcome_of(self.files(ctx)) if callable(self.files) else self.files
         return llm.ask(prompt, **options) if self.output is None else llm.extract(self.output, prompt, **options)
 
 

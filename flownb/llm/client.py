@@ -58,7 +58,8 @@ class StepLLM:
         scope = self._scope
         provider = provider_for(scope, options.get("provider"))
         prompt = "None" if prompt is None and scope.run.dry else prompt
-        messages = _messages(prompt, options.get("system"), options.get("files"))
+        files = options.get("files", ())
+        messages = _messages(prompt, options.get("system"), () if files is None and scope.run.dry else files)
         tools, rounds = Toolbox(options.get("tools")), options.get("rounds")
         return ToolLoop(scope, provider, messages, tools, params, template=self._template, rounds=rounds)
 
@@ -72,7 +73,7 @@ def _messages(prompt: Any, system: str | None, files: Any) -> list[Message]:
         raise UsageError(
             f"A prompt is text, or a list of messages such as {{'role': 'user', 'content': 'Hi'}}, not {prompt!r:.80}."
         )
-    if files is not None and (parts := parts_of(files)):
+    if parts := parts_of(files):
         if messages[-1]["role"] != "user":
             messages.append({"role": "user", "content": []})
         content = messages[-1]["content"]

@@ -5,11 +5,14 @@ from __future__ import annotations
 import base64
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from flownb.core.errors import UsageError
-from flownb.values.text import as_text, text_or_type
+from flownb.core.running.left_out import note_left_out, note_lost_index
+from flownb.core.scope import Scope
+from flownb.values.text import as_data, as_text, text_or_type
 
 MAX_BYTES = 50_000_000
 
@@ -34,26 +37,36 @@ def media_type(content: bytes) -> str | None:
 
 
 def parts_of(files: Any) -> list[dict[str, Any]]:
-    if isinstance(files, (str, bytes, bytearray, os.PathLike)):
+    if isinstance(files, (str, bytes, bytearray, os.PathLike)) or not isinstance(files, Iterable):
         files = [files]
-    return [_part(file, number) for number, file in enumerate(files or (), 1)]
+    return [_part(file, number) for number, file in enumerate(files, 1)]
 
 
-def content_of(value: Any) -> str | list[dict[str, Any]]:
+def content_of(value: Any, scope: Scope, source: str) -> str | list[dict[str, Any]]:
     """A tool's value as a model gets it: text or compact JSON, and after that any pictures and PDFs that it holds."""
     files = []
 
     def set_aside(part: object) -> str:
-        if not isinstance(part, (bytes, bytearray)) or media_type(bytes(part)) is None:
+        if not isinstance(part, (bytes, bytearray)):
             return text_or_type(part)
-        files.append(part)
-        return f"<attached file {len(files)}>"
+        if media_type(bytes(part)) is not None:
+            files.append(part)
+            return f"<attached file {len(files)}>"
+        try:
+            part.decode()
+        except UnicodeDecodeError:
+            note_left_out(scope, f"a file in {source} (only text, pictures and PDFs can be sent)")
+            return f"<a file of {len(part):,} bytes, left out>"
+        return text_or_type(part)
 
     text = as_text(value, set_aside, compact=True)
+    note_lost_index(scope, value, source)
     return [{"type": "text", "text": text}, *parts_of(files)] if files else text
 
 
 def _part(file: Any, number: int) -> dict[str, Any]:
+    if as_data(file, type) in (None, ""):
+        raise UsageError(f"File {number} is None or empty. Give a path or bytes or, to send no file, an empty list.")
     if isinstance(file, (bytes, bytearray)):
         name, content = f"File {number}", bytes(file)
     elif isinstance(file, (str, os.PathLike)):

@@ -110,7 +110,7 @@ class ToolLoop:
             value = "Not run: the step has ended." if ending else self._run_tool(wanted)
             if self.may_end and isinstance(value, (Done, Goto)):
                 ending, value = value, value.value
-            content = redacted(content_of(value))
+            content = redacted(content_of(value, self.scope, f"the result of {wanted.name!r}"))
             self.messages.append({"role": "tool", "tool_call_id": wanted.id, "content": content})
             if self.latest is not None:
                 self.latest.tool_results += (text_of(content),)

@@ -11,8 +11,8 @@ from typing import Any, Literal, TypeVar, overload
 
 from flownb.core.context import FlowContext, context_of
 from flownb.core.errors import UsageError
+from flownb.core.running.outcome import outcome_of
 from flownb.core.scope import Scope, current_scope
-from flownb.tools.outcome import outcome_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 MarkKind = Literal["tool", "prompt", "resource"]
@@ -83,7 +83,7 @@ def _performed_once(function: Callable[..., Any], name: str) -> Callable[..., An
     """Inside a step, a call goes through the run's gateway, whether a model or the step's own code makes it."""
 
     def in_step(scope: Scope, args: Any, kwargs: Any) -> Any:
-        bound = inspect.signature(function).bind(*args, **kwargs)
+        bound = inspect.signature(plain_partial(function)).bind(*args, **kwargs)
         bound.apply_defaults()
 
         def perform(own: Scope) -> Any:
@@ -105,6 +105,19 @@ def _performed_once(function: Callable[..., Any], name: str) -> Callable[..., An
     return wraps(function)(call_async if inspect.iscoroutinefunction(function) else call)
 
 
+def plain_partial(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A partial without the wrappers around it, and any other function as it is.
+
+    After `update_wrapper(partial(find, "east"), find)`, `inspect` sees only `find`, with the settled argument.
+    """
+
+    def wraps_its_function(one: Any) -> bool:
+        return isinstance(one, partial) and inspect.unwrap(one) == inspect.unwrap(one.func)
+
+    bare = inspect.unwrap(function, stop=wraps_its_function)
+    return partial(plain_partial(bare.func), *bare.args, **bare.keywords) if isinstance(bare, partial) else function
+
+
 def mark_of(value: object) -> Mark | None:
     function = getattr(value, "__func__", None) if inspect.ismethod(value) else value
     return vars(function).get("_flownb_mark") if type(function) is FunctionType else None
@@ -116,7 +129,8 @@ def marked(source: Any, kind: MarkKind) -> Iterator[tuple[Mark, Callable[..., An
         for part in source:
             yield from marked(part, kind)
     elif inspect.isroutine(source) or isinstance(source, partial):
-        yield mark_of(getattr(source, "func", source)) or Mark(kind, _name_of(source)), source
+        function = plain_partial(source) if isinstance(source, partial) else source
+        yield mark_of(getattr(function, "func", function)) or Mark(kind, _name_of(source)), source
     elif source is None or isinstance(source, (str, int, float, Mapping, set)):
         raise UsageError(f"{source!r} is not a {kind}. Give a function, a list of them, an object or a module.")
     else:

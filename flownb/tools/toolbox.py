@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 from flownb.core.context import FlowContext, scope_of
 from flownb.core.errors import ToolError, UsageError, describe, suggest
 from flownb.core.formatting import clipped
+from flownb.core.running.outcome import outcome_of
 from flownb.core.running.user_code import run_user_code
 from flownb.core.system.secrets import redact
 from flownb.tools import marks
 from flownb.tools.arguments import by_schema
 from flownb.tools.marks import Mark, marked
-from flownb.tools.outcome import outcome_of
 from flownb.values.text import as_text, digest, text_or_type
 
 if TYPE_CHECKING:
@@ -37,6 +37,8 @@ class Tool:
     function: Callable[..., Any]
     effect: bool = False
     signature: Signature | None = None
+    # Turns what `function` gave, or an effect's record of that, into the tool's value.
+    read: Callable[[Any], Any] = outcome_of
 
     @classmethod
     def of(cls, mark: Mark, function: Callable[..., Any]) -> Tool:
@@ -81,7 +83,9 @@ class Toolbox(dict[str, Callable[[], Tool]]):
         functions: dict[str, Callable[..., Any]] = {}
         for name, function, make in _tools_in(source):
             if functions.setdefault(name, function) != function:
-                raise UsageError(f"Two tools are named {name!r}. Rename one with @tool(name=...).")
+                raise UsageError(
+                    f"Two tools are named {name!r}. Rename one with @tool(name=...), or MCPTools(..., prefix=...)."
+                )
             if patterns is None or any(re.fullmatch(pattern, name) for pattern in patterns):
                 self[name] = make
         if not functions and not isinstance(source, (list, tuple)):
@@ -144,6 +148,12 @@ def allowed_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "_"
 
 
+def with_properties(definition: Mapping[str, Any]) -> dict[str, Any]:
+    """OpenAI refuses a tool whose schema has no `properties`, which MCP allows."""
+    schema = definition.get("parameters") or {"type": "object"}
+    return {**definition, "parameters": {**schema, "properties": schema.get("properties", {})}}
+
+
 def _tools_in(source: Any) -> Iterator[tuple[str, Callable[..., Any], Callable[[], Tool]]]:
     if isinstance(source, Tool):
         yield source.name, source.function, lambda: source
@@ -166,9 +176,10 @@ def _call(tool: Tool, request: ToolRequest, ctx: FlowContext, project_dir: Any) 
     _log("%s called with %s", tool.name, arguments)
     try:
         tracer = scope_of(ctx).run.tracer
-        value = (
-            outcome_of(run()) if tracer is None else tracer.around_tool(tool.name, arguments, lambda: outcome_of(run()))
-        )
+        if tracer is None:
+            value = tool.read(run())
+        else:
+            value = tracer.around_tool(tool.name, arguments, lambda: tool.read(run()))
     except Exception as error:
         _log("%s raised %s", tool.name, describe(error))
         raise

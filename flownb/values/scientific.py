@@ -98,9 +98,13 @@ def frame(cls: Any, parts: dict[str, Any]) -> Any:
     return numbered.set_axis(parts["index"]).set_axis(parts["columns"], axis=1)
 
 
+def is_labelled(table: Any) -> bool:
+    """Whether the index is part of the data. Unnamed integers are not: a filter or a sort leaves such row numbers."""
+    return table.index.dtype.kind != "i" or any(name is not None for name in table.index.names)
+
+
 def table_data(table: Any) -> Any:
-    # Unnamed row numbers are no part of the data; any other index is.
-    labelled = table.index.dtype.kind != "i" or any(name is not None for name in table.index.names)
+    labelled = is_labelled(table)
     if table.ndim == 1:
         if labelled and not table.index.is_unique:
             return list(table.items())

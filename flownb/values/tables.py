@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from flownb.values.kinds import ATOMS, is_instance
+from flownb.values.kinds import ATOMS, fields_of, is_instance
+from flownb.values.scientific import is_labelled
 
 
 def loaded(data: Any) -> Any:
@@ -14,6 +15,23 @@ def loaded(data: Any) -> Any:
     if is_instance(data, "polars", "DataFrame", "LazyFrame"):
         return data.lazy().collect().to_dicts()
     return data.to_pylist() if is_instance(data, "pyarrow", "Table", "RecordBatch") else data
+
+
+def has_own_index(table: Any) -> bool:
+    """Whether a pandas table's index is anything but an unnamed 0, 1, 2."""
+    return is_labelled(table) or table.index.tolist() != list(range(len(table)))
+
+
+def loses_an_index(value: Any) -> bool:
+    """Whether a value holds a table whose index its JSON leaves out, though that may mean something, as years do."""
+    if type(value) in ATOMS:
+        return False
+    if is_instance(value, "pandas", "DataFrame", "Series"):
+        return not is_labelled(value) and has_own_index(value)
+    if isinstance(value, (list, tuple)):
+        return any(map(loses_an_index, value))
+    fields = value if isinstance(value, dict) else fields_of(value) or {}
+    return any(map(loses_an_index, fields.values()))
 
 
 def with_lists(cell: Any) -> Any:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import typing
-from collections.abc import Collection, Mapping
-from types import UnionType
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Generator, Iterator, Mapping
+from types import GenericAlias, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 
@@ -45,11 +45,13 @@ def name_of(expected: Any) -> str:
 
 
 def return_type(function: Any) -> Any:
-    """A function's return annotation, or `None` if it has none that can be looked up."""
+    """A function's return annotation, or `None` if it has none that can be looked up. An iterator becomes a list."""
     annotation = getattr(function, "__annotations__", {}).get("return")
     if isinstance(annotation, str):
         try:
-            return eval(annotation, getattr(function, "__globals__", {}))  # as `typing` does, for this one alone
+            annotation = eval(annotation, getattr(function, "__globals__", {}))  # as `typing` does, for this alone
         except (NameError, AttributeError):
             return None
+    if (get_origin(annotation) or annotation) in (Iterator, Generator, AsyncIterator, AsyncGenerator):
+        return GenericAlias(list, get_args(annotation)[:1] or Any)
     return annotation

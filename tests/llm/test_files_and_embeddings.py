@@ -2,6 +2,7 @@ import base64
 import json
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from flownb import Flow, StepError, ToolsProvider, tool
@@ -35,6 +36,24 @@ def test_a_file_that_cannot_be_sent_is_named_before_any_call(server, in_step, fi
     with pytest.raises(StepError, match=message):
         in_step(lambda llm: llm.ask("Read", files=[file]))
     assert server.count == 0
+
+
+@pytest.mark.parametrize("cell", [None, float("nan"), pd.NA, "", [None]])
+def test_a_row_with_an_empty_cell_for_its_file_fails(server, cell):
+    prompt, python = Flow(provider=server.provider()), Flow(provider=server.provider())
+    prompt.prompt("read", "Read it", files=lambda ctx: ctx.input["scan"])
+    python.step(lambda ctx: ctx.llm.ask("Read it", files=ctx.input["scan"]), name="read")
+    for flow in (prompt, python):
+        empty, without = flow.map([{"scan": cell}, {"scan": []}])
+        assert "File 1 is None or empty" in empty.error and without.result == "echo: Read it"
+        assert not empty.calls()
+
+
+def test_a_dry_run_shows_a_prompt_whose_file_a_model_would_have_named():
+    flow = Flow(provider="none")
+    flow.prompt("path", "Which file?")
+    flow.prompt("read", "Read it", files=lambda ctx: ctx["path"])
+    assert len(flow.run().calls("read")) == 1
 
 
 def test_embeddings_are_recorded_like_any_call(server, in_step):

@@ -5,7 +5,7 @@ import sys
 
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
+from mcp.types import CallToolResult, ToolAnnotations
 
 shop = MCPServer("shop", log_level="ERROR")
 READS = ToolAnnotations(read_only_hint=True)
@@ -32,6 +32,17 @@ def order(item: str) -> str:
     if item == "bomb":
         os._exit(1)
     return f"ordered {item}"
+
+
+@shop.tool(annotations=READS)
+def sizes() -> list[dict[str, int]]:
+    return [{"size": 1}, {"size": 2}]
+
+
+@shop.tool()
+def reply(result: dict) -> CallToolResult:
+    """Give this very result."""
+    return CallToolResult.model_validate(result)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """MCPTools, against a real server."""
 
+import base64
+import json
 import os
 import signal
 import socket
@@ -10,6 +12,8 @@ from pathlib import Path
 import pytest
 
 from flownb import EffectError, Flow, MCPTools, StepError
+from flownb.tools.mcp.connection import split_command
+from flownb.tools.toolbox import Tool
 from tests.support.panel import until
 from tests.support.real import free_port
 from tests.support.server import tool_call
@@ -109,3 +113,74 @@ def test_a_cell_with_a_servers_tools_stays_fresh_and_exports(nb, server):
     assert nb.statuses == {"buy": "ok"}
     nb.run("%flow export buying.py")
     assert ("MCPTools(" in Path("buying.py").read_text(), orders(), server.count) == (True, ["tea"], 2)
+
+
+PNG, WAV = b"\x89PNG\r\n\x1a\n" + bytes(9), b"RIFF\xff\xff\xff\xffWAVE"
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+def binary(kind, content):
+    return {"type": kind, "data": base64.b64encode(content).decode(), "mimeType": f"{kind}/any"}
+
+
+def resource(**content):
+    return {"type": "resource", "resource": {"uri": "shop://a", **content}}
+
+
+def test_a_results_value_has_every_part_once():
+    link = {"type": "resource_link", "uri": "shop://a", "name": "Prices", "description": "of today"}
+    cases = [
+        ([text("a"), resource(text="b")], None, "a\nb"),
+        ([binary("image", PNG)], None, PNG),
+        ([text("A chart"), binary("image", PNG), binary("audio", WAV)], None, ["A chart", PNG, WAV]),
+        ([resource(blob=base64.b64encode(PNG).decode())], None, ["<shop://a>", PNG]),
+        ([link], None, "<shop://a> Prices of today"),
+        ([text('{"n": 1}')], {"n": 1}, {"n": 1}),
+        ([], {"flownb.packed": 1}, {"flownb.packed": 1}),
+        ([text('{"result": 1}')], {"result": 1}, 1),
+        ([text('{"n": 1}'), text("An estimate"), binary("image", PNG)], {"n": 1}, [{"n": 1}, "An estimate", PNG]),
+    ]
+    flow = Flow(recording="r.db")
+    flow.yaml("reply", "tool: reply\nparams: {result: {{ input }}}", tools=MCPTools(COMMAND, effects=[]))
+    for content, data, value in cases:
+        assert flow.run({"content": content, "structuredContent": data}).result == value
+    with pytest.raises(StepError, match=r'\{"code": 7\}\sNo'):
+        flow.run({"content": [text("No")], "structuredContent": {"code": 7}, "isError": True})
+    assert agent(MCPTools(COMMAND), provider="tools:yaml").run("tool: sizes").result == '[{"size":1},{"size":2}]'
+
+
+def test_a_model_gets_all_of_a_result_or_is_told_what_is_left_out_and_the_effect_replays(server):
+    content = [text("An estimate"), binary("image", PNG), binary("audio", WAV)]
+    server.say(tool_call("reply", result={"content": content, "structuredContent": {"n": 1}}), "Done.")
+    flow = agent(MCPTools(COMMAND), provider=server.provider())
+    for ctx in (flow.run("Hi"), flow.run("Hi")):
+        told = '[{"n":1},"An estimate","<attached file 1>","<a file of 12 bytes, left out>"]'
+        assert ctx.calls()[0].tool_results == (told,)
+        assert "left out: a file in the result of 'reply'" in ctx.to_frame().note[0]
+    assert server.count == 2 and base64.b64encode(PNG).decode() in json.dumps(server.requests[1].body)
+
+
+def test_a_prefix_tells_two_servers_tools_apart(server):
+    with pytest.raises(StepError, match=r"Two tools are named 'stock'.*prefix="):
+        agent([MCPTools(COMMAND), MCPTools(COMMAND)], provider="none").run("Hi")
+    server.say([tool_call("order", item="tea"), tool_call("east_order", item="tea")], "Done.")
+    flow = agent([MCPTools(COMMAND), MCPTools(COMMAND, prefix="east_", effects=["order"])], provider=server.provider())
+    assert (flow.run("Hi").result, flow.run("Hi").result, orders()) == ("Done.", "Done.", ["tea", "tea"])
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_a_schema_gets_properties_only_as_it_is_sent_so_that_its_recorded_calls_replay(server, api):
+    ctx = agent(Tool("ping", "", {"type": "object"}, lambda: "pong"), provider=server.provider(api=api)).run("Hi")
+    (sent,) = server.requests[0].body["tools"]
+    assert sent.get("function", sent)["parameters"] == {"type": "object", "properties": {}}
+    assert ctx.calls()[0].request.tools[0]["parameters"] == {"type": "object"}
+
+
+def test_a_command_is_split_as_its_system_writes_it():
+    command = r'"C:\Program Files\node.exe" C:\O' + "'" + r'Neil\#1.js --root="\\host\my files"'
+    words = [r"C:\Program Files\node.exe", r"C:\O'Neil\#1.js", r"--root=\\host\my files"]
+    assert split_command(command, windows=True) == words
+    assert split_command(r"python 'my server.py' a\ b #1", windows=False) == ["python", "my server.py", "a b", "#1"]

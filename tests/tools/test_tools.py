@@ -4,7 +4,7 @@ import json
 import logging
 from decimal import Decimal
 from enum import Enum
-from functools import partial
+from functools import partial, update_wrapper
 from pathlib import Path
 from typing import Literal
 
@@ -79,6 +79,40 @@ def test_a_name_and_description_can_be_given_and_one_function_can_be_two_tools()
 
     both = offered(tool(look, name="find", description="Find it."), tool(look, name="seek"))
     assert [(one["name"], one["description"]) for one in both] == [("find", "Find it."), ("seek", "Look.")]
+
+
+def find(region: str, item: str) -> str:
+    """Find an item."""
+    return f"{item} in the {region}"
+
+
+@pytest.mark.parametrize(
+    "settled",
+    [
+        update_wrapper(partial(find, "east"), find),
+        update_wrapper(partial(find, region="east"), find),
+        partial(update_wrapper(partial(find, "east"), find)),
+        tool(update_wrapper(partial(find, "east"), find)),
+        tool(update_wrapper(partial(find, "east"), find), effect=True),
+        update_wrapper(partial(tool(find, effect=True), "east"), find),
+    ],
+)
+def test_a_partial_that_is_named_after_its_function_keeps_its_arguments_settled(server, settled):
+    flow = Flow(provider=server.provider(), recording="r.db")
+    flow.prompt("a", "Hi", tools=[settled])
+    server.say(tool_call("find", item="tea"), "Done")
+    first = flow.run().calls()[0]
+    (told,) = first.request.tools
+    assert (told["description"], list(told["parameters"]["properties"])) == ("Find an item.", ["item"])
+    assert first.tool_results == ("tea in the east",)
+
+
+def test_a_partial_that_wraps_another_function_has_that_functions_parameters():
+    def call(function, **arguments):
+        return function(**arguments)
+
+    logged = update_wrapper(partial(call, find), find)
+    assert list(offered(logged)[0]["parameters"]["properties"]) == ["region", "item"]
 
 
 def test_a_model_neither_sees_nor_changes_what_a_partial_has_settled(server):

@@ -141,6 +141,7 @@ async def other_ways_to_run_have_types(table: pd.DataFrame) -> None:
     Flow().step(lambda ctx: 1, name="listed", cache=True, depends=["data/*.csv", 2])
     Flow().prompt("computed", "Hi", depends=lambda ctx: [ctx.input])
     Flow(listeners=[Tracing()]).prompt("agent", "Hi", tools=[MCPTools("python server.py")], rounds=3, parallel=True)
+    Flow().prompt("agent", "Hi", tools=MCPTools("python server.py", prefix="docs_"))
 
 
 def errors_have_types(failed: StepError, limited: RateLimited) -> tuple[FlownbError, ProviderError]:

@@ -20,6 +20,7 @@ class PartitionSummary(Summary):
             self._compare(what, [first])
         self._varied |= later._varied
         self._fell_back += later._fell_back
+        self._left_out += later._left_out
         self._failed_tools |= later._failed_tools
         self._rows_with_failed_tools += later._rows_with_failed_tools
         self._student_stopped += later._student_stopped

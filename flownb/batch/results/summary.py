@@ -12,6 +12,7 @@ from flownb.batch.rows import CONCURRENCY, Row
 from flownb.core.calls import Call, Spend, total
 from flownb.core.errors import EffectError
 from flownb.core.formatting import counted, duration, tokens_and_cost
+from flownb.core.running.left_out import LEFT_OUT
 from flownb.core.system.scratch import Scratch
 from flownb.core.trail import STUDENT_STOPPED, Entry
 from flownb.display import blocks as display
@@ -51,6 +52,7 @@ class Summary:
         self._groups: dict[tuple[str | None, str], Failures] = {}
         self._fell_back: Counter[str] = Counter()
         self._student_stopped: Counter[str] = Counter()
+        self._left_out: Counter[tuple[str, str]] = Counter()  # by step and note
         self._failed_tools: set[str] = set()
         self._rows_with_failed_tools = 0
         self._offline: Counter[str] = Counter()
@@ -73,6 +75,9 @@ class Summary:
                     self._fell_back[entry.step] += 1
                 if STUDENT_STOPPED in entry.note:
                     self._student_stopped[entry.step] += 1
+                if LEFT_OUT in entry.note:
+                    notes = entry.note.split("; ")
+                    self._left_out.update((entry.step, note) for note in notes if note.startswith(LEFT_OUT))
                 if entry.effects:
                     replayed += sum(again for _, again in entry.effects)
             if tools := {name for entry in row.entries for call in entry.calls for name in call.failed_tools}:
@@ -114,7 +119,9 @@ class Summary:
     @property
     def warnings(self) -> list[str]:
         stop = [f"Stopped: {self.stopped} Map again to finish; recorded calls are replayed."] if self.stopped else []
-        return [*stop, *self._about_tools(), *self._about_effects(), *self._about_students(), *self._about_requests()]
+        left_out = [f"In {counted(rows, 'row')}, {step!r} {note}." for (step, note), rows in self._left_out.items()]
+        others = [*self._about_tools(), *self._about_effects(), *self._about_students(), *self._about_requests()]
+        return [*stop, *left_out, *others]
 
     def _about_tools(self) -> Iterator[str]:
         if self._failed_tools:

@@ -28,18 +28,20 @@ from flownb.core.formatting import counted
 from flownb.core.run import Run
 from flownb.core.running.each import Item, Items
 from flownb.core.running.goto import check_goto, follow
+from flownb.core.running.left_out import note_left_out
+from flownb.core.running.outcome import outcome_of
 from flownb.core.running.places import count_asked
 from flownb.core.running.side_by_side import as_seen_by, group_from, take_together
 from flownb.core.running.user_code import run_user_code
 from flownb.core.scope import Scope, StepLog, current_scope
 from flownb.core.step import Action, Done, Goto, Step
 from flownb.core.stored import validated
-from flownb.core.system.awaiting import awaited, blocking
+from flownb.core.system.awaiting import blocking
 from flownb.core.trail import Entry, Status, Trail
 from flownb.values.copies import own_copy
 from flownb.values.kinds import ATOMS, is_instance
 from flownb.values.stored import joined
-from flownb.values.tables import loaded
+from flownb.values.tables import has_own_index, loaded
 from flownb.values.text import as_text, text_or_type
 
 # Sees to one step, as a rule by `advance`. It gives the step's entry, or `None` to end the run there.
@@ -147,6 +149,8 @@ def _for_each(step: Step, scope: Scope, errors: dict[int, Exception]) -> list[An
     if isinstance(values, (str, bytes)) or not isinstance(values, Iterable):
         raise WrongType(f"`each` must give a list of items, but gave a {type(values).__name__}.")
     if is_instance(values, "pandas", "DataFrame"):
+        if has_own_index(values):
+            note_left_out(scope, "the index of the table that `each` gave (keep it with reset_index())")
         values = values.to_dict("records")  # type: ignore[attr-defined]
     elif isinstance(values, (set, frozenset)):  # its own order differs from process to process
         values = sorted(values, key=lambda value: as_text(value, text_or_type))
@@ -209,7 +213,7 @@ def _value_of(step: Step, action: Action, scope: Scope) -> Any:
 
 def _call(function: Callable[[FlowContext], Any], scope: Scope) -> Any:
     value = function(context_of(scope))
-    return value if type(value) in ATOMS else awaited(value)
+    return value if type(value) in ATOMS else outcome_of(value)
 
 
 def _interrupted(step: Step, scope: Scope, error: BaseException) -> Entry:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+
 
 def endings(block: list[ast.stmt]) -> Iterator[ast.stmt | None]:
     """The last statement of each way through a body: a final `if`, `try`, `with` or `match` has several."""
@@ -23,7 +25,9 @@ def endings(block: list[ast.stmt]) -> Iterator[ast.stmt | None]:
 
 
 def results_in(block: list[ast.stmt]) -> list[ast.stmt]:
-    """The expressions that end a body, and so give its result."""
+    """The expressions that end a body, and so give its result. A body that yields gives its items instead."""
+    if any(map(_yields, block)):
+        return []
     return [ending for ending in endings(block) if isinstance(ending, ast.Expr)]
 
 
@@ -31,5 +35,10 @@ def awaits(node: ast.AST) -> bool:
     """Whether the body needs an `async def`. What a function inside it awaits is that function's own affair."""
     if isinstance(node, (ast.Await, ast.AsyncFor, ast.AsyncWith)) or getattr(node, "is_async", False):
         return True
-    inner = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-    return any(awaits(child) for child in ast.iter_child_nodes(node) if not isinstance(child, inner))
+    return any(awaits(child) for child in ast.iter_child_nodes(node) if not isinstance(child, _FUNCTIONS))
+
+
+def _yields(node: ast.AST) -> bool:
+    if isinstance(node, _FUNCTIONS):
+        return False
+    return isinstance(node, (ast.Yield, ast.YieldFrom)) or any(map(_yields, ast.iter_child_nodes(node)))

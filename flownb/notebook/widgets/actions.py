@@ -13,6 +13,7 @@ from flownb.core.errors import StepError, Stopped, describe
 from flownb.notebook.draft import Draft, Setting
 from flownb.notebook.magics.arguments import provider_code
 from flownb.notebook.running import Running
+from flownb.versions import shows_updates_from_threads
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Feedback:
 
 
 class Actions:
-    """None of them performs an effect. Those that take time work on a thread, so that the kernel stays free."""
+    """None of them performs an effect. Those that take time work on a thread, where the host allows it."""
 
     def __init__(self, draft: Draft, changed: Callable[[], None]) -> None:
         self._feedback = Feedback()
@@ -105,7 +106,11 @@ class Actions:
         stop = self.stop = self._stops[self.stop_button] = Event()
         self._feedback, self.exporting = Feedback(self._for_this_flow(magic), remark), exporting
         self._changed()
-        Thread(target=self._do, args=(lambda: work(stop), magic, remark, True), name="flownb-run", daemon=True).start()
+        run = partial(self._do, lambda: work(stop), magic, remark, started=True)
+        if shows_updates_from_threads(self._draft.workspace.shell):
+            Thread(target=run, name="flownb-run", daemon=True).start()
+        else:
+            run()
 
     def _do(
         self,

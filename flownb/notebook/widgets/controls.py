@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from threading import Event, RLock, Thread
+from threading import Event, Lock, RLock, Thread
 from typing import Any
 
 import ipywidgets
+from IPython.core.getipython import get_ipython
+
+from flownb.versions import shows_updates_from_threads
 
 _painting = ContextVar("painting", default=False)
 # Clicks, cells, runs and timers each have a thread of their own.
@@ -77,13 +80,28 @@ class RoundTrip:
         self._sent, returned, self._back = ipywidgets.IntText(), ipywidgets.IntText(), Event()
         self.view = box("gone", self._sent, returned)
         self.view.link = ipywidgets.jsdlink((self._sent, "value"), (returned, "value"))
-        returned.observe(lambda change: self._back.set() if change["new"] == self._sent.value else None, "value")
+        self._in_callback: list[Callable[[], None]] = []
+        returned.observe(self._returned, "value")
+
+    def _returned(self, change: Any) -> None:
+        if change["new"] == self._sent.value:
+            while self._in_callback:
+                self._in_callback.pop(0)()
+            self._back.set()
 
     def then(self, act: Callable[[], None]) -> None:
+        begun = Lock()
+
+        def act_once() -> None:
+            if begun.acquire(blocking=False):
+                act()
+
         def wait() -> None:
             self._back.wait(_LONGEST_TRIP)
-            act()
+            act_once()
 
+        if not shows_updates_from_threads(get_ipython()):  # type: ignore[no-untyped-call]
+            self._in_callback.append(act_once)
         self._back.clear()
         self._sent.value += 1
         Thread(target=wait, daemon=True).start()

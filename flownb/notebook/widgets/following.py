@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from threading import Lock, RLock, Timer
+from threading import Lock, RLock, Timer, current_thread, main_thread
 from typing import Any
 
 from flownb.calls.budget import kernel_budget
 from flownb.notebook.draft import Draft
 from flownb.notebook.widgets.controls import painting
 from flownb.notebook.widgets.steps import TrailState
+from flownb.versions import shows_updates_from_threads
 
 _INTERVAL = 0.1  # seconds; a front end drops updates that come too fast
 
@@ -46,6 +47,10 @@ class Follower:
         workspace.shell.events.unregister("post_run_cell", self.paint_now)
 
     def paint_soon(self) -> None:
+        if not shows_updates_from_threads(self._draft.workspace.shell):
+            if current_thread() is main_thread():  # another thread's change is painted with the next one
+                self.paint_now()
+            return
         with self._timing:
             if self._timer is None:
                 self._timer = Timer(_INTERVAL, self.paint_now)

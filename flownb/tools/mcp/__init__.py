@@ -18,6 +18,7 @@ class MCPTools(ToolServer):
     Args:
         server: A command that starts the server, such as "python server.py", or its URL.
         effects: The tools that change the outside world. By default, all that the server does not mark read-only.
+        prefix: Put before each tool's name, to tell two servers' tools apart. `effects` takes the names without it.
         env: Variables for a command, which inherits only a few, such as PATH.
         token: Sent to a URL as a bearer token.
     """
@@ -25,6 +26,7 @@ class MCPTools(ToolServer):
     server: str
     _: KW_ONLY
     effects: Sequence[str] | None = None
+    prefix: str = ""
     env: Mapping[str, str] | None = field(default=None, repr=False)
     token: str | None = field(default=None, repr=False)
 
@@ -33,12 +35,15 @@ class MCPTools(ToolServer):
             raise UsageError(f"MCPTools takes a command, such as 'python server.py', or a URL, not {self.server!r}.")
         if isinstance(self.effects, str):
             raise UsageError(f"`effects` is a list of tools' names: effects=[{self.effects!r}].")
+        if not isinstance(self.prefix, str):
+            raise UsageError(f"`prefix` is text, such as 'docs_', not {self.prefix!r}.")
         for key in (self.token, *(value for name, value in (self.env or {}).items() if names_a_secret(name))):
             remember_key(key)
         require("MCPTools", "mcp", "mcp")
 
     def tools(self) -> Iterator[Tool]:
         from flownb.tools.mcp.connection import connection_to
+        from flownb.tools.mcp.results import restored
 
         connection = connection_to(self.server, tuple((self.env or {}).items()), self.token)
         listed = {tool.name: tool for tool in connection.list_tools()}
@@ -47,4 +52,5 @@ class MCPTools(ToolServer):
         for name, tool in listed.items():
             reads_only = bool(tool.annotations and tool.annotations.read_only_hint)
             effect = not reads_only if self.effects is None else name in self.effects
-            yield Tool(name, tool.description or "", tool.input_schema, connection.caller(name, effect), effect)
+            call = connection.caller(name, effect)
+            yield Tool(self.prefix + name, tool.description or "", tool.input_schema, call, effect, read=restored)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import base64
 import os
 import shlex
 import sys
@@ -21,6 +20,7 @@ from mcp.client.oauth import BearerAuth
 from flownb.core.errors import FlownbError, NotDone, OutcomeUnknown, ToolUnavailable, describe
 from flownb.core.formatting import one_line
 from flownb.core.system.awaiting import blocking
+from flownb.tools.mcp.results import error_text, storable, value_of
 from flownb.values.text import as_data, finite
 
 _TO_ANSWER, _TO_CALL = 60, 600  # seconds
@@ -99,17 +99,14 @@ class Connection:
             timed_out = isinstance(error, mcp.MCPError) and error.code == mcp.types.REQUEST_TIMEOUT
             raise (ToolUnavailable if timed_out else _Closed)(lost) from None
         if result.is_error:
-            raise ServerError(str(_content_of(result)))
-        data = result.structured_content
-        if data is None:
-            return _content_of(result)
-        return data["result"] if isinstance(data, dict) and list(data) == ["result"] else data  # a wrapped value
+            raise ServerError(error_text(result))
+        return storable(value_of(result))
 
     def _connect(self, log: Any) -> tuple[BlockingPortal, mcp.Client]:
         if self._server.startswith(("http://", "https://")):
             client = mcp.Client(self._server, auth=BearerAuth(self._token) if self._token else None)
         else:
-            command, *args = shlex.split(self._server, posix=os.name != "nt")
+            command, *args = split_command(self._server, windows=os.name == "nt")
             command = sys.executable if command == "python" else command  # a kernel's own need not be on PATH
             started = mcp.StdioServerParameters(command=command, args=args, env=dict(self._env))
             client = mcp.Client(mcp.stdio_client(started, log))
@@ -143,13 +140,12 @@ def connection_to(server: str, env: Variables, token: str | None) -> Connection:
     return _connections.get(key) or _connections.setdefault(key, Connection(server, env, token))
 
 
-def _content_of(result: mcp.types.CallToolResult) -> Any:
-    """Text, or a lone picture's bytes."""
-    parts = result.content
-    if len(parts) == 1 and isinstance(parts[0], mcp.types.ImageContent):
-        return base64.b64decode(parts[0].data)
-    holders = (getattr(part, "resource", part) for part in parts)
-    return "\n".join(getattr(one, "text", None) or f"<{getattr(one, 'uri', None) or one.type}>" for one in holders)
+def split_command(command: str, windows: bool) -> list[str]:
+    words = shlex.shlex(command, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    if windows:  # where a backslash or an apostrophe is part of a path
+        words.escape, words.quotes = "", '"'
+    return list(words)
 
 
 def _reason(error: BaseException) -> str:
