@@ -31,12 +31,12 @@ def list_in_step(call: OpenCall, next: Next) -> Reply:
 
 
 def _note_a_cut_prompt(call: OpenCall) -> None:
-    """Some servers drop what does not fit, and say nothing. But no word is less than a token."""
+    """For a server that cannot be told to refuse a long prompt, and cuts it. No word is less than a token."""
     read = call.reply.usage and call.reply.usage.input_tokens
     if read and read >= _SMALLEST_CONTEXT:
         texts = [text_of(message.get("content")) for message in call.request.messages]
         if sum(map(len, texts)) > 5 * read and sum(len(text.split()) for text in texts) > read:
             call.scope.log.notes.append(
                 f"{call.provider} read only {read:,} tokens, so it cut the prompt: shorten that, or give the model "
-                "a longer context (for Ollama, OLLAMA_CONTEXT_LENGTH)"
+                "a longer context, and ask again with --fresh. For Ollama, use the spec ollama:MODEL"
             )

@@ -7,6 +7,8 @@ from collections import defaultdict, deque
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from math import inf
 from numbers import Real
 from threading import Condition, Lock
@@ -29,6 +31,24 @@ _LONGEST_WAIT = 120.0
 _LATE = 0.02  # a thread that wakes so late may make up for it
 _POLL = 0.1
 _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001, "": 1}
+# The headers of each quota, with a gap for "remaining" or "reset". `_amounts` has the same order.
+_HEADERS = (
+    *("x-ratelimit-{}-requests", "x-ratelimit-{}-tokens"),
+    *(f"anthropic-ratelimit-{kind}-{{}}" for kind in ("requests", "tokens", "input-tokens", "output-tokens")),
+)
+
+
+def _amounts(read: float, written: float, cap: float) -> tuple[float, ...]:
+    """What a request takes of each quota. OpenAI counts the cap on a reply, and Anthropic what is written."""
+    return 1, read + max(written, cap), 1, read + written, read, max(written, 1)
+
+
+def _seconds_until(reset: str, headers: Mapping[str, str]) -> float:
+    """OpenAI gives a duration, as in 1m30s. Anthropic gives a time, which is compared with its own clock."""
+    if "T" not in reset:
+        return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(r"([\d.]+)(ms|h|m|s|)", reset))
+    now = parsedate_to_datetime(headers["date"]) if "date" in headers else datetime.now(UTC)
+    return max(datetime.fromisoformat(reset).timestamp() - now.timestamp(), 0.0)
 
 
 @dataclass(slots=True)
@@ -72,7 +92,7 @@ class _Given:
 class _Told:
     """What one model's latest headers said is left, of requests or of tokens."""
 
-    kind: str
+    header: str
     sent: float = 0.0  # in all
     heard: float = 0.0  # `sent`, as it was when the request of those headers left
     ceiling: float = inf
@@ -94,9 +114,8 @@ class _Told:
 
     def hear(self, headers: Mapping[str, str], sent: float) -> None:
         with suppress(KeyError, ValueError):
-            left = float(headers[f"x-ratelimit-remaining-{self.kind}"])
-            parts = re.findall(r"([\d.]+)(ms|h|m|s|)", headers[f"x-ratelimit-reset-{self.kind}"])
-            seconds = min(sum(float(number) * _SECONDS[unit] for number, unit in parts), _LONGEST_WAIT)
+            left = float(headers[self.header.format("remaining")])
+            seconds = min(_seconds_until(headers[self.header.format("reset")], headers), _LONGEST_WAIT)
             if sent >= self.heard and left >= 0:  # some say -1 for no limit
                 self.heard, self.ceiling, self.reset_at = sent, sent + left, monotonic() + seconds
                 self.most = max(self.most, left + 1)
@@ -106,7 +125,7 @@ class _Told:
 
 @dataclass(slots=True)
 class _Model:
-    told: tuple[_Told, ...] = field(default_factory=lambda: (_Told("requests"), _Told("tokens")))
+    told: tuple[_Told, ...] = field(default_factory=lambda: tuple(map(_Told, _HEADERS)))
     flying: int = 0
     # The tokens that its calls have had beyond what their text suggests: mostly the reply.
     beyond: float | None = None
@@ -126,11 +145,11 @@ class Quota:
         with self._changed:
             model = self._models[call.provider]
         with model.line, self._changed:
-            while (wait := self._wait(model, amounts := (1, read + max(model.beyond or 0, cap)))) > 0:
+            while (wait := self._wait(model, amounts := _amounts(read, max(model.beyond or 0, 0), cap))) > 0:
                 call.scope.check_stop()
                 self._changed.wait(min(wait, _POLL))
             now, model.flying = monotonic(), model.flying + 1
-            _, tokens = (given.take(amount, now) for given, amount in zip(self._given, amounts, strict=True))
+            _, tokens = (given.take(amount, now) for given, amount in zip(self._given, amounts[:2], strict=True))
             marks = [(told, told.take(amount, now)) for told, amount in zip(model.told, amounts, strict=True)]
 
         def hear(headers: Mapping[str, str]) -> None:
@@ -150,6 +169,8 @@ class Quota:
                     model.beyond = beyond if model.beyond is None else 0.9 * model.beyond + 0.1 * beyond
                 self._changed.notify_all()
 
-    def _wait(self, model: _Model, amounts: tuple[float, float]) -> float:
-        now, limits = monotonic(), zip(self._given, model.told, amounts, strict=True)
-        return max(max(given.free_at(one, now), told.free_at(one, model.flying)) for given, told, one in limits) - now
+    def _wait(self, model: _Model, amounts: tuple[float, ...]) -> float:
+        now = monotonic()
+        given = (limit.free_at(amount, now) for limit, amount in zip(self._given, amounts[:2], strict=True))
+        told = (limit.free_at(amount, model.flying) for limit, amount in zip(model.told, amounts, strict=True))
+        return max(*given, *told) - now

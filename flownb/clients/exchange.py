@@ -6,7 +6,6 @@ The client reads them, at its own. So a stream that is read slowly, or never, ho
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -22,8 +21,8 @@ from flownb.core.errors import NotSent, ProviderError, RateLimited, Unanswered, 
 from flownb.core.running.user_code import UserCode
 from flownb.core.scope import Scope
 from flownb.providers.choice import OWN_CLIENT, choose, is_offline
-from flownb.providers.failures import excerpt, out_of_credit
-from flownb.providers.in_progress import call_in_progress
+from flownb.providers.failures import excerpt
+from flownb.providers.rate_limits import quota_is_spent, report_headers, report_rate_limit, retry_after
 
 if TYPE_CHECKING:
     from flownb.llm.gateway import Gateway
@@ -111,17 +110,14 @@ class Exchange:
             raise error
         if response is None:
             raise ProviderError(_ABANDONED, Reply()) if error is None else ProviderError(describe(error))
-        progress = call_in_progress()
-        if progress is not None and progress.on_headers is not None:
-            progress.on_headers(response.headers)
+        report_headers(response.headers)
         if response.status_code == 200:
             return reply_in(self.api, content, response.headers.get("content-type", ""))
         said = f"{self.provider.name} answered with status {response.status_code}: "
         said += excerpt(content.decode(errors="replace"))
-        if response.status_code != 429 or _has_no_credit(content):
+        if response.status_code != 429 or quota_is_spent(content):
             raise ProviderError(said)
-        if progress is not None and progress.on_rate_limit is not None:
-            progress.on_rate_limit(_retry_after(response.headers))
+        report_rate_limit(retry_after(response.headers))
         self.sent = False  # a batch now waits for another turn, and `finish` must not wait for that
         raise ProviderError(said) if self.closed else RateLimited(said)
 
@@ -192,16 +188,3 @@ def _pending() -> Future[None]:
     future: Future[None] = Future()
     future.set_running_or_notify_cancel()  # so that cancelling a task that awaits it does not cancel it
     return future
-
-
-def _has_no_credit(content: bytes) -> bool:
-    with suppress(ValueError, LookupError, TypeError):
-        return out_of_credit(json.loads(content)["error"])
-    return False
-
-
-def _retry_after(headers: Any) -> float | None:
-    for name, seconds in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
-        with suppress(KeyError, ValueError):
-            return float(headers[name]) * seconds
-    return None

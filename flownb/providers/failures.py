@@ -12,7 +12,13 @@ from flownb.core.formatting import one_line
 Json = dict[str, Any]
 
 _LONGEST = 400
-_NO_CREDIT = ("insufficient_quota", "billing_hard_limit_reached", "billing_not_active")
+_NO_CREDIT = (
+    *("insufficient_quota", "billing_hard_limit_reached", "billing_not_active", "credit_balance_exhausted"),
+    *("organization_spend_limit_exceeded", "project_spend_limit_exceeded", "api_key_spend_limit_exceeded"),
+    *("organization_usage_limit_exceeded", "usage_limit_reached", "enforced_spend_limit_reached", "billing_error"),
+)
+# Inside a stream, an error has no status.
+_TEMPORARY = ("server_error", "server_is_overloaded", "service_unavailable_error", "overloaded_error")
 # Some services answer these with status 400, so only their words tell.
 _NO_CREDIT_SAID = re.compile(r"credit balance is too low|reached your specified .*usage limits", re.IGNORECASE)
 _BAD_KEY_SAID = re.compile(r"API key (not valid|expired)|pass a valid API key|incorrect API key", re.IGNORECASE)
@@ -51,8 +57,39 @@ def excerpt(value: object) -> str:
     return one_line(str(value), _LONGEST)
 
 
-def out_of_credit(error: object) -> bool:
-    return isinstance(error, dict) and (error.get("code") in _NO_CREDIT or error.get("type") in _NO_CREDIT)
+def out_of_credit(body: object) -> bool:
+    """For the clients that pydantic-ai does not serve: flownb's for OpenAI, and a user's own."""
+    error = _unwrapped(body)
+    if not isinstance(error, dict):
+        return False
+    match error.get("details"):
+        case {"error_code": code} if code in _NO_CREDIT:  # Anthropic
+            return True
+        case [*details] if any(map(_names_a_daily_quota, details)):  # Google
+            return True
+    return error.get("code") in _NO_CREDIT or error.get("type") in _NO_CREDIT
+
+
+def _names_a_daily_quota(detail: object) -> bool:
+    violations = detail.get("violations") if isinstance(detail, dict) else None
+    return any("PerDay" in violation.get("quotaId", "") for violation in violations or ())
+
+
+def no_credit(endpoint: str, said: str) -> AccessError:
+    return AccessError(
+        f"The account at {endpoint} has spent its quota or has no credit: {said} "
+        "Add credit, raise the limit or wait for its reset, or use another key."
+    )
+
+
+def rate_limited(endpoint: str, said: str) -> RateLimited:
+    return RateLimited(f"{endpoint} asks for fewer requests: {said} Wait, or lower the concurrency.")
+
+
+def message_in(body: object) -> str:
+    error = _unwrapped(body)
+    fields = error if isinstance(error, dict) else {}
+    return excerpt(fields.get("message") or fields.get("Message") or error or "No reason was given").rstrip(".") + "."
 
 
 def _unwrapped(body: object) -> object:
@@ -66,18 +103,17 @@ def explain(body: object, status: int | None, endpoint: str, model: str, key_set
     """The error for what a service said, with an HTTP status or inside a reply."""
     error = _unwrapped(body)
     fields = error if isinstance(error, dict) else {}
-    said = excerpt(fields.get("message") or fields.get("Message") or error or "No reason was given").rstrip(".") + "."
-    code = fields.get("code")
+    said, code = message_in(error), fields.get("code")
     if status is None and isinstance(code, int):  # gateways put the upstream status there
         status = code
     if out_of_credit(error) or status == 402 or _NO_CREDIT_SAID.search(said):
-        return AccessError(f"The account at {endpoint} has no credit: {said} Add credit, or use another key.")
+        return no_credit(endpoint, said)
     if status == 403 and _FLAGGED_SAID.search(f"{said} {fields.get('metadata')}"):
         return ProviderError(f"{endpoint} refused this input: {said} Change the prompt or the input.")
     if status in (401, 403) or code == "invalid_api_key" or _BAD_KEY_SAID.search(said):
         return AccessError(f"{endpoint} refused the key: {said} Check {key_setting}.")
     if status == 429 or code == "rate_limit_exceeded":
-        return RateLimited(f"{endpoint} asks for fewer requests: {said} Wait, or lower the concurrency.")
+        return rate_limited(endpoint, said)
     if code == "model_not_found":
         return ProviderError(f"{endpoint} has no model {model!r} for this key: {said} Check the model's name.")
     if status == 404:
@@ -86,18 +122,22 @@ def explain(body: object, status: int | None, endpoint: str, model: str, key_set
             "Check the model's name, and the base URL, which usually ends in /v1."
         )
     how = f"status {status}" if status else "an error"
-    message = f"The call to {model} at {endpoint} ended with {how}: {said}{_fix(fields)}"
+    message = f"The call to {model} at {endpoint} ended with {how}: {said}{_fix(fields, said)}"
     if code in _THROWN_AWAY:
         return MalformedOutput(message)
     if status in (400, 422):
         rejected = Rejected(message)
         rejected.reason = said
         return rejected
+    if code in _TEMPORARY or fields.get("type") in _TEMPORARY:
+        return Unavailable(message)
     return Unavailable(message) if status and (status >= 500 or status == 408) else ProviderError(message)
 
 
-def _fix(error: Json) -> str:
+def _fix(error: Json, said: str) -> str:
     param = str(error.get("param"))
+    if not error and "exceeds the" in said and "context" in said:  # Ollama's errors are only text
+        return " Shorten the input, or give the model a longer context: OLLAMA_CONTEXT_LENGTH, or num_ctx in params."
     if error.get("code") == "context_length_exceeded" or error.get("type") == "exceed_context_size_error":
         return " Shorten the prompt, or use a model with a longer context."
     if error.get("code") not in ("unknown_parameter", "unsupported_parameter", "unsupported_value"):
@@ -124,5 +164,6 @@ def refused(reply: Reply, text: str) -> ProviderError:
 def unfinished(reply: Reply, reason: object) -> ProviderError:
     if reason == "content_filter":
         return ProviderError("The service's content filter stopped the reply. Change the prompt or the input.", reply)
-    fix = "Shorten the prompt, or ask for less" if reason == "model_length" else "Try again"
+    context_is_full = reason in ("model_length", "model_context_window_exceeded")
+    fix = "Shorten the prompt, or ask for less" if context_is_full else "Try again"
     return ProviderError(f"The service did not finish the reply, which is cut off ({excerpt(reason)}). {fix}.", reply)

@@ -12,6 +12,7 @@ COMPLETE = {
     # After "pause_turn" and "compaction" the reply is whole, and the client sends it back to continue the turn.
     "messages": ("end_turn", "stop_sequence", "tool_use", "pause_turn", "compaction"),
     "gemini": ("STOP",),
+    "pydantic-ai": ("stop", "tool_call"),
 }
 
 # The parameter to raise, for each reason that means the token cap.

@@ -5,7 +5,7 @@ It travels in a context variable, so that it survives an adapter that builds a r
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import TYPE_CHECKING
@@ -47,3 +47,9 @@ current_call: Inherited[CallInProgress | Route | None] = Inherited("flownb_call"
 def call_in_progress() -> CallInProgress | None:
     call = current_call.get()
     return call if call is None or isinstance(call, CallInProgress) else call.call
+
+
+def note_unsent(params: Collection[str], model: str) -> None:
+    """Say in the trail which parameters the model cannot be given."""
+    if params and (call := call_in_progress()):
+        call.note(f"{model} does not take these params, so they were not sent: {', '.join(sorted(params))}")

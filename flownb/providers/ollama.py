@@ -1,22 +1,32 @@
-"""The spec `ollama:MODEL`, through the Chat Completions API that Ollama serves."""
+"""The spec `ollama:MODEL`, through Ollama's own API."""
 
 from __future__ import annotations
 
 import os
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING
 
+from flownb.providers.failures import Json
 from flownb.providers.openai import OpenAIProvider
+from flownb.providers.openai.embeddings import Part
+from flownb.providers.openai.endpoint import Endpoint
+from flownb.providers.vectors import SHARED_PARAMS
 
-_PORT = 11434
+if TYPE_CHECKING:
+    from flownb.providers.openai.service import Service
+
+_PORT = "11434"
+# A server listens on 0.0.0.0 or :: to be reached at every address, but Windows cannot connect to those.
+_LOOPBACK = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 
 
 class OllamaProvider(OpenAIProvider):
     _key_variable = _key_setting = "OLLAMA_API_KEY"
     _address_setting = "OLLAMA_HOST"
     _shows_schema = _has_batches = False
+    _embedding_params = (*SHARED_PARAMS, "extra_body", "truncate", "keep_alive", "options")
 
     def __init__(self, model: str) -> None:
-        super().__init__(model, api="chat", price=(0, 0))
+        super().__init__(model, price=(0, 0))
 
     def __repr__(self) -> str:
         return f"<{self.trail_name}>"
@@ -29,13 +39,25 @@ class OllamaProvider(OpenAIProvider):
     def recording_key(self) -> str:
         return f"ollama {self.model}"  # the same model on any machine
 
+    def _api_at(self, place: Endpoint) -> str:
+        return "ollama"
+
+    def _vector_parts(self, service: Service, bodies: list[Json]) -> list[Part]:
+        def read(answer: Json) -> Part:
+            return answer["embeddings"], answer.get("prompt_eval_count")
+
+        return [service.post("/api/embed", {"truncate": False, **body}, read) for body in bodies]
+
     def _default_address(self) -> str:
-        """Ollama's own variable may leave out the scheme, the host or the port."""
-        host = (os.environ.get("OLLAMA_BASE_URL") or os.environ.get("OLLAMA_HOST") or "").strip()
-        if "://" not in host:
-            host = f"http://{host}" if host[:1].strip(":") else f"http://127.0.0.1{host}"
-            parts = urlsplit(host)
-            if ":" not in parts.netloc.rpartition("]")[2]:
-                host = parts._replace(netloc=f"{parts.netloc}:{_PORT}").geturl()
-        # A server listens on 0.0.0.0 to be reached at every address, but Windows cannot connect to that one.
-        return host.replace("//0.0.0.0", "//127.0.0.1").rstrip("/").removesuffix("/v1") + "/v1"
+        """As Ollama reads its variable, which may be in quotes, and may leave out the scheme, the host or the port."""
+        given = (os.environ.get("OLLAMA_BASE_URL") or os.environ.get("OLLAMA_HOST") or "").strip().strip("\"'").strip()
+        scheme, _, rest = given.rpartition("://")
+        address, slash, path = rest.partition("/")
+        user, at, address = address.rpartition("@")
+        if address.count(":") > 1 and not address.startswith("["):  # IPv6, with no port
+            address = f"[{address}]"
+        host, port = (address, "") if address.endswith("]") or ":" not in address else address.rsplit(":", 1)
+        if not port and not scheme:
+            port = _PORT
+        url = f"{scheme or 'http'}://{user}{at}{_LOOPBACK.get(host, host)}:{port}".removesuffix(":") + slash + path
+        return url.rstrip("/").removesuffix("/v1")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from flownb.core.calls import Reply, Request, Usage
@@ -11,18 +11,31 @@ from flownb.core.errors import ProviderError, UsageError
 from flownb.core.protocols import Vectors
 from flownb.providers.batch_service import BatchService
 from flownb.providers.provider import EmbeddingProvider, Provider
+from flownb.values.text import digest
 
 Embed = Callable[[Sequence[str]], tuple[Vectors, Usage | None]]
 Batches = Callable[[], BatchService | None]
 
 MOST_TEXTS = 100  # in one request: Gemini's limit
+# These change no vector, so they are no part of its key.
+_TRANSPORT_PARAMS = ("timeout", "extra_headers", "extra_query", "user")
+# Those of a chat model's provider that also hold for the embedding model beside it.
+SHARED_PARAMS = ("dimensions", *_TRANSPORT_PARAMS)
 
 
 class VectorProvider(Provider):
     """Answers with the vectors of `source`: by its `embed`, or by a function that also counts the tokens."""
 
-    def __init__(self, source: Any, embed: Embed | None = None, batches: Batches | None = None) -> None:
+    def __init__(
+        self,
+        source: Any,
+        embed: Embed | None = None,
+        batches: Batches | None = None,
+        params: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`params` are those that `embed` sends."""
         self._source, self._embed, self._batches = source, embed, batches
+        self._keyed = {name: value for name, value in (params or {}).items() if name not in _TRANSPORT_PARAMS}
 
     def complete(self, request: Request) -> Reply:
         texts = [message["content"] for message in request.messages]
@@ -43,6 +56,8 @@ class VectorProvider(Provider):
     @property
     def recording_key(self) -> str | None:
         key = getattr(self._source, "recording_key", None)
+        if key and self._keyed:
+            key = f"{key} {digest(self._keyed)}"
         return key and f"embed {key}"
 
     @property

@@ -117,11 +117,14 @@ def test_tools_and_a_type_go_together(provider, server):
 
 
 @scripted
-def test_files_reach_the_model(provider, server):
-    pdf = b"%PDF-1.4 a document"
-    asking(provider, files=[PNG, pdf]).run()
+def test_files_reach_the_model(provider, server, service):
+    files = [PNG, b"%PDF-1.4 a document"]
+    if service == "ollama":
+        assert "only text and image files" in str(failure_of(asking(provider, files=files)))
+        files.pop()
+    asking(provider, files=files).run()
     sent = json.dumps(server.requests[0].body)
-    assert all(base64.b64encode(file).decode() in sent for file in (PNG, pdf))
+    assert all(base64.b64encode(file).decode() in sent for file in files)
 
 
 @scripted

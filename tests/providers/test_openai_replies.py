@@ -249,7 +249,8 @@ def test_commentary_is_not_part_of_the_answer(server):
     def message(phase, text):
         return {"type": "message", "phase": phase, "content": [{"type": "output_text", "text": text}]}
 
-    server.say(raw({"output": [message("commentary", "Let me see."), message("final_answer", "42")]}))
+    output = [message("commentary", "Let me see."), message("final_answer", "42")]
+    server.say(raw({"status": "completed", "output": output}))
     assert server.provider(api="responses").complete(HELLO).text == "42"
 
 

@@ -269,11 +269,12 @@ TOKENS = [{"token": "Yes", "logprob": -0.25, "top_logprobs": []}]
 @pytest.mark.parametrize("form", ["chat", "streamed", "responses", "google"])
 def test_logprobs_are_kept_and_replayed(server, form):
     part = {"type": "output_text", "text": "Yes", "logprobs": TOKENS}
+    response = {"status": "completed", "output": [{"type": "message", "content": [part]}]}
     chunk = {"delta": {"content": "Yes"}, "logprobs": {"content": TOKENS}, "finish_reason": "stop"}
     provider, answer = {
         "chat": (server.provider(), completion({"content": "Yes"}, logprobs={"content": TOKENS})),
         "streamed": (server.provider(), events({"choices": [chunk]})),
-        "responses": (server.provider(api="responses"), raw({"output": [{"type": "message", "content": [part]}]})),
+        "responses": (server.provider(api="responses"), raw(response)),
         "google": ("google:gemini-3.8-flash", "Yes"),
     }[form]
     server.say(answer)

@@ -157,12 +157,18 @@ def test_a_vendor_that_speaks_openais_api_runs_tools(server, monkeypatch):
 @pytest.mark.parametrize(
     ("host", "url"),
     [
-        ("", "http://127.0.0.1:11434/v1"),
-        ("0.0.0.0", "http://127.0.0.1:11434/v1"),
-        (":8080", "http://127.0.0.1:8080/v1"),
-        ("[::1]", "http://[::1]:11434/v1"),
-        ("box:80/ollama", "http://box:80/ollama/v1"),
-        ("https://box/v1/", "https://box/v1"),
+        ("", "http://127.0.0.1:11434"),
+        ("0.0.0.0", "http://127.0.0.1:11434"),
+        (":8080", "http://127.0.0.1:8080"),
+        ("[::1]", "http://[::1]:11434"),
+        ("::1", "http://[::1]:11434"),
+        ("::", "http://[::1]:11434"),
+        ("[::]:8080", "http://[::1]:8080"),
+        ("http://::1", "http://[::1]"),
+        (' "box:8080" ', "http://box:8080"),
+        ("' box '", "http://box:11434"),
+        ("box:80/ollama", "http://box:80/ollama"),
+        ("https://box/v1/", "https://box"),
     ],
 )
 def test_ollama_is_where_its_own_variable_says(monkeypatch, host, url):
@@ -188,7 +194,7 @@ def test_an_export_keeps_the_variables_that_its_provider_reads_and_no_others(nb,
 
 def test_a_prompt_that_was_cut_in_silence_gets_a_note_also_when_replayed(server):
     server.answer = reply("A summary.", usage=(4096, 5))
-    flow = asking("ollama:llama3.2", "{{ input }}")
+    flow = asking("openai:llama3.2", "{{ input }}")
     notes = [flow.run("The cat sat. " * count).to_frame()["note"].iloc[0] for count in (1000, 3000, 3000)]
     assert ["read only 4,096 tokens" in note for note in notes] == [False, True, True]
 

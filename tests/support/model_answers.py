@@ -22,6 +22,8 @@ class ModelAnswers:
         self.used, self.lock = set(), threading.Lock()
 
     def __call__(self, request):
+        if native := request.api == "ollama":  # an answer is kept for both of its APIs
+            request = request.in_openais_form()
         body = {name: value for name, value in request.body.items() if not name.startswith("stream")}
         key = hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()[:16]
         with self.lock:
@@ -33,7 +35,10 @@ class ModelAnswers:
             self.used.add(key)
         record = self.kept[key]
         if "vectors" in record:
-            return raw(record["vectors"])
+            vectors, tokens = [row["embedding"] for row in record["vectors"]["data"]], record["vectors"]["usage"]
+            return raw(
+                {"embeddings": vectors, "prompt_eval_count": tokens["prompt_tokens"]} if native else record["vectors"]
+            )
         return reply(record["text"], *(tool_call(*call) for call in record["calls"]), usage=record["usage"])
 
     def drop_unused(self):

@@ -2,6 +2,8 @@
 
 import threading
 import time
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
 
 from tests.support import wire
 from tests.support.answers import Raw, reply, status
@@ -12,7 +14,7 @@ class Bucket:
 
     def __init__(self, limit, per, kind="requests", usage=(10, 5), tells=True, latency=0.0):
         self.limit, self.per, self.kind, self.usage, self.tells, self.latency = limit, per, kind, usage, tells, latency
-        self.cost = 1 if kind == "requests" else sum(usage)
+        self.cost = {"requests": 1, "input-tokens": usage[0], "output-tokens": usage[1]}.get(kind, sum(usage))
         self.served, self.refused = [], 0
         self._lock, self._full_at = threading.Lock(), 0.0
 
@@ -34,6 +36,27 @@ class Bucket:
         told = {"limit": self.limit, "remaining": int(left), "reset": f"{int(reset)}s{reset % 1 * 1000:.0f}ms"}
         headers = {f"x-ratelimit-{name}-{self.kind}": value for name, value in told.items()}
         return Raw(wire.chat_body(request, reply("ok", usage=self.usage)), headers=headers if self.tells else {})
+
+
+class AtAnthropic(Bucket):
+    """With Anthropic's headers, which give the time of the reset, by a clock that is an hour slow."""
+
+    def __call__(self, request):
+        with self._lock:
+            left, reset = self.state(now := time.monotonic())
+            if left < self.cost:
+                self.refused += 1
+                return request.error(429, "Slow down.", "rate_limit_error")
+            self._full_at = max(self._full_at, now) + self.per * self.cost / self.limit
+            left, reset = self.state(now)
+        date = datetime.now(UTC).replace(microsecond=0) - timedelta(hours=1)
+        told = {"remaining": int(left), "reset": (date + timedelta(seconds=reset)).isoformat().replace("+00:00", "Z")}
+        headers = {f"anthropic-ratelimit-{self.kind}-{name}": value for name, value in told.items()}
+        headers["date"] = format_datetime(date, usegmt=True)
+        answer = request.spell(reply("ok", usage=self.usage))
+        if isinstance(answer, Raw):
+            return Raw(answer.body, headers=headers)
+        return Raw(b"".join(answer.items).decode(), headers=headers | {"Content-Type": "text/event-stream"})
 
 
 class FixedWindow(Bucket):

@@ -11,9 +11,10 @@ from functools import cached_property
 from urllib.parse import unquote
 from zlib import crc32
 
+from flownb.providers.openai.strict import output_format
 from tests.support.answers import Raw, events
 from tests.support.rules import BAD_KEY, UNKNOWN_MODEL, pairing_faults
-from tests.support.wire import Received, chat_call, pieces, vector
+from tests.support.wire import Received, chat_call, own_reason, pieces, vector
 
 SIGNATURE = "c2lnbmVk"
 
@@ -30,6 +31,7 @@ def environment(url, key=None):
 
 def received(path, headers, body):
     kinds = {"/v1/messages": Anthropic, "/v1/models/": Google, "/v1beta/models/": Google, "/model/": Bedrock}
+    kinds["/api/"] = Ollama
     return next((kind for start, kind in kinds.items() if path.startswith(start)), Received)(path, headers, body)
 
 
@@ -118,6 +120,7 @@ class Anthropic(AtVendor):
         ending = {"stop": "tool_use" if answer.calls else "end_turn", "length": "max_tokens"}.get(
             answer.ending, "refusal"
         )
+        ending = own_reason(answer, ending)
         read, written, cached = (*answer.usage, 0)[:3]
         usage = {"input_tokens": read - cached, "output_tokens": written, "cache_read_input_tokens": cached}
         message = {"id": "msg_1", "type": "message", "role": "assistant", "model": self.model, "usage": usage}
@@ -199,7 +202,9 @@ class Google(AtVendor):
             candidate = {"content": {"role": "model", "parts": parts}, **ending}
             return {"candidates": [candidate], "usageMetadata": usage, "modelVersion": self.model}
 
-        ending = {"finishReason": {"stop": "STOP", "length": "MAX_TOKENS"}.get(answer.ending, "SAFETY")}
+        ending = {
+            "finishReason": own_reason(answer, {"stop": "STOP", "length": "MAX_TOKENS"}.get(answer.ending, "SAFETY"))
+        }
         if self.body.get("generationConfig", {}).get("responseLogprobs"):
             chosen = [{"token": piece, "logProbability": -0.25} for piece in pieces(answer.text)]
             ending["logprobsResult"] = {"chosenCandidates": chosen}
@@ -250,7 +255,7 @@ class Bedrock(AtVendor):
             {"toolUse": {"toolUseId": id, "name": name, "input": args}} for id, name, args in self.calls_in(answer)
         ]
         endings = {"stop": "tool_use" if calls else "end_turn", "length": "max_tokens"}
-        ending = {"stopReason": endings.get(answer.ending, "content_filtered")}
+        ending = {"stopReason": own_reason(answer, endings.get(answer.ending, "content_filtered"))}
         read, written = answer.usage[:2]
         usage = {"usage": {"inputTokens": read, "outputTokens": written, "totalTokens": read + written}}
         if not self.path.endswith("-stream"):
@@ -263,6 +268,72 @@ class Bedrock(AtVendor):
             items.append(("contentBlockStart", {"contentBlockIndex": index, "start": call}))
             items.append(("contentBlockDelta", {"contentBlockIndex": index, "delta": delta}))
         return events(*(framed(*item) for item in [*items, ("messageStop", ending), ("metadata", usage)]))
+
+
+class Ollama(AtVendor):
+    """Ollama's own API, with a token to each character that is not ASCII."""
+
+    api = "ollama"
+    context = 4096
+
+    @cached_property
+    def messages(self):
+        def in_chat_form(message):
+            message = {name: value for name, value in message.items() if name != "tool_name"}
+            if "tool_calls" not in message:
+                return message
+            calls = [(call["id"], *map(call["function"].get, ("name", "arguments"))) for call in message["tool_calls"]]
+            spelt = [chat_call(id, name, json.dumps(args, separators=(",", ":"))) for id, name, args in calls]
+            return {**message, "content": message["content"] or None, "tool_calls": spelt}
+
+        return list(map(in_chat_form, self.body.get("messages", ())))
+
+    def in_openais_form(self):
+        body = {name: value for name, value in self.body.items() if name in ("model", "input", "tools")}
+        if "input" in body:
+            return Received("/v1/embeddings", self.headers, body)
+        for name, value in self.body["options"].items():
+            body["max_tokens" if name == "num_predict" else name] = value
+        if self.schema:
+            body["response_format"] = {"type": "json_schema", "json_schema": output_format(self.schema)}
+        return Received("/v1/chat/completions", self.headers, body | {"messages": self.messages})
+
+    @property
+    def digest(self):
+        return self.in_openais_form().digest
+
+    @property
+    def schema(self):
+        return self.body.get("format")
+
+    def faults(self):
+        yield from pairing_faults(self.messages)
+        texts = self.body.get("input") or ["".join(message["content"] or "" for message in self.messages)]
+        tokens = max(sum(not character.isascii() for character in text) for text in texts)
+        if tokens > self.body.get("options", {}).get("num_ctx", self.context) and self.body.get("truncate") is False:
+            yield "the input length exceeds the context length"
+
+    def error(self, number, message):
+        return Raw({"error": message}, number)
+
+    def bad_key(self):
+        return self.error(401, "unauthorized")
+
+    def spell(self, answer):
+        if "input" in self.body:
+            return Raw({"embeddings": list(map(vector, self.body["input"])), "prompt_eval_count": 1})
+        calls = [
+            {"id": id.replace("ollama", "call"), "function": {"name": name, "arguments": args}}
+            for id, name, args in self.calls_in(answer)
+        ]
+        last = {"done": True, "done_reason": own_reason(answer, answer.ending)}
+        last |= dict(zip(("prompt_eval_count", "eval_count"), answer.usage or (), strict=False))
+        if not self.body.get("stream", True):
+            return Raw({"message": {"role": "assistant", "content": answer.text or "", "tool_calls": calls}, **last})
+        lines = [{"message": {"content": piece}, "done": False} for piece in pieces(answer.text)]
+        lines.append({"message": {"content": "", "tool_calls": calls}, **last})
+        text = "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)
+        return Raw(text, headers={"Content-Type": "application/x-ndjson"})
 
 
 def framed(kind, payload):

@@ -103,6 +103,17 @@ def chat_call(call_id, name, arguments):
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
+@dataclass(frozen=True)
+class Verbatim:
+    """As an answer's `ending`: exactly this finish reason, or none."""
+
+    reason: str | None
+
+
+def own_reason(answer, usual):
+    return answer.ending.reason if isinstance(answer.ending, Verbatim) else usual
+
+
 def chat_body(request, answer):
     refused = answer.ending == "refusal"
     message = {"role": "assistant", "content": None, "refusal" if refused else "content": answer.text}
@@ -112,7 +123,7 @@ def chat_body(request, answer):
         ]
     ending = {"refusal": "stop", "stop": "tool_calls" if answer.calls else "stop"}.get(answer.ending, answer.ending)
     body = {"id": f"chatcmpl-{request.digest}", "object": "chat.completion", "created": 0, "model": request.model}
-    body["choices"] = [{"index": 0, "message": message, "finish_reason": ending}]
+    body["choices"] = [{"index": 0, "message": message, "finish_reason": own_reason(answer, ending)}]
     if answer.usage:
         read, written, cached = (*answer.usage, 0)[:3]
         body["usage"] = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
@@ -159,6 +170,7 @@ def responses_body(request, answer):
     body |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
     if reason := {"length": "max_output_tokens", "content_filter": "content_filter"}.get(answer.ending):
         body |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
+    body["status"] = own_reason(answer, body["status"])
     if answer.usage:
         read, written, cached = (*answer.usage, 0)[:3]
         body["usage"] = {"input_tokens": read, "output_tokens": written, "total_tokens": read + written}

@@ -73,6 +73,11 @@ def on_this_loop(function: Callable[[], T]) -> Callable[[], T]:
     return partial(_on_loop, _running_loop(), function)
 
 
+def on_shared_loop(function: Callable[[], T]) -> T:
+    """Call the function, with whatever it awaits running on flownb's own loop, even if the run was awaited."""
+    return _on_loop(None, function)
+
+
 def _on_loop(loop: AbstractEventLoop | None, function: Callable[[], T]) -> T:
     outer = _callers_loop.set(loop)
     try:

@@ -10,19 +10,19 @@ from itertools import groupby
 from typing import Any
 
 from flownb.core.calls import NATIVE, Message, Reply, Request, ToolCall, text_of
-from flownb.providers.failures import Json, ServiceSaid, cut_off, refused, unfinished
+from flownb.providers.failures import Json, ServiceSaid, refused
+from flownb.providers.finish_reasons import check_complete
 from flownb.providers.openai.usage import usage_in
-from flownb.tools.toolbox import allowed_name
+from flownb.tools.toolbox import allowed_name, with_properties
 
 PATH = "/chat/completions"
-STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
+STREAMING = {"stream_options": {"include_usage": True}}
 
 # Any other field of a message or a tool call is the service's own, and goes back to it.
 _COMMON_FIELDS = {
     *("role", "content", "refusal", "annotations", "audio", "tool_calls", "function_call"),
     *("id", "type", "function", "index", "channel"),
 }
-_UNFINISHED = ("content_filter", "error", "insufficient_system_resource", "aborted", "abort", "model_length")
 _IN_PIECES = re.compile(r"reasoning|thinking|text|summary")
 
 
@@ -32,7 +32,7 @@ def has_own_format(params: Json) -> bool:
 
 def body(model: str, request: Request, output_format: Json | None) -> Json:
     sent = {**request.params, "model": model, "messages": list(_messages(request.messages))}
-    tools = [{"type": "function", "function": without_unset(tool)} for tool in request.tools]
+    tools = [{"type": "function", "function": without_unset(with_properties(tool))} for tool in request.tools]
     sent["tools"] = [*tools, *(sent.get("tools") or ())] or None
     if output_format is not None:
         details = {name: value for name, value in output_format.items() if name != "type"}
@@ -99,11 +99,7 @@ def read(answer: Json) -> Reply:
     )
     if message.get("refusal"):
         raise refused(reply, message["refusal"])
-    match choice.get("finish_reason"):
-        case "length":
-            raise cut_off(reply, "max_completion_tokens or max_tokens")
-        case reason if reason in _UNFINISHED:
-            raise unfinished(reply, reason)
+    check_complete("chat", choice.get("finish_reason"), reply)
     return replace(reply, text=text or None)
 
 

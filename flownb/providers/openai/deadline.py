@@ -10,6 +10,7 @@ from time import monotonic
 
 import httpx2
 
+JSON_LINES = "application/x-ndjson"  # how Ollama streams
 _SENT = "flownb_sent"
 
 
@@ -17,10 +18,14 @@ def note_sending(request: httpx2.Request) -> None:
     request.extensions[_SENT] = monotonic()
 
 
+def is_stream(response: httpx2.Response) -> bool:
+    return response.headers.get("content-type", "").startswith(("text/event-stream", JSON_LINES))
+
+
 def limit_reading(response: httpx2.Response) -> None:
     extensions = response.request.extensions
     seconds = extensions.get("timeout", {}).get("read")
-    if seconds is not None and "event-stream" not in response.headers.get("content-type", ""):
+    if seconds is not None and not is_stream(response):
         assert isinstance(response.stream, httpx2.SyncByteStream)
         response.stream = _Limited(response.stream, extensions[_SENT] + seconds)
 

@@ -23,7 +23,7 @@ _MOST_BYTES = 300_000
 Part = tuple[Vectors, int | None]
 
 
-def bodies(model: str, texts: Sequence[str], most: int = _MOST_AT_OPENAI) -> list[Json]:
+def bodies(model: str, texts: Sequence[str], params: Json, most: int = _MOST_AT_OPENAI) -> list[Json]:
     """As few requests as the limits allow."""
     if isinstance(texts, str):
         raise UsageError("embed takes a list of texts. For one, write embed([text])[0].")
@@ -38,7 +38,7 @@ def bodies(model: str, texts: Sequence[str], most: int = _MOST_AT_OPENAI) -> lis
             size = 0
         groups[-1].append(text)
         size += length
-    return [{"model": model, "input": group} for group in groups]
+    return [{**params, "model": model, "input": group} for group in groups]
 
 
 def parts(service: Service, bodies_to_send: list[Json]) -> Iterator[Part]:
@@ -48,7 +48,7 @@ def parts(service: Service, bodies_to_send: list[Json]) -> Iterator[Part]:
         except Rejected:
             if len(body["input"]) <= MOST_TEXTS:
                 raise
-            yield from parts(service, bodies(body["model"], body["input"], MOST_TEXTS))
+            yield from parts(service, bodies(body["model"], body["input"], body, MOST_TEXTS))
 
 
 def _reader(body: Json) -> Callable[[Json], Part]:

@@ -15,11 +15,12 @@ from flownb.core.calls import Reply, Request, Usage
 from flownb.core.errors import AccessError, UsageError
 from flownb.core.protocols import Vectors
 from flownb.core.system.secrets import redact, remember_key, remember_keys_in
+from flownb.providers.in_progress import note_unsent
 from flownb.providers.openai import embeddings
 from flownb.providers.openai.endpoint import OPENAI_URL, Endpoint, endpoint_at
 from flownb.providers.openai.question import APIS, Question, Structured
 from flownb.providers.provider import Provider, checked_price
-from flownb.providers.vectors import VectorProvider
+from flownb.providers.vectors import SHARED_PARAMS, VectorProvider
 
 if TYPE_CHECKING:
     from openai import OpenAI
@@ -51,6 +52,7 @@ class OpenAIProvider(Provider):
     _key_setting = "OPENAI_API_KEY, or api_key="
     _address_setting = "base_url= or OPENAI_BASE_URL"
     _shows_schema = _has_batches = True
+    _embedding_params: tuple[str, ...] = (*SHARED_PARAMS, "extra_body")
 
     def __init__(
         self,
@@ -67,7 +69,7 @@ class OpenAIProvider(Provider):
         remember_key(api_key)
         if not isinstance(model, str) or not model.strip():
             raise UsageError("OpenAIProvider needs a model's name, as in 'openai:gpt-6-luna'.")
-        if api is not None and api not in APIS:
+        if api not in (None, "responses", "chat"):
             raise UsageError(f"api must be 'responses' or 'chat', not {api!r}.")
         if structured not in get_args(Structured):
             raise UsageError(f"structured must be 'schema', 'json' or 'prompt', not {structured!r}.")
@@ -153,18 +155,28 @@ class OpenAIProvider(Provider):
 
     def provider_for_vectors(self, model: str | None) -> Provider:
         twin = self.__copy__()
-        twin.model = self._embedding_model(model)
-        twin.price = self.price if twin.model == self.model else None
-        return VectorProvider(twin, partial(self._embed, twin.model), partial(self._vector_batches, twin.model))
+        twin.model = model = self._embedding_model(model)
+        twin.price = self.price if model == self.model else None
+        embed, batches = partial(self._embed, model), partial(self._vector_batches, model)
+        return VectorProvider(twin, embed, batches, self._vector_params(model))
+
+    def _vector_params(self, model: str) -> dict[str, Any]:
+        names = self._embedding_params if model == self.model else SHARED_PARAMS
+        return {name: value for name, value in self._params.items() if name in names}
 
     def _embed(self, model: str, texts: Sequence[str]) -> tuple[Vectors, Usage | None]:
-        bodies = embeddings.bodies(model, texts)
-        return embeddings.join(list(embeddings.parts(self._service(model), bodies)))
+        if model == self.model:
+            note_unsent(self._params.keys() - self._embedding_params, model)
+        bodies = embeddings.bodies(model, texts, self._vector_params(model))
+        return embeddings.join(self._vector_parts(self._service(model), bodies))
+
+    def _vector_parts(self, service: Service, bodies: list[dict[str, Any]]) -> list[embeddings.Part]:
+        return list(embeddings.parts(service, bodies))
 
     def _vector_batches(self, model: str) -> BatchService | None:
         from flownb.providers.openai.batches import for_vectors
 
-        return for_vectors(self._service(model)) if self._has_batches else None
+        return for_vectors(self._service(model), self._vector_params(model)) if self._has_batches else None
 
     def _embedding_model(self, named: str | None) -> str:
         chats_only = self._place.is_openai and "embedding" not in self.model

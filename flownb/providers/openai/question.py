@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Literal
@@ -16,8 +15,9 @@ from flownb.core.calls import Reply, Request, Usage, total
 from flownb.core.errors import ProviderError
 from flownb.providers.failures import Json, MalformedOutput, Rejected
 from flownb.providers.native import as_sent_to, signed
-from flownb.providers.openai import chat, responses
+from flownb.providers.openai import chat, ollama_chat, responses
 from flownb.providers.openai.strict import output_format
+from flownb.providers.retries import Listener, with_retries
 from flownb.providers.thinking import without_thinking
 from flownb.providers.wording import opened_by_user, showing_schema
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 Structured = Literal["schema", "json", "prompt"]
 
-APIS = {"chat": chat, "responses": responses}
+APIS = {"chat": chat, "responses": responses, "ollama": ollama_chat}
 _TRIES = 3  # when the service throws away what its model wrote
 _ABOUT_THE_SCHEMA = re.compile(r"schema|format|strict|grammar", re.IGNORECASE)
 
@@ -39,7 +39,7 @@ class Question:
     structured: Structured
     shows_schema: bool  # whether the service itself shows the model a schema that it enforces
     combines: bool  # whether it takes tools and a schema together
-    on_text: Callable[[str], None] | None
+    on_text: Listener | None
 
     def answer(self, request: Request) -> Reply:
         if request.tools and request.output_schema and self.structured != "prompt" and not self.combines:
@@ -65,7 +65,7 @@ class Question:
 
     def send(self, request: Request, tries: int = _TRIES) -> Reply:
         try:
-            return self._send(request)
+            return with_retries(partial(self._send, request), self.on_text)
         except MalformedOutput:
             if tries == 1:
                 raise
@@ -83,11 +83,11 @@ class Question:
                 raise ProviderError(f"{refusal} If it takes no such schema, give OpenAIProvider {others}.") from None
             raise
 
-    def _send(self, request: Request) -> Reply:
+    def _send(self, request: Request, on_text: Listener | None) -> Reply:
         api, body, read = APIS[self.api], self.body(request), partial(self.read, request)
-        if self.on_text is None:
+        if on_text is None:
             return self.service.post(api.PATH, body, read)
-        return self.service.stream(api.PATH, {**api.STREAMING, **body}, read, api.Gathering(), self.on_text)
+        return self.service.stream(api.PATH, {**api.STREAMING, **body, "stream": True}, read, api.Gathering(), on_text)
 
     def only_body(self, request: Request) -> Json:
         """For a request that gets no second try."""

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from flownb.core.calls import NATIVE, Message, Reply, Request, ToolCall
-from flownb.providers.failures import Json, ServiceSaid, cut_off, refused, unfinished
+from flownb.providers.failures import Json, ServiceSaid, refused, unfinished
+from flownb.providers.finish_reasons import check_complete
 from flownb.providers.openai.chat import arguments_text, without_unset
 from flownb.providers.openai.usage import usage_in
-from flownb.tools.toolbox import allowed_name
+from flownb.tools.toolbox import allowed_name, with_properties
 
 PATH = "/responses"
-STREAMING = {"stream": True}
+STREAMING: Json = {}
 
 # OpenAI gives encrypted reasoning unasked. Other hosts of these models need asking, and refuse that for other models.
 _REASONING_MODEL = re.compile(r"(gpt-[5-9]|o\d)(?!.*chat)")
@@ -39,7 +40,7 @@ def body(model: str, request: Request, output_format: Json | None) -> Json:
     items = [item for message in request.messages for item in _items(message)]
     sent = {"store": False, **request.params, "model": model, "input": items}
     # Unless told otherwise, this API makes a tool strict, and with that each of its optional parameters required.
-    tools = [{"type": "function", "strict": False, **without_unset(tool)} for tool in request.tools]
+    tools = [{"type": "function", "strict": False, **without_unset(with_properties(tool))} for tool in request.tools]
     sent["tools"] = [*tools, *(request.params.get("tools") or ())] or None
     wanted = {_ENCRYPTED_REASONING: tools and _REASONING_MODEL.match(model), _LOGPROBS: sent.pop("logprobs", None)}
     included = [*(request.params.get("include") or ()), *filter(wanted.get, wanted)]
@@ -94,9 +95,7 @@ def read(answer: Json) -> Reply:
     reply = Reply(text or (None if calls else ""), tool_calls=calls, usage=usage, native=native, logprobs=logprobs)
     if refusal := _joined(_parts(output), "refusal"):
         raise refused(reply, refusal)
-    if (status := answer.get("status") or "completed") != "completed":
-        reason = (answer.get("incomplete_details") or {}).get("reason") or status
-        raise cut_off(reply, "max_output_tokens") if reason == "max_output_tokens" else unfinished(reply, reason)
+    check_complete("responses", (answer.get("incomplete_details") or {}).get("reason") or answer.get("status"), reply)
     if not output:
         raise unfinished(reply, "it has no output")
     return replace(reply, text=text or None)

@@ -6,10 +6,11 @@ knows, such as `top_k`, and convert data that is wanted as plain JSON anyway.
 
 from __future__ import annotations
 
+import json
 import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from ssl import SSLContext
@@ -23,8 +24,10 @@ from flownb.core.errors import FlownbError, Unavailable, UsageError
 from flownb.core.system.secrets import redact, remember_key
 from flownb.providers.failures import BrokenOff, Json, ServiceSaid, excerpt, explain, out_of_credit
 from flownb.providers.in_progress import call_in_progress
-from flownb.providers.openai.deadline import limit_reading, note_sending
+from flownb.providers.openai.deadline import JSON_LINES, is_stream, limit_reading, note_sending
 from flownb.providers.openai.endpoint import Endpoint
+from flownb.providers.rate_limits import quota_is_spent, report_headers, report_rate_limit, retry_after
+from flownb.providers.retries import FailedInStream
 
 T = TypeVar("T")
 
@@ -74,7 +77,7 @@ class Service:
     ) -> Reply:
         try:
             with closing(self._send(path, body)) as response:
-                if "event-stream" not in response.headers.get("content-type", ""):  # the server ignored `stream`
+                if not is_stream(response):  # the server ignored `stream`
                     reply = _read_whole(response, read)
                     if reply.text:
                         on_text(reply.text)
@@ -86,6 +89,9 @@ class Service:
             return read_body(whole, read)
         except (openai.OpenAIError, ServiceSaid) as error:
             failure = self.explain(error)
+            is_reported = not isinstance(error, openai.APIStatusError | openai.APIConnectionError | BrokenOff)
+            if is_reported and type(failure) is Unavailable:
+                failure = FailedInStream(str(failure))
         raise failure
 
     def _send(self, path: str, body: Json) -> httpx2.Response:
@@ -95,17 +101,21 @@ class Service:
         with as_sendable(self.model):
             streamed = bool(body.get("stream"))
             response = self.client.post(url, cast_to=httpx2.Response, body=body, options=options, stream=streamed)
-        if (call := call_in_progress()) is not None and call.on_headers is not None:
-            call.on_headers(response.headers)
         assert not isinstance(response, openai.Stream)
+        report_headers(response.headers)
         return response
 
     def _pieces(self, response: httpx2.Response, gathering: Gathering) -> Iterator[str]:
+        events: Iterable[Json]
+        if response.headers["content-type"].startswith(JSON_LINES):
+            events = map(json.loads, _lines(response))
+        else:
+            events = openai.Stream[Any](cast_to=object, response=response, client=self.client)
         try:
-            for event in openai.Stream[Any](cast_to=object, response=response, client=self.client):
+            for event in events:
                 if piece := gathering.add(event):
                     yield piece
-        except openai.APIConnectionError:
+        except (openai.APIConnectionError, httpx2.RequestError):
             return  # the caller judges by whether the reply had finished
         except _MALFORMED as error:
             raise ServiceSaid(f"The stream is not in the form of OpenAI's API ({error!r}).") from None
@@ -125,7 +135,7 @@ class Service:
                 )
             case openai.APIStatusError():
                 if error.status_code == 429 and not out_of_credit(error.body):
-                    _report_rate_limit(_retry_after(error.response))
+                    report_rate_limit(retry_after(error.response.headers))
                 return explain(error.body, error.status_code, *named)
             case BrokenOff():
                 return Unavailable(f"The call to {self.model} at {self.endpoint} failed. {error.body}")
@@ -147,6 +157,14 @@ def as_sendable(model: str) -> Iterator[None]:
         ) from None
     except (TypeError, ValueError) as error:
         raise UsageError(redact(f"The request for {model} cannot be sent: {error}. Check params.")) from None
+
+
+def _lines(response: httpx2.Response) -> Iterator[bytes]:
+    """`iter_lines` would also split at Unicode's line breaks, which JSON allows inside a string."""
+    rest = b""
+    for chunk in response.iter_bytes():
+        *lines, rest = (rest + chunk).split(b"\n")
+        yield from filter(None, lines)
 
 
 def _read_whole(response: httpx2.Response, read: Callable[[Json], T]) -> T:
@@ -236,27 +254,10 @@ def observed(client: openai.OpenAI) -> openai.OpenAI:
 
 def _give_up_without_credit(response: httpx2.Response) -> None:
     """The SDK retries every 429, unless this header says not to. Waiting does not bring credit back."""
-    if response.status_code == 429:
-        response.read()
-        with suppress(*_MALFORMED):
-            if out_of_credit(response.json()["error"]):
-                response.headers["x-should-retry"] = "false"
+    if response.status_code == 429 and quota_is_spent(response.read()):
+        response.headers["x-should-retry"] = "false"
 
 
 def _on_retry(event: openai.RetryEvent) -> None:
     if event.status_code == 429:
-        _report_rate_limit(event.server_delay)
-
-
-def _report_rate_limit(seconds: float | None) -> None:
-    call = call_in_progress()
-    if call is not None and call.on_rate_limit is not None:
-        call.on_rate_limit(seconds)
-
-
-def _retry_after(response: httpx2.Response) -> float | None:
-    for header, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
-        with suppress(KeyError, ValueError):
-            if 0 <= (seconds := float(response.headers[header]) / per_second) < float("inf"):
-                return seconds
-    return None
+        report_rate_limit(event.server_delay)

@@ -7,10 +7,12 @@ from typing import Any
 
 import pydantic_ai.messages as ai
 from pydantic import TypeAdapter
+from pydantic_ai.models import Model
 
 from flownb.core.calls import NATIVE, Message, Reply, ToolCall, Usage, text_of
 from flownb.core.errors import UsageError
 from flownb.providers.failures import Json, cut_off, unfinished
+from flownb.providers.finish_reasons import COMPLETE, check_complete
 from flownb.providers.wording import INSTRUCTING_ROLES, opened_by_user
 from flownb.tools.toolbox import allowed_name
 
@@ -66,14 +68,16 @@ def _response(message: Message) -> ai.ModelResponse:
     return ai.ModelResponse([ai.TextPart(text), *wishes] if text else [*wishes])
 
 
-def reply_of(response: ai.ModelResponse) -> Reply:
+def reply_of(response: ai.ModelResponse, model: Model) -> Reply:
     tokens, details = response.usage, response.provider_details or {}
     usage = Usage(
         tokens.input_tokens,
         tokens.output_tokens,
         cached_tokens=tokens.cache_read_tokens,
         cache_write_tokens=tokens.cache_write_tokens,
+        cache_write_1h_tokens=tokens.cache_write_1h_tokens,
         service_tier=details.get("service_tier"),
+        speed=details.get("speed"),
     )
     calls = [ToolCall(call.tool_call_id, call.tool_name, call.args or "{}") for call in response.tool_calls]
     reply = Reply(
@@ -83,11 +87,23 @@ def reply_of(response: ai.ModelResponse) -> Reply:
         native=[_RESPONSE.dump_python(response, mode="json", include=_NATIVE_FIELDS)] if calls else (),
         logprobs=_logprobs(details.get("logprobs")),
     )
-    if response.finish_reason == "length":
-        raise cut_off(reply, "max_tokens")
-    if response.finish_reason in ("content_filter", "error"):
-        raise unfinished(reply, response.finish_reason)
+    _check_complete(response, reply, model)
     return reply
+
+
+def _check_complete(response: ai.ModelResponse, reply: Reply, model: Model) -> None:
+    reason, said = response.finish_reason, (response.provider_details or {}).get("finish_reason")
+    if reason == "length" and said != "model_context_window_exceeded":
+        raise cut_off(reply, "max_tokens")
+    if reason == "content_filter":
+        raise unfinished(reply, reason)
+    # For Chat Completions, pydantic-ai says "stop" where the service said nothing, and knows only OpenAI's reasons.
+    if any(base.__name__ == "OpenAIChatModel" for base in type(model).__mro__):
+        check_complete("chat", said, reply)
+    elif reason not in COMPLETE["pydantic-ai"] or said == "compaction":  # a pause, which pydantic-ai calls "stop"
+        raise unfinished(reply, said or reason or "no finish reason")
+    if response.state != "complete":
+        raise unfinished(reply, response.state)
 
 
 def _logprobs(given: Any) -> list[Json] | None:

@@ -12,10 +12,11 @@ from flownb.core.errors import UsageError, suggest
 from flownb.core.protocols import Vectors
 from flownb.core.system.extras import MissingExtra
 from flownb.core.system.secrets import redact, remember_keys_in
+from flownb.providers.in_progress import note_unsent
 from flownb.providers.native import as_sent_to, signed
 from flownb.providers.provider import Provider, checked_price
 from flownb.providers.specs import VENDORS, is_vendor
-from flownb.providers.vectors import VectorProvider
+from flownb.providers.vectors import SHARED_PARAMS, VectorProvider
 
 if TYPE_CHECKING:
     from flownb.providers.vendors.service import Service
@@ -68,11 +69,22 @@ class VendorProvider(Provider):
         return self.vectors_and_usage(texts)[0]
 
     def provider_for_vectors(self, model: str | None) -> Provider:
-        twin = self if model in (None, self.model) else VendorProvider(f"{self.vendor}:{model}")
-        return VectorProvider(twin, twin.vectors_and_usage)
+        twin = self
+        if model not in (None, self.model):
+            shared = {name: value for name, value in self._params.items() if name in SHARED_PARAMS}
+            twin = VendorProvider(f"{self.vendor}:{model}", params=shared)
+        return VectorProvider(twin, twin.vectors_and_usage, params=twin.vector_params)
+
+    @property
+    def vector_params(self) -> dict[str, Any]:
+        """pydantic-ai's settings for embeddings: the common ones, and a vendor's own under its prefix."""
+        prefix = self.vendor.removeprefix("gateway/").partition("-")[0] + "_"
+        common = ("dimensions", "truncate", "extra_headers", "extra_body")
+        return {name: value for name, value in self._params.items() if name in common or name.startswith(prefix)}
 
     def vectors_and_usage(self, texts: Sequence[str]) -> tuple[Vectors, Usage]:
-        return self._service().embed(texts)
+        note_unsent(self._params.keys() - self.vector_params.keys(), self.model)
+        return self._service().embed(texts, self.vector_params)
 
     def _service(self) -> Service:
         try:

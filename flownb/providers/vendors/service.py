@@ -6,32 +6,38 @@ import asyncio
 import os
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from threading import Lock
 from typing import Any, TypeVar, cast
 
-from pydantic_ai import Embedder, ModelSettings, ToolDefinition, direct, exceptions
+import httpx2
+from anyio import to_thread
+from pydantic_ai import Embedder, ToolDefinition, direct, exceptions
 from pydantic_ai import messages as ai
-from pydantic_ai.embeddings import infer_embedding_model
-from pydantic_ai.models import Model, ModelRequestParameters, infer_model
+from pydantic_ai.embeddings import EmbeddingSettings, infer_embedding_model
+from pydantic_ai.models import Model, ModelRequestParameters, create_async_httpx2_client, infer_model
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.providers import Provider as Vendor
 from pydantic_ai.providers import infer_provider
 
 from flownb.core.calls import Reply, Request, Usage
-from flownb.core.errors import AccessError, FlownbError, ProviderError, RateLimited, Unavailable, UsageError, suggest
+from flownb.core.errors import AccessError, FlownbError, ProviderError, Unavailable, UsageError
 from flownb.core.protocols import Vectors
-from flownb.core.system.awaiting import awaited
+from flownb.core.system.awaiting import awaited, on_shared_loop
 from flownb.core.system.secrets import remember_key
-from flownb.providers.failures import Json, Rejected, excerpt, explain
+from flownb.providers.failures import Json, Rejected, excerpt, explain, message_in, no_credit, rate_limited
 from flownb.providers.in_progress import CallInProgress
+from flownb.providers.rate_limits import quota_is_spent, report_headers, report_rate_limit, retry_after
+from flownb.providers.retries import FailedInStream, Listener, with_retries
 from flownb.providers.vectors import MOST_TEXTS
 from flownb.providers.vendors.messages import history, reply_of
+from flownb.providers.vendors.settings import settings_of
 
 T = TypeVar("T")
 
-_RETRIES = 2  # as in the other SDKs; Google's makes none unless told
+_MOST_THREADS = 4096  # each request to Bedrock takes one of anyio's, of which there are 40 by default
 _lock = Lock()
 
 
@@ -58,21 +64,30 @@ class Service:
         # Only Google's later models take tools and a schema together.
         combines = not request.tools or model.profile.get("google_supports_tool_combination", True)
         enforces = model.profile.get("supports_json_schema_output") and combines
+        settings, on_text = settings_of(request.params, model), self.call.on_text if self.call else None
+
+        def ask(mode: str, listener: Listener | None) -> Reply:
+            in_this_context = listener and partial(copy_context().run, listener)
+            return reply_of(self._wait(self._ask(model, request, settings, mode, in_this_context)), model)
+
         if request.output_schema and enforces and not _has_open_keys(request.output_schema):
             with suppress(Rejected):  # each service takes a different part of JSON Schema; a prompt takes it all
-                return reply_of(self._wait(self._ask(model, request, "native")))
-        return reply_of(self._wait(self._ask(model, request, "prompted" if request.output_schema else "text")))
+                return with_retries(partial(ask, "native"), on_text)
+        return with_retries(partial(ask, "prompted" if request.output_schema else "text"), on_text)
 
-    def embed(self, texts: Sequence[str]) -> tuple[Vectors, Usage]:
+    def embed(self, texts: Sequence[str], params: Json) -> tuple[Vectors, Usage]:
         async def part(start: int) -> Any:
             model = infer_embedding_model(self.spec, provider_factory=lambda name: self.vendor)
-            return await Embedder(model).embed_documents(texts[start : start + MOST_TEXTS])
+            embedder = Embedder(model, settings=cast(EmbeddingSettings, params))
+            return await embedder.embed_documents(texts[start : start + MOST_TEXTS])
 
         parts = [self._wait(part(start)) for start in range(0, len(texts), MOST_TEXTS)]
         tokens = sum(part.usage.input_tokens for part in parts)
         return [list(vector) for part in parts for vector in part.embeddings], Usage(tokens or None, 0)
 
-    async def _ask(self, model: Model, request: Request, mode: Any) -> ai.ModelResponse:
+    async def _ask(
+        self, model: Model, request: Request, settings: Any, mode: Any, on_text: Listener | None
+    ) -> ai.ModelResponse:
         tools = [
             ToolDefinition(
                 name=tool["name"],
@@ -84,22 +99,26 @@ class Service:
         ]
         output = OutputObjectDefinition(request.output_schema) if request.output_schema else None
         options: dict[str, Any] = {
-            "model_settings": _settings(request.params, model),
+            "model_settings": settings,
             "model_request_parameters": ModelRequestParameters(
                 function_tools=tools, output_mode=mode, output_object=output
             ),
         }
-        if self.call is None or self.call.on_text is None:
+        if on_text is None:
             return await direct.model_request(model, history(request.messages), **options)
         async with direct.model_request_stream(model, history(request.messages), **options) as stream:
             async for event in stream:
                 if piece := _text_in(event):
-                    await asyncio.to_thread(self.call.on_text, piece)  # a slow listener must not hold up the loop
+                    await asyncio.to_thread(on_text, piece)  # a slow listener must not hold up the loop
             return stream.get()
 
     def _wait(self, answer: Awaitable[T]) -> T:
+        async def with_enough_threads() -> T:
+            to_thread.current_default_thread_limiter().total_tokens = _MOST_THREADS
+            return await answer
+
         try:
-            return cast(T, awaited(answer))
+            return cast(T, on_shared_loop(lambda: awaited(with_enough_threads())))
         except (exceptions.AgentRunError, exceptions.UserError) as error:
             failure = self._explain(error)
         except Exception as error:
@@ -110,15 +129,25 @@ class Service:
 
     def _explain(self, error: Exception) -> FlownbError:
         vendor, _, model = self.spec.partition(":")
+        key = " or ".join(self.vendor.credential_env_vars) or "its credentials"
         match error:
-            case exceptions.ModelHTTPError():
-                key = " or ".join(self.vendor.credential_env_vars) or "its credentials"
-                failure = explain(error.body, error.status_code, vendor, model, key)
-                if isinstance(failure, RateLimited) and self.call and self.call.on_rate_limit:
-                    self.call.on_rate_limit(error.retry_after)
-                return failure
+            case exceptions.ModelQuotaExceededError():
+                return no_credit(vendor, message_in(error.body or error))
+            case exceptions.ModelRateLimitError():
+                report_rate_limit(error.retry_after)
+                return rate_limited(vendor, message_in(error.body or error))
             case exceptions.ModelConnectionError() | exceptions.ModelUnavailableError() | exceptions.ModelServerError():
-                return Unavailable(f"Could not get an answer from {self.spec} ({excerpt(error)}). Try again.")
+                failure = FailedInStream if error.in_stream else Unavailable
+                return failure(f"Could not get an answer from {self.spec} ({excerpt(error)}). Try again.")
+            case exceptions.ModelContextWindowExceededError():
+                return ProviderError(
+                    f"The prompt is too long for {self.spec}: {message_in(error.body or error)} "
+                    "Shorten the prompt, or use a model with a longer context."
+                )
+            case exceptions.ModelHTTPError():
+                return explain(error.body, error.status_code, vendor, model, key)
+            case exceptions.ModelAuthenticationError():
+                return AccessError(f"{vendor} refused the key: {message_in(error.body or error)} Check {key}.")
             case exceptions.ModelRequestTimeout():
                 return Unavailable(f"{self.spec} did not answer in time. Try again, or raise 'timeout' in params.")
             case exceptions.ModelRequestRejectedError() | exceptions.UserError():
@@ -130,10 +159,28 @@ class Service:
 @lru_cache(maxsize=16)
 def _vendor(name: str, *settings: object) -> Vendor[Any]:
     """A client that is kept, with its connections, for as long as the environment that it was made from."""
-    vendor = infer_provider(name)
+    vendor = _anthropic() if name == "anthropic" else infer_provider(name)
     for variable in vendor.credential_env_vars:
         remember_key(os.environ.get(variable))
     return vendor
+
+
+def _anthropic() -> Vendor[Any]:
+    """With a client that reads each response's headers, which pydantic-ai does not pass on."""
+    from pydantic_ai.providers.anthropic import AnthropicProvider
+
+    async def observe(response: httpx2.Response) -> None:
+        report_headers(response.headers)
+        if response.status_code != 429:
+            return
+        if quota_is_spent(await response.aread()):
+            response.headers["x-should-retry"] = "false"
+        else:
+            report_rate_limit(retry_after(response.headers))
+
+    client = create_async_httpx2_client()
+    client.event_hooks["response"].append(observe)
+    return AnthropicProvider(http_client=client)
 
 
 def _has_open_keys(part: Any) -> bool:
@@ -141,29 +188,6 @@ def _has_open_keys(part: Any) -> bool:
     if isinstance(part, dict):
         return part.get("additionalProperties", False) is not False or _has_open_keys(list(part.values()))
     return isinstance(part, list) and any(map(_has_open_keys, part))
-
-
-def _settings(params: Json, model: Model) -> ModelSettings:
-    """pydantic-ai passes over a setting that it does not know, which would hide a slip."""
-    api = type(model).__module__.split(".")[2].partition("_")[0]
-    prefixes = tuple(f"{name}_" for name in (api, model.system, "openai"))
-    settings: Json = {"max_retries": _RETRIES} if api == "google" else {}
-    for name, value in params.items():
-        if value is None:
-            continue
-        if name in ("logprobs", "top_logprobs") and api != "anthropic":
-            name = f"{api if api in ('google', 'huggingface') else 'openai'}_{name}"
-        if name in ("max_completion_tokens", "max_output_tokens"):  # OpenAI's names, so that one flow serves all
-            name = "max_tokens"
-        if name == "stop":
-            name, value = "stop_sequences", [value] if isinstance(value, str) else value
-        if name == "timeout" and api == "bedrock":
-            name = "request_timeout"
-        if name not in ModelSettings.__optional_keys__ and not name.startswith(prefixes):
-            hint = suggest(name, sorted(ModelSettings.__optional_keys__), "The common ones")
-            raise UsageError(f"{model.model_name} has no parameter {name!r}.{hint}")
-        settings[name] = value
-    return cast(ModelSettings, settings)
 
 
 def _text_in(event: ai.ModelResponseStreamEvent) -> str:
