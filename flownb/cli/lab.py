@@ -45,7 +45,8 @@ def perform(options: argparse.Namespace) -> int:
     flags = [f"--{name}={value}" for name, value in (("port", options.port), ("ip", options.ip)) if value is not None]
     flags += ["--no-browser"] * options.no_browser + ["--allow-root"] * options.allow_root
     os.chdir(options.folder)
-    main([first, *flags])  # in this process, so that Ctrl-C and the exit status are JupyterLab's own
+    # In this process, so that Ctrl-C and the exit status are JupyterLab's own.
+    main([first, *flags])  # type: ignore[no-untyped-call]
     return 0
 
 

@@ -100,7 +100,7 @@ class RoundTrip:
             self._back.wait(_LONGEST_TRIP)
             act_once()
 
-        if not shows_updates_from_threads(get_ipython()):  # type: ignore[no-untyped-call]
+        if not shows_updates_from_threads(get_ipython()):
             self._in_callback.append(act_once)
         self._back.clear()
         self._sent.value += 1
