@@ -5,12 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from flownb.batch.deferred.own_clients import check_no_clients
+from flownb.batch.deferred.own_clients import check_no_client_calls, check_no_clients
 from flownb.batch.forecast import Forecast
 from flownb.batch.job import Job, MapOptions, budget_of
 from flownb.batch.table import Table
 from flownb.batch.unanswered import collect
-from flownb.calls.prices import BATCH_SHARE
 from flownb.core.calls import total
 from flownb.core.formatting import counted, dollars, tokens_and_cost
 from flownb.plan import Plan
@@ -48,18 +47,19 @@ def estimate_flow(flow: Plan, data: Any, options: MapOptions) -> Estimate:
         check_no_clients(job.plan.run)
     table = Table.of(data, options.get("column"))
     batch, unsent = collect(job, table, f"{flow.name} (estimate)")
+    if job.defer:
+        check_no_client_calls(batch.rows, unsent.providers)
     plan = job.plan
     repeats = [plan.share and bool(occurrence) for occurrence in occurrences(table.inputs)]
-    forecast = Forecast(plan.run, batch.rows, repeats, unsent.providers)
+    forecast = Forecast(plan.run, batch.rows, repeats, unsent.providers, job.defer)
     steps = [parts for position in range(len(plan.run.steps)) if (parts := forecast.of(position))]
     parts, least, most = ([parts[at] for parts in steps] for at in range(3))
-    share = BATCH_SHARE if job.defer else 1
-    cost, low, high = (total((part.cost and part.cost * share for part in some), 0.0) for some in (parts, least, most))
+    cost, low, high = (total((part.cost for part in some), 0.0) for some in (parts, least, most))
     calls, fewest, most_calls = (round(sum(part.calls for part in some)) for some in (parts, least, most))
     tokens = total(part.tokens for part in parts)
     basis = [part.basis for part in parts] or ["No row needs a new call."]
     if job.defer and cost:
-        basis.append("Deferred requests cost half.")
+        basis.append("Deferred requests are at the batch price.")
     if failed := [row for row in batch.rows if row.error is not None]:
         basis.append(f"{counted(len(failed), 'row')} failed on the way, the first with: {failed[0].error}")
     if effect := next((step.name for step in plan.run.steps[:-1] if step.effect), None):

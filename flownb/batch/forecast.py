@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from math import sqrt
 from statistics import StatisticsError, fmean, linear_regression
 from typing import TYPE_CHECKING, NamedTuple
 
 from flownb.batch.unanswered import UNDECIDED, unanswered
-from flownb.calls.prices import price_of
+from flownb.calls.prices import BATCH, Mode, mode_asked, price_of
 from flownb.clients.provider import ClientProvider
 from flownb.core.calls import Call, Usage, total
 from flownb.core.formatting import counted
 from flownb.llm.gateway import gateway_of
 from flownb.providers.choice import choose, is_offline
-from flownb.recording.call_records import length_asked, length_of
+from flownb.recording.call_records import length_asked, length_of, usage_of
 from flownb.recording.keys import CALL
 
 if TYPE_CHECKING:
@@ -40,6 +40,7 @@ class Sample(NamedTuple):
     written: int
     price: float | None
     by_client: bool
+    usage: Usage
 
 
 @dataclass(eq=False)
@@ -59,11 +60,12 @@ class _RecordedClient(ClientProvider):
 
 
 class Wanted(NamedTuple):
-    """New calls to one provider. The length is known where the request could be made."""
+    """New calls to one provider. The length and the mode are known where the request could be made."""
 
     provider: Provider | None
     calls: float
     characters: float | None
+    mode: Mode | None = None
 
 
 class Part(NamedTuple):
@@ -83,6 +85,7 @@ class Forecast:
     # For each row, whether it has an earlier row's input, and so will have its answers.
     repeats: Sequence[bool]
     providers: Mapping[str, Provider]
+    defer: bool
 
     def of(self, position: int) -> list[Part]:
         """A step's share: expected, at the least and at the most. None if it needs no new call."""
@@ -100,7 +103,7 @@ class Forecast:
         notes = [f"the recording lacks an answer for {counted(len(asking), 'row')}"] if asking else []
         provider = self._provider(step, calls, samples) if blind else None
         if not blind or is_offline(provider):
-            return [_priced(step, wanted, shared, samples, notes)] * 3 if wanted else []
+            return [_priced(step, wanted, shared, samples, notes, defer=self.defer)] * 3 if wanted else []
         undecided = any(entry.note == UNDECIDED for entry, _ in blind)
         known = [entry for entry in (*ran, *asking) if undecided or not step.when or entry.status != "skipped"]
         if not known and not samples and step.kind != "prompt":
@@ -116,7 +119,9 @@ class Forecast:
         units = counted(waiting, "item" if by_item else "row")
         notes.append(f"{rates[0]:.3g} for each of {units} waiting on an earlier answer, {reason}")
         more = [(Wanted(provider, rate * (waiting - again), None), rate * again) for rate in rates]
-        return [_priced(step, [*wanted, one], shared + repeated, samples, notes) for one, repeated in more]
+        return [
+            _priced(step, [*wanted, one], shared + repeated, samples, notes, defer=self.defer) for one, repeated in more
+        ]
 
     def _asked(self, asking: Sequence[Entry], ran: Sequence[Entry]) -> tuple[list[Wanted], float]:
         """The requests that were seen, with the tool rounds and repairs that usually follow one."""
@@ -135,7 +140,8 @@ class Forecast:
                     continue
                 if call.key is not None:
                     seen.add(call.key)
-                wanted.append(Wanted(self.providers[call.provider], calls, length_of(call.request.messages)))
+                provider, request = self.providers[call.provider], call.request
+                wanted.append(Wanted(provider, calls, length_of(request.messages), mode_asked(request)))
         return wanted, shared
 
     def _provider(self, step: Step, calls: Sequence[Call], samples: Sequence[Sample]) -> Provider | None:
@@ -156,10 +162,11 @@ def _recorded_samples(run: Run) -> defaultdict[str, list[Sample]]:
     found = defaultdict(list)
     store = gateway_of(run).store
     for record in () if store is None else store.records(CALL):
-        about, usage = record.about, record.answer.get("usage")
-        if about.get("flow") == run.flow and usage and None not in usage[:2]:
+        about, usage = record.about, usage_of(record.answer) or Usage()
+        read, written = usage.input_tokens, usage.output_tokens
+        if about.get("flow") == run.flow and read is not None and written is not None:
             provider, length, price = about.get("provider", ""), length_asked(record), record.answer.get("price")
-            sample = Sample(provider, length, usage[0], usage[1], price, "raw" in record.answer)
+            sample = Sample(provider, length, read, written, price, "raw" in record.answer, usage)
             found[about.get("step", "")].append(sample)
     return found
 
@@ -186,7 +193,9 @@ def _likely_shares(seen: float, rows: int) -> tuple[float, float]:
     return (middle - spread) / (rows + 4), (middle + spread) / (rows + 4)
 
 
-def _priced(step: Step, wanted: Sequence[Wanted], shared: float, samples: Sequence[Sample], notes: list[str]) -> Part:
+def _priced(
+    step: Step, wanted: Sequence[Wanted], shared: float, samples: Sequence[Sample], notes: list[str], *, defer: bool
+) -> Part:
     calls = sum(one.calls for one in wanted)
     basis = f"{step.name}: {counted(round(calls), 'new call')} ({'; '.join(notes)})."
     if not calls:
@@ -203,7 +212,8 @@ def _priced(step: Step, wanted: Sequence[Wanted], shared: float, samples: Sequen
         count, provider = sum(one.calls for one in group), group[0].provider
         read, written = _mean_tokens(own or samples, [one.characters for one in group if one.characters is not None])
         tokens += count * (read + written)
-        price = None if provider is None else _price(provider, read, written)
+        mode = Mode(BATCH) if defer else group[0].mode or _live_mode(own)
+        price = None if provider is None else _price(provider, read, written, mode, own)
         costs.append(None if price is None else price * count)
         basis += f" Tokens go by {counted(len(own or samples), 'recorded call')}{'' if own else ' to another model'}."
         if price is None:
@@ -224,9 +234,26 @@ def _mean_tokens(samples: Sequence[Sample], lengths: Sequence[float]) -> tuple[f
     return max(fmean(read) + slope * longer, 1.0), fmean(one.written for one in samples)
 
 
-def _price(provider: Provider, read: float, written: float) -> float | None:
-    """The price of a call with a fractional number of tokens. Scaling it up instead would reach a dearer tier."""
-    corners = [price_of(provider, Usage(int(read) + a, int(written) + b)) for a, b in ((0, 0), (1, 0), (0, 1))]
+def _live_mode(samples: Sequence[Sample]) -> Mode:
+    """How the latest call that was not deferred was served."""
+    live = [one.usage for one in samples if one.usage.service_tier != BATCH]
+    return Mode(live[-1].service_tier, live[-1].speed) if live else Mode()
+
+
+def _price(provider: Provider, read: float, written: float, mode: Mode, samples: Sequence[Sample]) -> float | None:
+    """The price of a call with a fractional number of tokens. Scaling it up instead would reach a dearer tier.
+
+    It writes the same share of its input to the cache as the samples did. A cache hit is not counted on.
+    """
+    scale = read / max(sum(one.read for one in samples), 1)
+    usage = partial(
+        Usage,
+        cache_write_tokens=round(scale * sum(one.usage.cache_write_tokens for one in samples)),
+        cache_write_1h_tokens=round(scale * sum(one.usage.cache_write_1h_tokens for one in samples)),
+        service_tier=mode.service_tier,
+        speed=mode.speed,
+    )
+    corners = [price_of(provider, usage(int(read) + a, int(written) + b)) for a, b in ((0, 0), (1, 0), (0, 1))]
     whole, more_read, more_written = corners
     if whole is None or more_read is None or more_written is None:
         return None
@@ -243,6 +270,7 @@ def _samples(calls: Iterable[Call]) -> list[Sample]:
             usage.output_tokens,
             call.price,
             call.reply.raw is not None,
+            usage,
         )
         for call in replayed
         if (usage := call.reply.usage) and usage.input_tokens is not None and usage.output_tokens is not None

@@ -9,7 +9,7 @@ from threading import Condition
 
 from flownb.calls.expected import Costs, kind_of
 from flownb.calls.open_call import Next, OpenCall, Stage
-from flownb.calls.prices import BATCH_SHARE, is_priced
+from flownb.calls.prices import is_priced
 from flownb.core.calls import Reply
 from flownb.core.errors import BudgetExceeded, UsageError
 from flownb.core.formatting import dollars
@@ -74,7 +74,7 @@ class Budget:
             with self._changed:
                 self._count(call)
                 if call.paid and call.cost is not None:
-                    costs.add(call.cost / BATCH_SHARE if call.deferred else call.cost, length)
+                    costs.add(call.cost, length)
                 release()
 
     def costs_of(self, call: OpenCall) -> Costs:
@@ -130,7 +130,7 @@ class Budget:
             )
 
     def deferred_cost(self, call: OpenCall) -> float:
-        return self.costs_of(call).deferred(length_of(call.request.messages)) * BATCH_SHARE
+        return self.costs_of(call).deferred(length_of(call.request.messages))
 
     def check_round(self, call: OpenCall, submitted: float) -> None:
         """Raise unless a deferred call fits beside those already submitted, which are expected to cost so much."""

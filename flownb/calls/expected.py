@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from functools import partial
 from math import sqrt
 
 from flownb.calls.open_call import OpenCall
-from flownb.calls.prices import BATCH_SHARE, price_of
+from flownb.calls.prices import BATCH, mode_asked, price_of
 from flownb.core.calls import Usage
 from flownb.recording.call_records import most_written
 
@@ -29,7 +30,7 @@ def kind_of(call: OpenCall) -> Hashable:
     """Calls are of one kind if the same code, at the same point, asks the same provider in the same batch."""
     action = None if call.scope.step is None else call.scope.step.action
     source = getattr(action, "__code__", None) or str(getattr(action, "text", ""))
-    return call.batch, call.scope.run.flow, call.request.step, source, turn_of(call), call.provider
+    return call.batch, call.scope.run.flow, call.request.step, source, turn_of(call), call.provider, call.deferred
 
 
 class Costs:
@@ -37,10 +38,11 @@ class Costs:
 
     def __init__(self, call: OpenCall, limit: float) -> None:
         written = most_written(call.request) or _MANY_TOKENS
+        tier, speed = mode_asked(call.request)
+        usage = partial(Usage, service_tier=BATCH if call.deferred else tier, speed=speed)
         # A call that takes the whole budget runs alone. To assume more would only prolong that.
-        whole = limit / BATCH_SHARE if call.deferred else limit
-        self._assumed = min(price_of(call.answerer, Usage(_MANY_TOKENS, written)) or 0.0, whole)
-        self._per_character = (price_of(call.answerer, Usage(1000, 0)) or 0.0) / 1000 * _TOKENS_A_CHARACTER
+        self._assumed = min(price_of(call.answerer, usage(_MANY_TOKENS, written)) or 0.0, limit)
+        self._per_character = (price_of(call.answerer, usage(1000, 0)) or 0.0) / 1000 * _TOKENS_A_CHARACTER
         self.ended = 0
         self._total = self._dearest = 0.0
         self._total_length = 0
@@ -72,7 +74,7 @@ class Costs:
         return count * self._with_doubt(_HEADROOM * self._dearest, sample, self._flying_length / count)
 
     def deferred(self, length: int) -> float:
-        """For one call of a job, at the full price. A round can take a day, so this nears the mean as calls end."""
+        """For one call of a job. A round can take a day, so this nears the mean as calls end."""
         if not self.ended:
             return self._with_doubt(0.0, 0, length)
         mean = self._total / self.ended

@@ -3,21 +3,31 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache, partial
 from operator import mul
 from time import time
 from typing import TYPE_CHECKING, NamedTuple
 
-from flownb.core.calls import Usage
+from flownb.core.calls import Request, Usage
 
 if TYPE_CHECKING:
+    from genai_prices.types import PriceCalculation
+
     from flownb.providers.provider import Provider
 
 # Some models charge more for a long prompt. Under this many tokens, each has one rate.
 _SHORT = 8_000
-# The service tier of a deferred answer, and its share of the usual price, which the table does not know.
-BATCH, BATCH_SHARE = "batch", 0.5
+# The service tier of a deferred answer.
+BATCH = "batch"
+# These services document that every batch costs half, and the table lacks that rate for some of their models.
+_HALF_PRICE_BATCHES = ("openai", "azure")
+
+
+class Mode(NamedTuple):
+    """How a call is served, which selects among a model's rates."""
+
+    service_tier: str | None = None
+    speed: str | None = None
 
 
 class _Tokens(NamedTuple):
@@ -26,26 +36,33 @@ class _Tokens(NamedTuple):
     read: int = 0
     cached: int = 0
     stored: int = 0  # in the cache, for later calls
+    stored_1h: int = 0
     written: int = 0
+
+
+def mode_asked(request: Request) -> Mode:
+    """For a call that has no answer yet. Once it has one, its usage says how it was really served."""
+    params = request.params
+    return Mode(params.get("service_tier"), params.get("speed") or params.get("anthropic_speed"))
 
 
 def price_of(provider: Provider, usage: Usage | None) -> float | None:
     """Dollars, by the provider's own `price` or else by the genai-prices table."""
     if usage is None or usage.input_tokens is None or usage.output_tokens is None:
         return None
-    if usage.service_tier == BATCH:
-        usual = price_of(provider, replace(usage, service_tier=None))
-        return usual and usual * BATCH_SHARE
     if (own := getattr(provider, "price", None)) is not None:
-        return float(usage.input_tokens * own[0] + usage.output_tokens * own[1]) / 1e6
+        usual = float(usage.input_tokens * own[0] + usage.output_tokens * own[1]) / 1e6
+        return usual / 2 if usage.service_tier == BATCH else usual
     if (listing := provider.price_listing) is None:
         return None
     cached = min(usage.cached_tokens, usage.input_tokens)
     stored = min(usage.cache_write_tokens, usage.input_tokens - cached)
-    tokens = _Tokens(usage.input_tokens - cached - stored, cached, stored, usage.output_tokens)
+    stored_1h = min(usage.cache_write_1h_tokens, stored)
+    tokens = _Tokens(usage.input_tokens - cached - stored, cached, stored - stored_1h, stored_1h, usage.output_tokens)
+    mode = Mode(usage.service_tier, usage.speed)
     if usage.input_tokens >= _SHORT:
-        return _from_table(*listing, usage.service_tier, tokens)
-    if (rates := _rates(*listing, usage.service_tier, time() // 60)) is None:
+        return _from_table(*listing, mode, tokens)
+    if (rates := _rates(*listing, mode, time() // 60)) is None:
         return None
     return rates[0] + sum(map(mul, rates[1:], tokens))
 
@@ -55,29 +72,40 @@ def is_priced(provider: Provider) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _rates(model: str, service: str, tier: str | None, minute: float) -> tuple[float, ...] | None:
+def _rates(model: str, service: str, mode: Mode, minute: float) -> tuple[float, ...] | None:
     """Dollars for a call, and for one token of each kind. Some rates go by the time of day.
 
     Asking the table about every call would take a fifth as long as sending it.
     """
-    if (fee := _from_table(model, service, tier, _Tokens())) is None:
+    if (fee := _from_table(model, service, mode, _Tokens())) is None:
         return None
-    return fee, *((_from_table(model, service, tier, _Tokens(**{kind: 1})) or fee) - fee for kind in _Tokens._fields)
+    return fee, *((_from_table(model, service, mode, _Tokens(**{kind: 1})) or fee) - fee for kind in _Tokens._fields)
 
 
-def _from_table(model: str, service: str, tier: str | None, tokens: _Tokens) -> float | None:
+def _from_table(model: str, service: str, mode: Mode, tokens: _Tokens) -> float | None:
     import genai_prices
 
     usage = genai_prices.Usage(
-        input_tokens=tokens.read + tokens.cached + tokens.stored,
+        input_tokens=tokens.read + tokens.cached + tokens.stored + tokens.stored_1h,
         output_tokens=tokens.written,
         cache_read_tokens=tokens.cached or None,
-        cache_write_tokens=tokens.stored or None,
+        cache_write_tokens=tokens.stored + tokens.stored_1h or None,
+        cache_write_1h_tokens=tokens.stored_1h or None,
     )
-    calculate = partial(genai_prices.calc_price, usage, model, price_context={"service_tier": tier} if tier else None)
+    context = {"processing": BATCH} if mode.service_tier == BATCH else mode._asdict()
+    calculate = partial(genai_prices.calc_price, usage, model, price_context=context)
     with suppress(LookupError):
         found = calculate(provider_api_url=service) if "://" in service else calculate(provider_id=service)
-        return float(found.total_price)
+        return _dollars(found, mode)
     with suppress(LookupError):  # a service that the table does not know, with one of OpenAI's models, is a proxy
-        return float(calculate(provider_id="openai").total_price)
+        return _dollars(calculate(provider_id="openai"), mode)
     return None
+
+
+def _dollars(found: PriceCalculation, mode: Mode) -> float:
+    if mode.service_tier == BATCH and found.provider.id in _HALF_PRICE_BATCHES:
+        # The table applies no special rates to a model that one service borrows from another's list.
+        variants = found.model.price_variants if found.model in found.provider.models else None
+        if not any(variant.when.get("processing") == BATCH for variant in variants or ()):
+            return float(found.total_price) / 2
+    return float(found.total_price)

@@ -96,7 +96,15 @@ def _usage(usage: Json) -> Usage | None:
     # Anthropic leaves the cache's tokens out of input_tokens.
     cached, stored = usage.get("cache_read_input_tokens") or 0, usage.get("cache_creation_input_tokens") or 0
     read = usage["input_tokens"] + cached + stored
-    return Usage(read, usage.get("output_tokens"), cached_tokens=cached, cache_write_tokens=stored)
+    return Usage(
+        read,
+        usage.get("output_tokens"),
+        cached_tokens=cached,
+        cache_write_tokens=stored,
+        cache_write_1h_tokens=(usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0,
+        service_tier=usage.get("service_tier"),
+        speed=usage.get("speed"),
+    )
 
 
 def has_ended(content: bytes) -> bool:

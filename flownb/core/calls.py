@@ -44,7 +44,9 @@ class Usage:
     output_tokens: int | None = None
     cached_tokens: int = field(default=0, kw_only=True, repr=False, compare=False)  # input that is priced lower
     cache_write_tokens: int = field(default=0, kw_only=True, repr=False, compare=False)  # and higher
+    cache_write_1h_tokens: int = field(default=0, kw_only=True, repr=False, compare=False)  # of those, kept for an hour
     service_tier: str | None = field(default=None, kw_only=True, repr=False, compare=False)  # such as "flex"
+    speed: str | None = field(default=None, kw_only=True, repr=False, compare=False)  # such as "fast"
 
 
 class RawResponse(NamedTuple):

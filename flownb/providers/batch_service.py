@@ -19,7 +19,7 @@ class BatchService(Protocol):
         """A request as a job holds it."""
 
     def submit(self, lines: Sequence[bytes], tag: str) -> str:
-        """Start a job, with no second try, and give its id."""
+        """Start a job, with no second try, and give its id. RateLimited means that the queue has no room."""
 
     def find(self, tag: str) -> str | None:
         """The id of the job that was submitted with this tag, if any was."""
@@ -28,7 +28,9 @@ class BatchService(Protocol):
         """How many of its requests are done, or `None` once it has ended."""
 
     def results(self, job: str) -> Mapping[str, Any]:
-        """By the requests' ids. RateLimited means that the queue had no room, and ProviderError that the job failed."""
+        """By the requests' ids. The job is forgotten after RateLimited, which means that the queue had no room, and
+        after a plain ProviderError, which means that the job failed or that its results are gone for good.
+        """
 
     def reply(self, request: Request, result: Any) -> Reply:
         """What `complete` would have given or raised."""

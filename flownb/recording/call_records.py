@@ -23,7 +23,9 @@ def record_of(key: str, flow: str, call: Call) -> Record:
         "native": list(reply.native),
         "usage": usage and [usage.input_tokens, usage.output_tokens, usage.cached_tokens],
         "cache_writes": (usage and usage.cache_write_tokens) or None,
+        "cache_writes_1h": (usage and usage.cache_write_1h_tokens) or None,
         "tier": usage and usage.service_tier,
+        "speed": usage and usage.speed,
         "logprobs": reply.logprobs and list(reply.logprobs),
         "raw": reply.raw and {"version": _RAW_VERSION, **reply.raw._asdict()},
         "price": call.price,
@@ -84,17 +86,28 @@ def without_files(part: Any) -> Any:
 
 def reply_of(answer: dict[str, Any]) -> Reply:
     """Raises TypeError or ValueError for an answer that `record_of` cannot have written."""
-    usage = None
-    if "usage" in answer:
-        read, written, cached = answer["usage"]
-        writes, tier = answer.get("cache_writes", 0), answer.get("tier")
-        usage = Usage(read, written, cached_tokens=cached, cache_write_tokens=writes, service_tier=tier)
     if not isinstance(answer.get("text", ""), str) or not isinstance(answer.get("seconds"), (int, float)):
         raise TypeError("not a reply")
     tool_calls = tuple(ToolCall(*one) for one in answer["tool_calls"]) if "tool_calls" in answer else ()
     native, logprobs = answer.get("native", ()), answer.get("logprobs")
     raw = _raw_response(**answer["raw"]) if "raw" in answer else None
+    usage = usage_of(answer)
     return Reply(answer.get("text"), tool_calls=tool_calls, usage=usage, native=native, logprobs=logprobs, raw=raw)
+
+
+def usage_of(answer: dict[str, Any]) -> Usage | None:
+    if "usage" not in answer:
+        return None
+    read, written, cached = answer["usage"]
+    return Usage(
+        read,
+        written,
+        cached_tokens=cached,
+        cache_write_tokens=answer.get("cache_writes", 0),
+        cache_write_1h_tokens=answer.get("cache_writes_1h", 0),
+        service_tier=answer.get("tier"),
+        speed=answer.get("speed"),
+    )
 
 
 def _raw_response(version: object, content_type: object, body: object) -> RawResponse:

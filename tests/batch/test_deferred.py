@@ -2,22 +2,27 @@ import json
 import os
 import random
 import re
+import shutil
 import signal
 import subprocess
 import sys
 import threading
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
+import openai
 import pandas as pd
 import pytest
 
 from flownb import Flow, Goto, LearnedProvider, Provider, ProviderAdapter, Recording, Reply, Usage, tool
-from flownb.batch.deferred import jobs
+from flownb.batch.deferred import jobs, rounds
 from flownb.cli import main
+from flownb.core.errors import UsageError
 from flownb.providers.openai.batches import Batches
+from tests.recording.version1 import deferred
 from tests.support.batches import BatchServer
-from tests.support.server import KEY, cut_off, drop, reply, status, tool_call
+from tests.support.server import KEY, cut_off, drop, raw, reply, status, tool_call
 from tests.support.tickets import SAVED_STUDENT, team_of, tickets, triage
 from tests.support.vendors import environment
 from tests.test_combinations import ANSWERING, ASKING, Program, Service
@@ -29,6 +34,9 @@ HALF = LIVE / 2
 @pytest.fixture
 def server(isolated, monkeypatch):
     monkeypatch.setattr(jobs, "_LISTED_WITHIN", 0.05)
+    monkeypatch.setattr(jobs, "_SHORTEST_PAUSE", 0)
+    monkeypatch.setattr(jobs, "_LONGEST_PAUSE", 0)
+    monkeypatch.setattr(rounds, "_LATEST", 0.05)
     with BatchServer(answer=lambda request: request.prompt.upper()) as scripted:
         for name, value in environment(scripted.url, KEY).items():
             monkeypatch.setenv(name, value)
@@ -189,11 +197,13 @@ def test_it_splits_at_the_limits_of_a_file(server, flow, monkeypatch, limit, val
     assert server.sizes == [4, 4, 2]
 
 
-def test_it_finds_the_cap_on_queued_tokens(server, flow):
-    server.most_queued = 250
+@pytest.mark.parametrize("fails_fast", [False, True])
+def test_it_finds_the_cap_on_queued_tokens(server, flow, monkeypatch, fails_fast):
+    server.most_queued, server.fails_fast = 250, fails_fast
     batch = flow.map(range(40), defer=True)
     assert errors(batch) == [""] * 40 and server.count == 40 and 2 < len(server.sizes) < 10
     server.most_queued = 1
+    monkeypatch.setattr(jobs, "_ROOM_WITHIN", 0)
     assert "no room for even one request" in flow.map(["a", "b"], defer=True).stopped
     assert notes() == []
 
@@ -352,6 +362,159 @@ def test_it_outlasts_a_lost_answer_to_submitting_and_a_network_that_is_down(serv
 
     server.on_create, server.on_request = lambda job: drop(), on_request
     assert flow.map(["a"], defer=True)[0].result == "A" and len(server.jobs) == 1
+
+
+@pytest.mark.parametrize("fails_fast", [False, True])
+def test_it_waits_ever_longer_while_others_fill_the_queue(server, flow, monkeypatch, fails_fast):
+    clock, uploads, advance = [0], [], jobs.Jobs.advance
+
+    def advance_clock(self):
+        clock[0] += 20
+        server.most_queued = 0 if clock[0] < 400 else float("inf")
+        advance(self)
+
+    monkeypatch.setattr(jobs, "_SHORTEST_PAUSE", 5)
+    monkeypatch.setattr(jobs, "_LONGEST_PAUSE", 600)
+    monkeypatch.setattr(jobs, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(jobs.Jobs, "advance", advance_clock)
+    server.fails_fast = fails_fast
+    server.on_request = lambda method, path: uploads.append(clock[0]) if path == ["files"] else None
+    assert errors(flow.map(range(4), defer=True)) == [""] * 4 and server.count == 4
+    assert 3 < sum(at < 400 for at in uploads) <= 6
+    assert set(server.expiries) == {14 * 24 * 3600}
+
+
+@pytest.mark.parametrize("ending", ["completed", "expired", "cancelled"])
+def test_a_job_that_names_its_output_late_is_kept(server, flow, monkeypatch, ending):
+    late = {}
+
+    def end_without_output(job):
+        job.end(ending)
+        late["output_file_id"] = job.state.pop("output_file_id")
+
+    def name_it_at_the_fifth_request(method, path):
+        if server.jobs[0].asked_after == 4:
+            server.jobs[0].state |= late
+
+    server.on_create = end_without_output
+    with monkeypatch.context() as impatient:
+        impatient.setattr(jobs, "_COLLECTED_WITHIN", 0)
+        assert "The job is kept" in flow.map(["a"], defer=True).stopped
+    server.on_request = name_it_at_the_fifth_request
+    assert (flow.map(["a"], defer=True)[0].result, server.count, notes()) == ("A", 1, [])
+
+
+@pytest.mark.parametrize("kept", [0, 0.3, 0.5])
+def test_a_download_that_is_cut_off_is_fetched_again(server, flow, kept):
+    def cut(method, path):
+        if path[-1] == "content":
+            server.on_request, content = lambda *arguments: None, server.files[path[1]]
+            return raw(content[: int(len(content) * kept)])
+        return None
+
+    server.on_request = cut
+    assert (flow.map(["a", "b"], defer=True).frame["said"].tolist(), server.count) == (["A", "B"], 2)
+
+
+@pytest.mark.parametrize(("gone", "failed", "sizes"), [("error_file_id", 1, [3, 1]), ("output_file_id", 3, [3, 3])])
+def test_only_the_answers_that_the_service_has_deleted_are_asked_for_again(server, flow, gone, failed, sizes):
+    def end_and_delete(job):
+        job.end("expired", finished=2)
+        del server.files[job.state[gone]]
+
+    server.on_create = end_and_delete
+    assert sum("Map again" in error for error in errors(flow.map(range(3), defer=True))) == failed
+    server.on_create = lambda job: None
+    assert (errors(flow.map(range(3), defer=True)), server.sizes, notes()) == ([""] * 3, sizes, [])
+
+
+def test_vectors_are_kept_when_another_text_of_their_call_fails(server, flow):
+    flow.step(lambda ctx: len(ctx.llm.embed(["x", "y", "z"])), name="vectors")
+    flow.map(["a"], defer=True, until="said")
+    server.on_create = lambda job: job.end("expired", finished=2)
+    assert errors(flow.map(["a"], defer=True)) != [""]
+    server.on_create = lambda job: None
+    assert (flow.map(["a"], defer=True)[0].result, server.sizes, notes()) == (3, [1, 3, 1], [])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_whichever_request_fails_no_answer_is_paid_for_twice(server, seed):
+    """A failure comes in place of the service's work or, as when an answer is lost, after it."""
+    chance, route = random.Random(seed), server.route
+    flow = Flow("flow", provider=server.provider(price=(1, 2)))
+    flow.prompt("one", "{{ input }}")
+    flow.prompt("two", "{{ one }}!")
+    refusals = [status(number) for number in (400, 401, 403, 404, 409, 410, 422, 429)]
+    losses = [status(500), status(502), raw("<html>A proxy's page</html>")]
+    server.on_create = lambda job: job.end()
+    seen = []
+
+    def failing(*request):
+        seen.append(request)
+        if not at <= len(seen) - 1 < at + repeats:
+            return route(*request)
+        if failure in losses:
+            route(*request)
+        return failure
+
+    server.route = failing
+    for at in range(12):  # two rounds of six requests
+        failure = chance.choice(refusals + losses)
+        # Three outlast the SDK's retries. A second 404 would say that a file is gone.
+        repeats = 1 if failure.status == 404 else 3
+        seen.clear()
+        rows, recording = [f"a{at}", f"b{at}"], f"{at}.db"
+        with suppress(UsageError):  # a 404 for the list of jobs means that the service has no Batch API
+            flow.map(rows, defer=True, recording=recording)
+        assert len(seen) > at
+        repeats = 0
+        batch = flow.map(rows, defer=True, recording=recording)
+        assert batch.frame["two"].tolist() == [f"A{at}!", f"B{at}!"], failure
+        assert (server.count, notes(recording)) == (4 * (at + 1), []), failure
+
+
+def test_the_last_releases_job_is_picked_up_and_its_deferred_call_replays(isolated):
+    class NoNewJobs(deferred.Overnight):
+        def submit(self, lines, tag):
+            raise AssertionError
+
+    shutil.copy(Path(deferred.__file__).with_suffix(".jsonl"), ".")
+    batch = deferred.flow_with(NoNewJobs()).map(["answered", "waiting"], defer=True)
+    assert (batch.frame["said"].tolist(), notes("deferred.jsonl")) == (["ANSWERED", "WAITING"], [])
+    assert (batch.usage.cost, batch.usage.saved) == pytest.approx((HALF, HALF))
+
+
+def test_a_bill_and_an_estimate_go_by_the_tables_batch_rates(server):
+    """This model's cached tokens get no further discount in a batch."""
+    server.answer = reply("ok", usage=(1000, 100, 800))
+    flow = Flow(provider=server.provider(), recording="calls.db")
+    flow.prompt("said", "{{ input }}")
+    assert flow.map(["a"], defer=True).usage.cost == pytest.approx((1000 * 0.075 + 100 * 0.3) / 1e6)
+    assert flow.estimate(["b"], defer=True).cost == pytest.approx((1000 * 0.075 + 100 * 0.3) / 1e6)
+    assert flow.estimate(["b"]).cost == pytest.approx((1000 * 0.15 + 100 * 0.6) / 1e6)
+
+
+def test_a_step_may_name_an_sdk(server, flow):
+    @flow.step
+    def careful(ctx):
+        try:
+            return ctx.llm.ask("more")
+        except openai.APIError:
+            return None
+
+    assert flow.map(["a"], defer=True)[0].result == "MORE"
+
+
+def test_a_client_made_in_a_later_step_stops_the_batch_and_the_answers_so_far_are_kept(server, flow):
+    @flow.step
+    def own(ctx):
+        with openai.OpenAI() as client:
+            return client.chat.completions.create(model="gpt-4o-mini", messages=[{"role": "user", "content": "b"}]).id
+
+    for run in (flow.map, flow.estimate):
+        with pytest.raises(UsageError, match=r"'own'.*client of its own"):
+            run(["a"], defer=True)
+    assert (server.sizes, server.live, flow.map(["a"], until="said").usage.replayed) == ([1], 0, 1)
 
 
 def test_two_batches_at_once_share_a_job(server, flow):

@@ -172,10 +172,14 @@ def test_a_conversation_records_and_counts_the_call(flow, server):
     assert server.count == 2
 
 
-def test_defer_refuses_the_step_and_sends_nothing(server):
+@pytest.mark.parametrize("sdk", SDKS)
+def test_defer_refuses_a_step_that_reaches_a_client_and_sends_nothing(server, sdk):
+    imports, making, _ = SDKS[sdk]
+    exec(f"{imports}\nclient = {making.format('')}", made := {})
+    client = made["client"]
     flow = Flow(provider=server.provider(), recording="calls.db")
     flow.prompt("first", "Say {{ input }}")
-    flow.step(lambda ctx: ask(ctx.input), name="said")
+    flow.step(lambda ctx: client.models, name="said")
     with pytest.raises(UsageError, match=r"'said'.*client of its own.*without `defer`"):
         flow.map(["a", "b"], defer=True)
     with pytest.raises(UsageError, match="cannot be deferred"):

@@ -11,6 +11,7 @@ import json
 import threading
 from dataclasses import dataclass, field
 from email import message_from_bytes
+from itertools import count
 from urllib.parse import parse_qs, urlsplit
 
 from tests.support.answers import Dropped, Raw, status
@@ -46,6 +47,7 @@ class Job:
                 (output if answer.status == 200 else errors).append(result)
             elif ending == "expired":
                 errors.append(result | {"error": EXPIRED})
+        self.state["request_counts"] |= {"completed": len(output), "failed": len(errors)}
         for name, results in (("output_file_id", output), ("error_file_id", errors)):
             if results:  # in no promised order
                 self.state[name] = self.server.keep("".join(json.dumps(one) + "\n" for one in reversed(results)))
@@ -58,9 +60,12 @@ class BatchServer(Server):
         self._listener.RequestHandlerClass = BatchHandler
         self.files, self.jobs, self.in_jobs = {}, [], 0
         self.hold = False
+        # As Azure does: a job that the queue has no room for is refused when it is created.
+        self.fails_fast = False
+        self.expiries = []
         self.most_requests, self.most_bytes, self.most_queued = 50_000, 200_000_000, float("inf")
         self.on_create = self.on_request = lambda *arguments: None
-        self._busy = threading.RLock()
+        self._busy, self._numbers = threading.RLock(), count()
 
     @property
     def sizes(self):
@@ -71,7 +76,7 @@ class BatchServer(Server):
         return self.count - self.in_jobs
 
     def keep(self, content):
-        self.files[name := f"file-{len(self.files)}"] = content
+        self.files[name := f"file-{next(self._numbers)}"] = content
         return name
 
     def route(self, method, url, headers, data):
@@ -84,6 +89,8 @@ class BatchServer(Server):
                     return self._upload(headers, data)
                 case "GET", ["files", name, "content"] if name in self.files:
                     return Raw(self.files[name])
+                case "GET", ["files", name] if name in self.files:
+                    return Raw({"id": name, "object": "file"})
                 case "POST", ["batches"]:
                     return self._create(headers, json.loads(data))
                 case "GET", ["batches"]:
@@ -103,6 +110,7 @@ class BatchServer(Server):
             return status(400, "Invalid file format for Batch API. Must be .jsonl")
         if len(content) > self.most_bytes:
             return status(413, "The file is too large.")
+        self.expiries.append("expires_after[seconds]" in parts and int(parts["expires_after[seconds]"].get_payload()))
         return Raw({"id": self.keep(content), "object": "file", "purpose": "batch"})
 
     def _create(self, headers, body):
@@ -122,6 +130,9 @@ class BatchServer(Server):
         }
         if code := next((code for code, broken in rules.items() if broken), None):
             job.fail(code, f"Refused: {code}.")
+        if code == "token_limit_exceeded" and self.fails_fast:
+            self.jobs.pop()
+            return status(400, "The number of enqueued tokens has surpassed the configured limit.", code=code)
         return self.on_create(job) or Raw(job.state | {"status": "validating", "errors": None})
 
     def _list(self, after, limit):

@@ -52,7 +52,7 @@ class Shouting(Provider):
     price = (0, 0)
 
     def complete(self, request: Request) -> Reply:
-        return Reply(request.messages[-1]["content"].upper(), usage=Usage(1, 1))
+        return Reply(request.messages[-1]["content"].upper(), usage=Usage(1, 1, cache_write_1h_tokens=0, speed="fast"))
 
 
 class Patient(ProviderAdapter):

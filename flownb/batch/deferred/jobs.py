@@ -1,7 +1,8 @@
 """One model's jobs at its batch service, each noted in the recording so that none is submitted twice.
 
 A note is written before its job is submitted, under a tag that the job carries too, and gets the job's id afterwards.
-It lists the keys that the job will answer, and goes once they have been used.
+It lists the keys that the job will answer, and goes once their answers are recorded, or the service says that it has
+none. A failure to ask the service never removes it.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 from dataclasses import replace
 from math import inf
 from threading import Lock
-from time import sleep
+from time import monotonic, sleep
 from typing import Any
 from uuid import uuid4
 
@@ -26,6 +27,12 @@ VERSION = 1
 # How long a job may take to be listed, when whoever submitted it did not hear back.
 _LISTED_WITHIN = 5.0
 _MOST_FAULTS = 3
+# How long the results of a job that has ended are asked for, before the batch stops and leaves them to a later call.
+_COLLECTED_WITHIN = 600.0
+# After a refusal for a full queue, the pause is as long as the queue has been full, within these bounds.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 5.0, 600.0
+# Other people's jobs leave the queue within a day. A request that is still refused after that is too large for it.
+_ROOM_WITHIN = 24 * 3600.0
 
 
 class Jobs:
@@ -42,19 +49,27 @@ class Jobs:
         self._using = Lock()
         # The bytes that may be queued at once. Only a refusal tells of the cap on queued tokens, which others share.
         self._room = inf
+        self._full_since: float | None = None
+        self._paused_until = -inf
+        # By id: when the job was first seen to have ended.
+        self._ended_at: dict[str, float] = {}
         self._faults = 0
+
+    @property
+    def is_queue_full(self) -> bool:
+        return self._full_since is not None
 
     def line(self, key: str, request: Request) -> bytes:
         return self.service.line(digest(key), request)
 
     def advance(self) -> None:
-        """Pick up or submit what is wanted, and take the results of the jobs that have ended."""
+        """Take the results of the jobs that have ended, and pick up or submit what is wanted."""
         try:
-            if self.unsubmitted():
-                with self._store.claim(JOB):
-                    self._submit(self.unsubmitted(look=True))
             for job in list(self.running):
                 self._ask_after(job)
+            if self.unsubmitted() and monotonic() >= self._paused_until:
+                with self._store.claim(JOB):
+                    self._submit(self.unsubmitted(look=True))
             self._faults = 0
         except Unavailable:  # a job goes on without us, while the network is down
             self._faults += 1
@@ -95,11 +110,25 @@ class Jobs:
             self._store.put(note := Record(JOB + tag, intent, self._about))
             try:
                 job = self.service.submit(lines, tag)
+            except RateLimited as error:
+                self._wait_for_room(note, error)
+                return
             except FlownbError as error:
                 if not isinstance(error, Unavailable):  # it was refused, so there is nothing to look for
                     self._store.delete([note.key])
                 raise
             self._note(note, job)
+
+    def _wait_for_room(self, refused: Record, error: RateLimited) -> None:
+        """The job may be too large, or others' jobs may fill the queue. So the next try is both smaller and later."""
+        self._store.delete([refused.key])
+        self._room, now = (self._queued + refused.answer["bytes"]) / 2, monotonic()
+        if self._full_since is None:
+            self._full_since = now
+        waited = now - self._full_since
+        if waited >= _ROOM_WITHIN and len(refused.answer["keys"]) == 1 and not self.running:
+            raise Stopped(f"The service has had no room for even one request for a day. {describe(error)}") from None
+        self._paused_until = now + min(max(waited, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
     def _fitting(self, keys: list[str]) -> int:
         """How many of these make the next job. One does at least, unless it is better to wait for room."""
@@ -129,20 +158,22 @@ class Jobs:
         try:
             results = self.service.results(job)
         except RateLimited as error:
-            self._room = self._queued / 2
-            self._store.delete([note.key])
             del self.running[job]
-            if len(note.answer["keys"]) == 1 and not self.running:
-                raise Stopped(f"The service has no room for even one request. {describe(error)}") from None
+            self._wait_for_room(note, error)
             return
-        except Unavailable:
-            raise
+        except Unavailable as error:
+            if monotonic() - self._ended_at.setdefault(job, monotonic()) < _COLLECTED_WITHIN:
+                return
+            raise Stopped(
+                f"The job {job} has ended, but its results could not be fetched. {describe(error)} The job is kept: "
+                "map again later to pick it up, or map without `defer` to pay for its requests again."
+            ) from None
         except ProviderError as error:
             results, lacking = {}, error
         for key in note.answer["keys"]:
             self.results[key] = results.get(digest(key), lacking)
             self.wanted.pop(key, None)
-        self._room *= 1.25
+        self._room, self._full_since, self._paused_until = self._room * 2, None, -inf
         self._ended.append(self.running.pop(job)[0])
 
     def replies(self, requests: dict[str, Request]) -> list[Reply]:
@@ -150,7 +181,17 @@ class Jobs:
         with self._using:
             unused = {key for key in requests if key not in self._used}
             self._used |= unused
-        return [self._reply(key, request, is_first=key in unused) for key, request in requests.items()]
+        replies, failures = [], {}
+        for key, request in requests.items():
+            try:
+                replies.append(self._reply(key, request, is_first=key in unused))
+            except FlownbError as error:
+                failures[key] = error
+        if failures:
+            with self._using:  # a call that fails records nothing, so its other answers stay noted
+                self._used -= unused - failures.keys()
+            raise next(iter(failures.values()))
+        return replies
 
     def _reply(self, key: str, request: Request, *, is_first: bool) -> Reply:
         if isinstance(result := self.results[key], ProviderError):
@@ -163,7 +204,7 @@ class Jobs:
         return _discounted(reply if is_first else replace(reply, usage=Usage(0, 0)))
 
     def is_used(self, key: str) -> bool:
-        return key in self._used or self._store.get(key) is not None
+        return key in self._used or self._replay.recorded(self._store, key) is not None
 
     def forget_used(self) -> None:
         """Once the rows have had their results. What none of them asked for stays noted, for a later call."""

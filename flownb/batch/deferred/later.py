@@ -64,7 +64,7 @@ class Later:
         # An effect that was left half-way would be performed again, and a model on this machine is free anyway.
         in_effect = any(scope and scope.log.performing for scope in (*call.scope.outwards(), current_scope.get()))
         provider = call.answerer
-        if isinstance(provider, ClientProvider) and not in_effect:  # one that the step's code did not show
+        if isinstance(provider, ClientProvider) and not in_effect:
             self._stop.because(refusal := cannot_defer(call.request.step, provider.name))
             raise Stopped(str(refusal))
         is_local = isinstance(provider, VectorProvider) and not is_priced(provider) and not provider.batch_service

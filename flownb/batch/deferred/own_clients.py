@@ -2,31 +2,47 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
+
+from flownb.batch.rows import Row
+from flownb.batch.unanswered import unanswered
+from flownb.clients.provider import ClientProvider
 from flownb.core.errors import UsageError
 from flownb.core.run import Run
 from flownb.core.scope import Scope
 from flownb.core.trail import Trail
 from flownb.dependencies.cache_keys import Keys
 from flownb.providers.choice import choose, is_offline
+from flownb.providers.provider import Provider
+from flownb.values.kinds import is_subclass
 
-_LIBRARIES = {
-    *("openai", "anthropic", "google.genai", "litellm", "instructor", "dspy", "pydantic_ai"),
-    *("langchain_openai", "langchain_anthropic", "langchain_google_genai"),
-}
+_CLIENTS = (
+    ("openai", "OpenAI"),
+    ("openai", "AsyncOpenAI"),
+    ("anthropic", "Anthropic"),
+    ("anthropic", "AsyncAnthropic"),
+    ("google.genai", "Client"),
+)
 
 
 def check_no_clients(run: Run) -> None:
-    """By the steps' code, since a row reaches a later step only after the earlier steps' jobs are paid for."""
+    """Refuse a step that reaches a client object now, since a row gets to a later step only after a round of jobs."""
     for step in run.steps:
         # An effect's requests are never deferred, and an offline step sends none.
         if step.effect or is_offline(choose(run.provider, step.provider, run.namespace)):
             continue
         reached = Keys(step, Scope(run, Trail(), step)).reached()
-        libraries = {library for found in reached for library in found.libraries}
-        # A library is noted by its top-level name, and `google` is many libraries.
-        libraries |= {type(one).__module__.rpartition(".")[0] for found in reached for one in found.live}
-        if used := libraries & _LIBRARIES:
-            raise cannot_defer(step.name, min(used))
+        classes = {type(one) for found in reached for one in found.live}
+        for module, name in _CLIENTS:
+            if any(is_subclass(cls, module, name) for cls in classes):
+                raise cannot_defer(step.name, module)
+
+
+def check_no_client_calls(rows: Iterable[Row], providers: Mapping[str, Provider]) -> None:
+    """For an estimate: refuse the requests that would stop the batch."""
+    for call in (call for row in rows for call in unanswered(row.calls)):
+        if isinstance(providers.get(call.provider), ClientProvider):
+            raise cannot_defer(call.request.step, call.provider)
 
 
 def cannot_defer(step: str | None, client: str) -> UsageError:

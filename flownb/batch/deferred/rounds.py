@@ -109,9 +109,10 @@ class Rounds:
             if not (left := sum(len(jobs.wanted) for jobs in every)):
                 return
             running = {job: done for jobs in every for job, (_, done) in jobs.running.items()}
+            idle = "room in the service's queue" if any(jobs.is_queue_full for jobs in every) else "the service"
             self._pace.waiting_for = (
                 f"round {round}: {min(wanted - left + sum(running.values()), wanted):,} of "
-                f"{counted(wanted, 'request')} answered, waiting for {', '.join(running) or 'the service'}"
+                f"{counted(wanted, 'request')} answered, waiting for {', '.join(running) or idle}"
             )
             again_at = monotonic() + min(max((monotonic() - started) / 10, _SOONEST), _LATEST)
             while monotonic() < again_at and not self._stop.is_set():

@@ -19,6 +19,8 @@ from flownb.providers.openai.service import Service, as_sendable, read_body, spl
 _ENDED = ("completed", "failed", "expired", "cancelled")
 _QUEUE_IS_FULL = "token_limit_exceeded"
 _TAG = "flownb"
+# Azure holds only 500 uploads that never expire, and 14 days is the least that it accepts.
+_UPLOAD_SECONDS = 14 * 24 * 3600
 
 
 @dataclass
@@ -41,10 +43,20 @@ class Batches:
         client = self.service.client
         with self._asking(UsageError(f"{self.service.endpoint} has no Batch API. Map without `defer`.")):
             client.batches.list(limit=1)  # so that the rows go to no service that could not use them
-            file = client.files.create(file=(f"flownb-{tag}.jsonl", b"".join(lines)), purpose="batch")
+            file = client.files.create(
+                file=(f"flownb-{tag}.jsonl", b"".join(lines)),
+                purpose="batch",
+                expires_after={"anchor": "created_at", "seconds": _UPLOAD_SECONDS},
+            )
             endpoint: Any = f"/v1{self.path}"
             create = client.with_options(max_retries=0).batches.create  # the first try may have gone through
-            return create(input_file_id=file.id, endpoint=endpoint, completion_window="24h", metadata={_TAG: tag}).id
+            try:
+                job = create(input_file_id=file.id, endpoint=endpoint, completion_window="24h", metadata={_TAG: tag})
+            except openai.BadRequestError as error:
+                if _QUEUE_IS_FULL in str(error.body):  # Azure refuses at once, where OpenAI lets the job fail
+                    raise RateLimited(describe(self.service.explain(error))) from None
+                raise
+            return job.id
 
     def find(self, tag: str) -> str | None:
         with self._asking(UsageError(f"{self.service.endpoint} has no Batch API. Map without `defer`.")):
@@ -63,9 +75,40 @@ class Batches:
             errors = (state.errors and state.errors.data) or []
             kind = RateLimited if any(error.code == _QUEUE_IS_FULL for error in errors) else ProviderError
             raise kind(f"The job {job} failed: {excerpt(errors[0].message if errors else 'No reason was given.')}")
-        with self._asking(ProviderError(f"{self.service.endpoint} has deleted the results of the job {job}.")):
-            lines = (line for file in files for line in self.service.client.files.content(file).content.splitlines())
+        answered = state.request_counts.completed if state.request_counts else 0
+        if state.status == "completed" and not files:
+            raise Unavailable(f"{self.service.endpoint} has not named the job's files yet.")
+        answers = self._download(state.output_file_id)
+        if answers is None:
+            raise ProviderError(
+                f"{self.service.endpoint} has deleted the results of the job {job}. Map again to submit it anew."
+            )
+        if len(answers) < answered:
+            raise Unavailable(f"{self.service.endpoint} gave {len(answers)} of the job's {answered} answers.")
+        return (self._download(state.error_file_id) or {}) | answers
+
+    def _download(self, file: str | None) -> dict[str, Json] | None:
+        """A file's results by id, or `None` if the service has neither its content nor a record of the file."""
+        if not file:
+            return {}
+        files = self.service.client.files
+        try:
+            try:
+                lines = files.content(file).content.splitlines()
+            except openai.NotFoundError:
+                try:
+                    files.retrieve(file)
+                except openai.NotFoundError:
+                    return None
+                raise
             return {result["custom_id"]: result for result in map(json.loads, filter(None, lines))}
+        except openai.OpenAIError as error:
+            failure = self.service.explain(error)
+            if not isinstance(failure, ProviderError):  # such as a refused key, which stops the batch
+                raise failure from None
+            raise Unavailable(f"The download of {file} failed. {describe(failure)}") from None
+        except (ValueError, KeyError, TypeError):
+            raise Unavailable(f"The download of {file} is cut off, or is not a file of results.") from None
 
     def reply(self, request: Request, result: Json) -> Reply:
         response, service = result.get("response") or {}, self.service
@@ -90,14 +133,17 @@ class Batches:
             failure = self.service.explain(error)
             if getattr(error, "status_code", None) in (404, 405, 501):
                 raise not_found from None
-            raise Unavailable(describe(failure)) if isinstance(failure, RateLimited) else failure from None
+            if isinstance(failure, (RateLimited, Unavailable)):
+                raise Unavailable(describe(failure)) from None
+            # A ProviderError would mean that the job itself has failed.
+            raise Stopped(describe(failure)) if isinstance(failure, ProviderError) else failure from None
 
 
-def for_vectors(service: Service) -> Batches:
+def for_vectors(service: Service, params: Json) -> Batches:
     """Each request has one text, so the limit on a job's requests is also that on its texts."""
 
     def body(request: Request) -> Json:
-        return embeddings.bodies(service.model, [request.messages[0]["content"]])[0]
+        return embeddings.bodies(service.model, [request.messages[0]["content"]], params)[0]
 
     def read(request: Request, answer: Json) -> Reply:
         tokens = (answer.get("usage") or {}).get("prompt_tokens")
