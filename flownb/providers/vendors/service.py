@@ -67,7 +67,8 @@ class Service:
         settings, on_text = settings_of(request.params, model), self.call.on_text if self.call else None
 
         def ask(mode: str, listener: Listener | None) -> Reply:
-            in_this_context = listener and partial(copy_context().run, listener)
+            context = copy_context()
+            in_this_context = None if listener is None else lambda text: context.run(listener, text)
             return reply_of(self._wait(self._ask(model, request, settings, mode, in_this_context)), model)
 
         if request.output_schema and enforces and not _has_open_keys(request.output_schema):
