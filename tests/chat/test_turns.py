@@ -395,7 +395,7 @@ def test_by_default_sessions_are_in_a_folder_that_git_ignores_and_nothing_is_rec
     with FlowEngine([signup()]) as engine:
         engine.run("signup", "Hi")
         engine.run("signup", "Hi")
-    assert sorted(path.name for path in (tmp_path / ".flownb").iterdir()) == [".gitignore", "sessions.db"]
+    assert {path.name for path in (tmp_path / ".flownb").iterdir()} == {".gitignore", "sessions.db", "sessions.db-lock"}
     assert server.count == 2
 
 
