@@ -20,7 +20,6 @@ from flownb.dependencies.watching import written_by_steps
 from flownb.export.checking.calls import recorded_calls
 from flownb.export.checking.check import Check
 from flownb.export.checking.snapshots import Snapshots
-from flownb.export.reading.sources import NotebookSource
 from flownb.export.refusal import ExportRefused
 from flownb.export.writing.client_settings import client_settings, has_client_calls
 from flownb.export.writing.input_type import as_declared_in
@@ -29,6 +28,7 @@ from flownb.export.writing.python_source import quoted
 from flownb.export.writing.stamps import check_replaceable, difference, says_the_same, stamped, text_of
 from flownb.export.writing.tests_file import CONVERSATION, TestsFile, as_imported_in, files_of_tests
 from flownb.providers.choice import is_offline
+from flownb.sources.records import NotebookSource
 
 _MOST_LISTED = 20
 

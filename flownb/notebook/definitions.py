@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 from flownb.core.errors import UsageError
 from flownb.core.reach import names_read
 from flownb.core.step import Step
-from flownb.export.reading.body import awaits, results_in
-from flownb.export.reading.sources import StepSource
 from flownb.flow import Flow, plan_of
 from flownb.notebook.magics.arguments import evaluate
+from flownb.sources.body import awaits, results_in
+from flownb.sources.records import StepSource
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell

@@ -12,7 +12,6 @@ from flownb.chat.script import checked_lines, lines_said
 from flownb.core.context import FlowContext, snapshot
 from flownb.core.errors import UsageError, suggest
 from flownb.core.trail import NOTHING, Entry, Trail
-from flownb.export.reading.sources import Expression, StepSource
 from flownb.flow import flow_of
 from flownb.llm.actions import ChatAction
 from flownb.notebook.definitions import Definition
@@ -26,6 +25,7 @@ from flownb.notebook.staleness.retyping import Retyper, redefined
 from flownb.notebook.staleness.review import Outcome, Review
 from flownb.plan import as_config
 from flownb.providers.choice import check
+from flownb.sources.records import Expression, StepSource
 from flownb.values.copies import own_copy
 
 if TYPE_CHECKING:

@@ -11,8 +11,6 @@ from typing import Any
 from flownb.core.errors import FlownbError, describe
 from flownb.core.trail import Entry
 from flownb.export.exporter import Export, checked_path, prepare
-from flownb.export.reading.sources import Cell, FlowSource, NotebookSource
-from flownb.export.reading.statements import statements_of
 from flownb.export.refusal import ExportRefused
 from flownb.notebook.draft import Draft
 from flownb.notebook.examples.branches import branches_of
@@ -21,6 +19,8 @@ from flownb.notebook.running import Running
 from flownb.notebook.staleness.review import Outcome, needs_of
 from flownb.notebook.workspace import Workspace
 from flownb.providers.choice import resolve
+from flownb.sources.records import Cell, FlowSource, NotebookSource
+from flownb.sources.statements import statements_of
 
 
 def export(draft: Draft, path: str | os.PathLike[str], *, tests: bool = False, force: bool = False) -> str:

@@ -24,11 +24,7 @@ from flownb.core.errors import FlownbError, NotRecorded, UsageError, describe, s
 from flownb.export.checking.earlier_tests import EarlierTests
 from flownb.export.checking.guard import Guard, act_of, remedy_for
 from flownb.export.exporter import Export, checked_path
-from flownb.export.reading.flags import STEP_FLAGS
 from flownb.export.reading.notebook_file import SETTINGS, needed_sources, read_cells
-from flownb.export.reading.sources import Cell, StepSource, template_names
-from flownb.export.reading.statements import parse as parse_python
-from flownb.export.reading.statements import python_of
 from flownb.export.refusal import ExportRefused
 from flownb.export.writing.python_source import indented
 from flownb.notebook.draft import Draft
@@ -40,6 +36,10 @@ from flownb.notebook.page.cell_text import magic_of
 from flownb.notebook.workspace import Workspace
 from flownb.recording.recording import Recording
 from flownb.recording.stores.opening import DEFAULT_PATH
+from flownb.sources.flags import STEP_FLAGS
+from flownb.sources.records import Cell, StepSource, template_names
+from flownb.sources.statements import parse as parse_python
+from flownb.sources.statements import python_of
 from flownb.tools.yaml_request import read_stand_ins
 
 # The subcommands of %flow that make a flow what it is. The others run it or show it.

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from flownb.core.scope import current_scope
 from flownb.core.step import Step
-from flownb.export.reading.sources import StepSource
 from flownb.notebook.staleness.batches import FlowChanges
 from flownb.notebook.staleness.reached import checked_variables_of
 from flownb.notebook.tracebacks import short_errors
 from flownb.plan import Plan
+from flownb.sources.records import StepSource
 from flownb.values.kinds import is_instance
 
 if TYPE_CHECKING:

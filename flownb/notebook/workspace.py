@@ -17,7 +17,6 @@ from flownb.core.context import FlowContext, scope_of, snapshot
 from flownb.core.errors import UsageError
 from flownb.core.scope import current_scope
 from flownb.core.trail import Trail
-from flownb.export.reading.sources import Cell, StepSource
 from flownb.flow import Flow, plan_of
 from flownb.notebook.background import RunLock
 from flownb.notebook.draft import Draft, Slot
@@ -34,6 +33,7 @@ from flownb.providers.offline.yaml_tools import NOTEBOOK_STAND_INS
 from flownb.recording.recording import NOTEBOOK_RECORDING
 from flownb.recording.records import NOTEBOOK_ORIGINS, used
 from flownb.recording.stores.opening import DEFAULT_PATH
+from flownb.sources.records import Cell, StepSource
 from flownb.tools.yaml_request import YamlRequest, read_stand_ins
 
 if TYPE_CHECKING:

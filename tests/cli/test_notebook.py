@@ -8,7 +8,7 @@ import nbformat
 import pytest
 
 from flownb.cli import main
-from flownb.export.reading.flags import STEP_FLAGS
+from flownb.sources.flags import STEP_FLAGS
 from tests.export.every_kind import CELLS
 from tests.support.notebook import new_shell
 from tests.support.round_trip import cells_of, exported_again

@@ -16,11 +16,11 @@ from flownb.core.errors import UsageError, suggest
 from flownb.export.back.step_cells import StepCells
 from flownb.export.checking.earlier_tests import EarlierTests
 from flownb.export.reading.changes import Changes
-from flownb.export.reading.scoping import last_name
-from flownb.export.reading.sources import Cell
-from flownb.export.reading.statements import Statement, joined, parsed
 from flownb.export.writing.python_source import expression, on_one_line, quoted
 from flownb.export.writing.stamps import is_unedited, unstamped
+from flownb.sources.records import Cell
+from flownb.sources.scoping import last_name
+from flownb.sources.statements import Statement, joined, parsed
 
 
 class ModuleAsNotebook:

@@ -7,13 +7,13 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from flownb.export.reading.body import endings, results_in
-from flownb.export.reading.flags import STEP_FLAGS, Form
-from flownb.export.reading.scoping import Function, additions, last_name
-from flownb.export.reading.sources import FlowSource, StepSource
-from flownb.export.reading.statements import Statement, parse
 from flownb.export.writing.flows import FlowWriter, with_own_method
 from flownb.export.writing.python_source import dedented, on_one_line, replaced, segment
+from flownb.sources.body import endings, results_in
+from flownb.sources.flags import STEP_FLAGS, Form
+from flownb.sources.records import FlowSource, StepSource
+from flownb.sources.scoping import Function, additions, last_name
+from flownb.sources.statements import Statement, parse
 
 
 class StepCells:

@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from flownb.core.trail import Entry
-from flownb.export.reading.sources import Branch, FlowSource, StepSource
 from flownb.export.refusal import ExportRefused
 from flownb.recording.keys import keys_of
 from flownb.recording.records import Record, used
 from flownb.recording.stores.lines import as_lines
+from flownb.sources.records import Branch, FlowSource, StepSource
 
 
 def recorded_calls(flow: FlowSource, kept: Collection[str], branches: Sequence[Branch] = ()) -> str:

@@ -20,10 +20,10 @@ from flownb.dependencies.needs import Needs
 from flownb.export.checking.fresh import Job
 from flownb.export.checking.guard import RESTART, act_of, remedy_for
 from flownb.export.checking.snapshots import Snapshots, alike, contrast
-from flownb.export.reading.sources import NotebookSource
 from flownb.export.refusal import ExportRefused
 from flownb.export.writing.module import Module
 from flownb.export.writing.tests_file import PLACEHOLDER, files_of_tests
+from flownb.sources.records import NotebookSource
 
 _CHANGING = "{} (steps change it, so it starts afresh)"
 _SIDES = ("notebook", "module")

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from flownb.export.reading.scoping import imported, may_bind
 from flownb.export.writing.python_source import expression
 from flownb.export.writing.stamps import text_of
 from flownb.export.writing.tests_file import files_of_tests
+from flownb.sources.scoping import imported, may_bind
 
 
 @dataclass

@@ -6,8 +6,8 @@ import ast
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from flownb.export.reading.scoping import Function, declared_global, in_scope, last_name, may_bind, root_of
-from flownb.export.reading.statements import Statement
+from flownb.sources.scoping import Function, declared_global, in_scope, last_name, may_bind, root_of
+from flownb.sources.statements import Statement
 
 # Methods that change their object, whatever is done with their value.
 _CHANGING = re.compile(r"(append|extend|pop)(left)?|insert|remove|clear|update|setdefault|popitem|discard|sort|reverse")

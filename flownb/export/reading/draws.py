@@ -12,8 +12,8 @@ import re
 from collections.abc import Sequence
 
 from flownb.core.reach import reach
-from flownb.export.reading.scoping import last_name
-from flownb.export.reading.statements import Statement
+from flownb.sources.scoping import last_name
+from flownb.sources.statements import Statement
 
 _GENERATORS = ("Random", "default_rng", "RandomState", "Generator")
 # The generators that `random` and `numpy.random` keep for themselves.

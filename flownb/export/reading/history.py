@@ -6,8 +6,8 @@ import ast
 from collections.abc import Callable, Sequence
 
 from flownb.export.reading.slicing import Slice
-from flownb.export.reading.statements import Statement
 from flownb.export.refusal import ExportRefused
+from flownb.sources.statements import Statement
 
 
 def check_latest(

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from flownb.core.errors import UsageError
 from flownb.export.reading.slicing import Slice
-from flownb.export.reading.sources import Cell
-from flownb.export.reading.statements import Statement, environment_read, parsed, python_of, statements_of
+from flownb.sources.records import Cell
+from flownb.sources.statements import Statement, environment_read, parsed, python_of, statements_of
 
 # The subcommands of %flow whose line may name variables.
 SETTINGS = ("use", "input", "examples", "config", "provider")

@@ -14,10 +14,10 @@ from flownb.core.reach import reach
 from flownb.core.system.secrets import names_a_secret
 from flownb.export.reading.changes import Changes, is_part
 from flownb.export.reading.draws import earlier_draws
-from flownb.export.reading.scoping import Function, in_scope, last_name, may_bind, root_of
-from flownb.export.reading.statements import Statement, environment_read
 from flownb.export.refusal import ExportRefused
 from flownb.providers.specs import variable_prefixes
+from flownb.sources.scoping import Function, in_scope, last_name, may_bind, root_of
+from flownb.sources.statements import Statement, environment_read
 
 _TOOL = r"""\btool["']?:\s*["']?{}(?![\w-])"""
 

@@ -8,10 +8,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from flownb.core.trail import NOTHING
-from flownb.export.reading.body import awaits, results_in
-from flownb.export.reading.scoping import additions, last_name
-from flownb.export.reading.sources import Cell, FlowSource, StepSource, template_names
-from flownb.export.reading.statements import Statement, parse, python_of
 from flownb.export.refusal import ExportRefused
 from flownb.export.writing.python_source import (
     argument,
@@ -24,6 +20,10 @@ from flownb.export.writing.python_source import (
     text_literal,
 )
 from flownb.export.writing.returns import return_type
+from flownb.sources.body import awaits, results_in
+from flownb.sources.records import Cell, FlowSource, StepSource, template_names
+from flownb.sources.scoping import additions, last_name
+from flownb.sources.statements import Statement, parse, python_of
 
 
 class FlowWriter:

@@ -8,11 +8,11 @@ from __future__ import annotations
 from pathlib import Path
 
 from flownb.export.reading.slicing import Slice
-from flownb.export.reading.sources import NotebookSource
-from flownb.export.reading.statements import Statement, parsed
 from flownb.export.writing.imports import Imports
 from flownb.export.writing.literals import Literals
 from flownb.export.writing.python_source import WIDTH
+from flownb.sources.records import NotebookSource
+from flownb.sources.statements import Statement, parsed
 from flownb.values.text import NotData
 
 

@@ -10,12 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flownb.core.system.secrets import names_a_secret, redact
-from flownb.export.reading.body import awaits
 from flownb.export.reading.history import check_latest
-from flownb.export.reading.scoping import declared_global
 from flownb.export.reading.slicing import Slice
-from flownb.export.reading.sources import Cell, NotebookSource
-from flownb.export.reading.statements import Statement, environment_read, joined, parsed, statements_of
 from flownb.export.refusal import ExportRefused
 from flownb.export.writing.flows import FlowWriter
 from flownb.export.writing.imports import Imports
@@ -24,6 +20,10 @@ from flownb.export.writing.measured import measured_value
 from flownb.export.writing.python_source import quoted, text_literal
 from flownb.export.writing.secrets import Keys
 from flownb.export.writing.stand_ins import stand_ins_for
+from flownb.sources.body import awaits
+from flownb.sources.records import Cell, NotebookSource
+from flownb.sources.scoping import declared_global
+from flownb.sources.statements import Statement, environment_read, joined, parsed, statements_of
 
 _SUPPLIED = "import os\nfrom flownb import Flow, FlowContext"
 _IN_IPYTHON_ONLY = ("display", "get_ipython", "__IPYTHON__")

@@ -6,8 +6,8 @@ import ast
 from collections.abc import Mapping
 from typing import Any
 
-from flownb.export.reading.body import endings
-from flownb.export.reading.scoping import Function, in_scope
+from flownb.sources.body import endings
+from flownb.sources.scoping import Function, in_scope
 
 _DISPLAYS = {ast.JoinedStr: "str", ast.Compare: "bool", ast.Tuple: "tuple", ast.Set: "set", ast.SetComp: "set"}
 _DISPLAYS |= {ast.List: "list", ast.ListComp: "list", ast.Dict: "dict", ast.DictComp: "dict"}

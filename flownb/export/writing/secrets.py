@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from flownb.core.system.secrets import HIDDEN, names_a_secret, redact, remember_key
-from flownb.export.reading.scoping import last_name
-from flownb.export.reading.statements import Statement, parse
 from flownb.export.writing.python_source import quoted, replaced
+from flownb.sources.scoping import last_name
+from flownb.sources.statements import Statement, parse
 
 _KEY = re.compile(r"\b(?:sk|gsk|hf|ghp|xox[bp])[-_](?=[\w-]*\d)[\w-]{20,}")
 _SURELY_SECRET = re.compile(r"(api_?key|password|secret)$", re.IGNORECASE)

@@ -10,10 +10,10 @@ import tokenize
 from pathlib import Path
 
 from flownb.core.errors import UsageError
-from flownb.export.reading.scoping import Function
-from flownb.export.reading.statements import parse
 from flownb.export.refusal import ExportRefused
 from flownb.export.writing.python_source import tokens
+from flownb.sources.scoping import Function
+from flownb.sources.statements import parse
 
 _STAMP = re.compile(r"^# flownb export, format (\d+), checksum (\w+)\n?", re.MULTILINE)
 _RECORDING = '{"flownb":"recording"'

@@ -7,8 +7,8 @@ import textwrap
 from collections.abc import Collection, Sequence
 
 from flownb.core.errors import TemplateError
-from flownb.export.reading.sources import Cell
 from flownb.export.refusal import ExportRefused
+from flownb.sources.records import Cell
 from flownb.tools.yaml_request import YamlRequest, read_stand_ins
 
 

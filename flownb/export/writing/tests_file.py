@@ -10,13 +10,13 @@ from typing import Any
 
 from flownb.chat.script import lines_said
 from flownb.core.trail import NOTHING, Entry
-from flownb.export.reading.sources import Branch, NotebookSource
 from flownb.export.refusal import ExportRefused
 from flownb.export.writing.imports import Imports
 from flownb.export.writing.literals import Literals
 from flownb.export.writing.module import Module
 from flownb.export.writing.python_source import INDENT, WIDTH, bracketed, indented, quoted
 from flownb.providers.openai.endpoint import OPENAI_URL, endpoint_at
+from flownb.sources.records import Branch, NotebookSource
 from flownb.values.text import NotData, unfit_part
 
 LARGEST = 1_000_000  # characters of source for one result

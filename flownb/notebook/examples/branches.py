@@ -14,10 +14,10 @@ from flownb.core.running.runner import take_steps
 from flownb.core.step import Step
 from flownb.core.trail import Entry, Trail
 from flownb.evaluation.withheld import Withheld, advance_or_withhold, job_without_effects, withhold
-from flownb.export.reading.sources import Branch
 from flownb.notebook.examples.examples import Examples
 from flownb.notebook.examples.running import RunningExamples
 from flownb.notebook.step_output import keeping
+from flownb.sources.records import Branch
 
 
 def branches_of(examples: Examples) -> list[Branch]:

@@ -11,9 +11,9 @@ from typing import Any
 from flownb.core.errors import UsageError, suggest
 from flownb.core.reach import names_read
 from flownb.core.step import RESERVED, Kind, check_name
-from flownb.export.reading.flags import STEP_FLAGS
-from flownb.export.reading.sources import Cell, StepSource
 from flownb.providers.choice import check
+from flownb.sources.flags import STEP_FLAGS
+from flownb.sources.records import Cell, StepSource
 
 _STRING = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 _SPEC = re.compile(r"none|tools|openai|[\w-]+:[^\s'\"]*")

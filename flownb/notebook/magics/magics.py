@@ -13,7 +13,6 @@ from flownb.core.context import FlowContext, scope_of
 from flownb.core.errors import UsageError
 from flownb.core.trail import frame_of
 from flownb.display.trail import TrailView
-from flownb.export.reading.sources import StepSource
 from flownb.notebook.magics import commands, example_commands  # noqa: F401, which adds its commands
 from flownb.notebook.magics.arguments import read_step
 from flownb.notebook.magics.cell_output import CellOutput
@@ -22,6 +21,7 @@ from flownb.notebook.magics.hints import hints_for, order_hints
 from flownb.notebook.page.cell_text import keep_questions, skip_comment_above
 from flownb.notebook.running import Running
 from flownb.notebook.workspace import Workspace
+from flownb.sources.records import StepSource
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from itertools import dropwhile
 
-from flownb.export.reading.sources import Cell
+from flownb.sources.records import Cell
 
 _COMMENT = r"[ \t]*(?:#[^\n]*|\r)?\n"
 _WRAPPER = r"%%(?:time|capture)\b[^\n]*\n"

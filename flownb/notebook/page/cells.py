@@ -6,10 +6,10 @@ from traceback import walk_tb
 from typing import TYPE_CHECKING, Any
 
 from flownb.core.errors import UsageError
-from flownb.export.reading.sources import Cell
 from flownb.notebook.page.cell_text import body_of, is_magic_cell, is_ordinary, misplaced_magic
 from flownb.notebook.page.front_end import current_request
 from flownb.notebook.page.page import Page
+from flownb.sources.records import Cell
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell

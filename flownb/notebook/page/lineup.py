@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from flownb.notebook.page.page import REPLACED, Page
 
 if TYPE_CHECKING:
-    from flownb.export.reading.sources import Cell
     from flownb.notebook.definitions import Definition
     from flownb.notebook.draft import Slot
+    from flownb.sources.records import Cell
 
 
 class Move(NamedTuple):

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
-from flownb.export.reading.sources import Cell
 from flownb.notebook.page.cell_text import flow_named, step_named
 from flownb.notebook.page.front_end import Listing, Request, saved_cells
+from flownb.sources.records import Cell
 from flownb.versions import notebook_path
 
 DELETED = "was deleted"

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from IPython.core.inputtransformer2 import TransformerManager
 
 from flownb.dependencies.ownership import is_own_module
-from flownb.export.reading.sources import Cell
+from flownb.sources.records import Cell
 from flownb.values.kinds import ATOMS
 
 if TYPE_CHECKING:

@@ -10,10 +10,10 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from flownb.core.trail import Entry
-from flownb.export.reading.sources import Cell, Expression
-from flownb.export.reading.statements import statements_of
 from flownb.notebook.page.cell_text import commands_in, flow_named, is_magic_cell
 from flownb.notebook.staleness.review import Key
+from flownb.sources.records import Cell, Expression
+from flownb.sources.statements import statements_of
 
 if TYPE_CHECKING:
     from flownb.notebook.definitions import Definition

@@ -13,10 +13,10 @@ from IPython.display import display
 from flownb.display.html import NO_MATH
 from flownb.display.style import CSS
 from flownb.display.trail import Bundle
-from flownb.export.reading.sources import Cell
 from flownb.notebook.magics.magics import current_workspace
 from flownb.notebook.widgets.controls import html, painting
 from flownb.notebook.widgets.static_copy import StaticCopy
+from flownb.sources.records import Cell
 from flownb.versions import widget_bundle
 
 _CSS = CSS + "".join((files(__package__) / name).read_text(encoding="utf-8") for name in ("panel.css", "grid/grid.css"))

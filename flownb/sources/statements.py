@@ -12,7 +12,8 @@ from itertools import pairwise
 
 from flownb.core.formatting import clipped
 from flownb.core.reach import names_read
-from flownb.export.reading.scoping import (
+from flownb.sources.records import Cell
+from flownb.sources.scoping import (
     STEP_METHODS,
     Function,
     additions,
@@ -25,7 +26,6 @@ from flownb.export.reading.scoping import (
     names_annotated,
     root_of,
 )
-from flownb.export.reading.sources import Cell
 
 # They keep a function for later, rather than call it.
 _KEEPERS = frozenset({"partial", "tool", "Flow", "ToolsProvider", "add_tools", *STEP_METHODS})
