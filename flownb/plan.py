@@ -80,7 +80,7 @@ class Plan:
     def add(self, step: Step) -> None:
         if step.name in self.steps:
             raise UsageError(f"Flow {self.name!r} already has a step {step.name!r}. Give this one another name.")
-        check_company(next(reversed(self.steps.values()), None), step)
+        check_parallel_neighbour(next(reversed(self.steps.values()), None), step)
         self.steps[step.name] = step
 
     def steps_to_run(self, named: Iterable[str] = (), until: str | None = None) -> list[Step]:
@@ -171,7 +171,7 @@ class Plan:
 
     def module(self) -> Path | None:
         """Its file, if a command or a script runs it."""
-        from flownb.recording.folders import script_module
+        from flownb.recording.effects.folders import script_module
 
         return self.loaded_from or script_module(self.namespace)
 
@@ -229,7 +229,7 @@ def step_of(name: str, kind: Kind, action: Action, output: Any, options: Mapping
     return Step(name, action, kind, output, fallbacks=fallbacks, **options)
 
 
-def check_company(before: Step | None, step: Step) -> None:
+def check_parallel_neighbour(before: Step | None, step: Step) -> None:
     if step.parallel and before is not None and before.kind == "chat":
         raise UsageError(f"Step {step.name!r} cannot start together with {before.name!r}, which waits for a person.")
 

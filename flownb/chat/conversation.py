@@ -25,7 +25,7 @@ from flownb.values.stored import Stored, as_returned, stored_form
 from flownb.values.types import return_type
 
 
-class Conversation:
+class BaseConversation:
     """What a script and a turn share. With a `talk`, it serves as `run.conversation`, for one run at a time."""
 
     # What the running step has added to its memory.

@@ -13,7 +13,7 @@ from flownb.chat.stores.store import IN_MEMORY, Claim, SessionStore
 from flownb.core.errors import UsageError
 from flownb.core.scope import current_scope
 from flownb.core.trail import NOTHING
-from flownb.recording.effect_records import VERSION, after_settling
+from flownb.recording.effects.states import VERSION, after_settling
 from flownb.recording.keys import EFFECT, SHORT_ID
 from flownb.recording.maintenance import unknown_of_step
 from flownb.recording.records import Record, as_json

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Self, TypedDict, Unpack
 
 from flownb.chat import maintenance
-from flownb.chat.service import Service
+from flownb.chat.service import FlowService
 from flownb.chat.session import Session
 from flownb.chat.stores.store import StoreLike
 from flownb.chat.turn import Turn
@@ -39,7 +39,7 @@ class FlowEngine:
         provider: ProviderLike = None,
         recording: RecordingLike = None,
     ) -> None:
-        self._service = Service(flows, store, provider, recording)
+        self._service = FlowService(flows, store, provider, recording)
 
     def run(
         self,
@@ -89,5 +89,5 @@ class FlowEngine:
         return f"FlowEngine({list(self._service.flows)}, store={self._service.store.name!r})"
 
 
-def service_of(engine: FlowEngine) -> Service:
+def service_of(engine: FlowEngine) -> FlowService:
     return engine._service  # noqa: SLF001

@@ -20,14 +20,14 @@ from flownb.recording.records import as_json
 
 
 @dataclass(frozen=True)
-class Key:
+class IdempotencyKey:
     """Both are digests: a key or a request may say who someone is."""
 
     key: str
     request: str
 
     @classmethod
-    def of(cls, key: str, request: Any) -> Key:
+    def of(cls, key: str, request: Any) -> IdempotencyKey:
         """`request` is JSON data. The order of its objects' keys does not count."""
         check_key(key)
         return cls(_digest(key), _digest(request))

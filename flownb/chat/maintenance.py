@@ -10,7 +10,8 @@ from pathlib import Path
 from flownb.chat.limits import check_session_id
 from flownb.chat.session import LOG, STATE, State, no_such_session
 from flownb.chat.stores import claims
-from flownb.chat.stores.store import SessionStore, open_store
+from flownb.chat.stores.opening import open_store
+from flownb.chat.stores.store import SessionStore
 from flownb.core.errors import UsageError
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from flownb.chat.conversation import Conversation, as_stored, revived
+from flownb.chat.conversation import BaseConversation, as_stored, revived
 from flownb.core.calls import Message
 from flownb.core.errors import UsageError, Waiting
 from flownb.core.protocols import RunStep
@@ -20,7 +20,7 @@ from flownb.core.trail import NOTHING, Entry
 from flownb.llm.actions import ChatAction
 
 
-class Script(Conversation):
+class Script(BaseConversation):
     """Set as `run.conversation`, with the person's lines by step name: `{"name": ["Hi", "Ada"]}`.
 
     A chat step whose lines run out is `waiting`, and so is every step after it. A Goto ahead skips the steps between.

@@ -11,13 +11,14 @@ from typing import Any
 
 from flownb.chat.effects import SessionEffects
 from flownb.chat.errors import SessionFinished, UnknownFlow, UnknownSession
-from flownb.chat.idempotency import Key, new_session_id
+from flownb.chat.idempotency import IdempotencyKey, new_session_id
 from flownb.chat.limits import check_depth, check_message, check_session_id
 from flownb.chat.maintenance import has_effects
 from flownb.chat.retries import Attempts
 from flownb.chat.session import LOG, MEMORY, STATE, Session, State, log_of, read_session
 from flownb.chat.stores.claims import Claims
-from flownb.chat.stores.store import DEFAULT_PATH, IN_MEMORY, Claim, StoreLike, open_store
+from flownb.chat.stores.opening import open_store
+from flownb.chat.stores.store import DEFAULT_PATH, IN_MEMORY, Claim, StoreLike
 from flownb.chat.turn import Turn, TurnInProgress
 from flownb.core.calls import Message
 from flownb.core.context import FlowContext, snapshot
@@ -31,13 +32,13 @@ from flownb.flow import Flow, plan_of
 from flownb.llm.gateway import gateway_of
 from flownb.plan import Plan, ProviderLike, RecordingLike, Settings, as_config
 from flownb.providers.choice import check
-from flownb.recording.folders import RelativeFile, if_relative
+from flownb.recording.effects.folders import RelativeFile, if_relative
 from flownb.recording.recording import as_recording
 from flownb.recording.records import as_json
 from flownb.values.text import as_text
 
 
-class Service:
+class FlowService:
     def __init__(
         self, flows: Iterable[Flow] | Flow, store: StoreLike, provider: ProviderLike, recording: RecordingLike
     ) -> None:
@@ -70,7 +71,7 @@ class Service:
     ) -> Turn:
         flow, overlay, opens = self._flow(name), _overlay(config), session_id is None
         check_message(message)
-        keyed = None if key is None else Key.of(key, ["turn", name, message, overlay])
+        keyed = None if key is None else IdempotencyKey.of(key, ["turn", name, message, overlay])
         if session_id is None:
             session_id = new_session_id() if keyed is None else keyed.bind(self.store, None)
         check_session_id(session_id)
@@ -114,7 +115,7 @@ class Service:
         with flow.running(turn=True), closing(run.gateway):
             if key is None:
                 return outcome_of(run_steps(watch(run), Trail()))
-            keyed = Key.of(key, ["run", name, data])
+            keyed = IdempotencyKey.of(key, ["run", name, data])
             with self._claims.holding(keyed.bind(self.store, None)) as claim:
                 if (first := keyed.reply(self.store, claim)) is not None:
                     self.store.release(claim)
@@ -128,7 +129,7 @@ class Service:
                     self.store.save(claim, {STATE: as_json(vars(state)), LOG: as_json(log), **keyed.parts(outcome)})
                 return outcome
 
-    def _effects(self, claim: Claim, keyed: Key | None) -> SessionEffects:
+    def _effects(self, claim: Claim, keyed: IdempotencyKey | None) -> SessionEffects:
         return SessionEffects(self.store, claim) if keyed is None else Attempts(self.store, claim, keyed.key)
 
     def _with_effects(self, flow: Plan, run: Run, effects: SessionEffects) -> Run:
@@ -169,7 +170,7 @@ class Service:
         message: str,
         claim: Claim,
         effects: SessionEffects,
-        keyed: Key | None,
+        keyed: IdempotencyKey | None,
     ) -> Turn:
         @cache
         def recall(memory: str) -> list[Message]:

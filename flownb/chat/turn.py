@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
 
-from flownb.chat.conversation import Conversation, as_stored
+from flownb.chat.conversation import BaseConversation, as_stored
 from flownb.chat.effects import SessionEffects
 from flownb.chat.errors import FlowChanged
 from flownb.chat.session import State
@@ -36,7 +36,7 @@ class Turn:
     context: FlowContext = field(repr=False)
 
 
-class TurnInProgress(Conversation):
+class TurnInProgress(BaseConversation):
     """It changes `state`, and collects the rest of what is to be saved."""
 
     def __init__(self, state: State, effects: SessionEffects, recall: Callable[[str], list[Message]]) -> None:

@@ -16,7 +16,7 @@ from flownb.core.context import FlowContext, scope_of, snapshot
 from flownb.core.errors import InvalidInput, StepError, UsageError
 from flownb.core.running.runner import run_steps
 from flownb.core.system.secrets import redact, redacted
-from flownb.core.trail import Trail, indexes_among
+from flownb.core.trail import Trail, shared_steps
 from flownb.flow import plan_of
 from flownb.plan import Plan
 
@@ -84,6 +84,6 @@ def _print(ctx: FlowContext, as_json: bool, failure: dict[str, str]) -> None:
         return
     scope = scope_of(ctx)
     shown = Trail(scope.entries)
-    shown.drop(indexes_among(scope.entries))
+    shown.drop(shared_steps(scope.entries))
     if lines := snapshot(scope.run, shown).trail():
         print(redact(lines))

@@ -36,7 +36,7 @@ def perform(options: argparse.Namespace) -> int:
     require("`flownb serve`", "serve", "fastapi", "uvicorn")
     import uvicorn
 
-    from flownb.chat.service import Service
+    from flownb.chat.service import FlowService
     from flownb.serving.app import create_app
     from flownb.serving.guard import is_loopback
 
@@ -48,7 +48,7 @@ def perform(options: argparse.Namespace) -> int:
         )
     flows = load_flows(options.module)
     with _listen(options.host, options.port) as listener:
-        service = Service(flows, options.store, options.provider, options.recording)
+        service = FlowService(flows, options.store, options.provider, options.recording)
         service.check_folder()
         host = f"[{options.host}]" if ":" in options.host else options.host
         url = f"http://{host}:{listener.getsockname()[1]}"

@@ -9,7 +9,7 @@ from flownb.core.errors import UnknownName, UsageError, WrongType, suggest
 from flownb.core.run import Run
 from flownb.core.scope import Scope
 from flownb.core.stored import input_from, revive
-from flownb.core.trail import CALLS_OF, NOTHING, ROUND, Entry, Trail, frame_of, indexes_among
+from flownb.core.trail import CALLS_OF, NOTHING, ROUND, Entry, Trail, frame_of, shared_steps
 from flownb.core.types import check_is_type
 from flownb.values.copies import own_copy
 from flownb.values.stored import as_returned
@@ -136,7 +136,7 @@ class FlowContext:
 
     @property
     def results(self) -> Mapping[str, Any]:
-        return Results(self)
+        return ResultsView(self)
 
     @property
     def error(self) -> str | None:
@@ -149,7 +149,7 @@ class FlowContext:
 
     def to_dict(self) -> dict[str, Any]:
         """The results so far as JSON data. A part that is not data is given as its text."""
-        indexes = indexes_among(self._scope.entries)
+        indexes = shared_steps(self._scope.entries)
         results = {name: self[name] for name in self.results if name not in indexes}
         return finite(as_data(results, text_or_type))  # type: ignore[no-any-return]
 
@@ -241,7 +241,7 @@ class ReadOnly(Mapping[str, Any]):
         return repr(dict(self))
 
 
-class Results(ReadOnly):
+class ResultsView(ReadOnly):
     """A context's results, in order. Only those that are looked up are copied, and count as read."""
 
     def __init__(self, ctx: FlowContext) -> None:

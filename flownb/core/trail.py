@@ -182,7 +182,7 @@ class Trail:
         self.positions = {entry.step: position for position, entry in enumerate(self.entries)}
 
 
-def indexes_among(entries: Sequence[Entry]) -> set[str]:
+def shared_steps(entries: Sequence[Entry]) -> set[str]:
     """The steps whose results all rows share, and are no part of an answer. The last step's always is."""
     return {entry.step for entry in entries[:-1] if entry.shared}
 

@@ -84,7 +84,7 @@ class Gateway(NamedTuple):
         tool: str | None = None,
         arguments: Mapping[str, Any] | None = None,
     ) -> Any:
-        from flownb.recording.effects import Effect
+        from flownb.recording.effects.effect import Effect
 
         def performing(own: Scope) -> Any:
             own.log.performing = True

@@ -10,7 +10,7 @@ from flownb.core.calls import total
 from flownb.core.errors import UsageError
 from flownb.core.trail import NOTHING
 from flownb.recording.call_records import reply_of
-from flownb.recording.effect_records import UNKNOWN, after_settling
+from flownb.recording.effects.states import UNKNOWN, after_settling
 from flownb.recording.keys import AUDIT, CACHED, CALL, EFFECT, SHORT_ID, VECTOR
 from flownb.recording.records import Record
 from flownb.recording.stores.store import Store

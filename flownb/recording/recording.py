@@ -26,7 +26,7 @@ class Recording:
     """
 
     def __init__(self, path: str | os.PathLike[str], *, mode: Mode = "auto") -> None:
-        from flownb.recording.folders import if_relative
+        from flownb.recording.effects.folders import if_relative
         from flownb.recording.stores.opening import store_at  # a flow with no recording loads nothing that reads files
 
         self.mode = checked_mode(mode, "The mode")
@@ -59,7 +59,7 @@ def as_recording(given: Any) -> Recording | None:
 
 def folder_check(recording: Recording, module: Path | None) -> Callable[[str], None] | None:
     """What to call before each effect of a module's flow, if the recording depends on the working directory."""
-    from flownb.recording.folders import RelativeFile, recording_has_effects
+    from flownb.recording.effects.folders import RelativeFile, recording_has_effects
 
     given = recording._relative  # noqa: SLF001
     if module is None or given is None:

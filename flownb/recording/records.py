@@ -11,7 +11,7 @@ from flownb.core.system.secrets import redacted_json
 
 if TYPE_CHECKING:
     from flownb.core.scope import Scope
-    from flownb.recording.effect_identity import EffectIdentity
+    from flownb.recording.effects.identity import EffectIdentity
     from flownb.recording.stores.store import Store
 
 # What happens at an effect. `perform`: once. `repeat`: even if it has happened. `replay`: only its stored result may be

@@ -3,14 +3,14 @@
 from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
 
-from flownb.chat.service import Service
-from flownb.serving.guard import Guard
+from flownb.chat.service import FlowService
+from flownb.serving.guard import AccessGuard
 from flownb.serving.routes import routes_of
 
 
-def create_app(service: Service, token: str | None) -> FastAPI:
+def create_app(service: FlowService, token: str | None) -> FastAPI:
     app = FastAPI(title="flownb", summary="Conversations and runs of this server's flows.", version="1", redoc_url=None)
-    app.add_middleware(Guard, token=token)
+    app.add_middleware(AccessGuard, token=token)
     # Only so that the docs page offers to send the token; the guard is what checks it.
     app.include_router(routes_of(service), dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [])
 

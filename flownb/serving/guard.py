@@ -15,7 +15,7 @@ from flownb.serving.responses import problem
 _OPEN = ("/health", "/docs", "/openapi.json")
 
 
-class Guard:
+class AccessGuard:
     """With a token, a request must bear it. Without one, it must come from this machine, and not from a web page."""
 
     def __init__(self, app: ASGIApp, token: str | None) -> None:

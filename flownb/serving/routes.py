@@ -9,7 +9,7 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Header, Response
 
 from flownb.chat import maintenance
-from flownb.chat.service import Service
+from flownb.chat.service import FlowService
 from flownb.chat.stores.store import StoreLike
 from flownb.core.errors import UsageError
 from flownb.core.running.watching import Watch, unwatched
@@ -34,7 +34,7 @@ Hyphenated = Annotated[
     str | None, Header(alias="Chat-Session-Id", description="The same, for proxies that drop underscores.")
 ]
 Accept = Annotated[str, Header(description="With text/event-stream, the reply comes as server-sent events.")]
-IdempotencyKey = Annotated[
+KeyHeader = Annotated[
     str | None, Header(alias="Idempotency-Key", description="Such as a UUID. A retry with it gets the first reply.")
 ]
 
@@ -50,10 +50,10 @@ def router(
 
     Who may call them is for the app to check. `async` steps run on its loop, and the store closes when it shuts down.
     """
-    return routes_of(Service(flows, store, provider, recording), shares_loop=True)
+    return routes_of(FlowService(flows, store, provider, recording), shares_loop=True)
 
 
-def routes_of(service: Service, *, shares_loop: bool = False) -> APIRouter:
+def routes_of(service: FlowService, *, shares_loop: bool = False) -> APIRouter:
     """Unless it `shares_loop`, an `async` step that blocks holds up no request but those of other such steps."""
 
     @asynccontextmanager
@@ -79,7 +79,7 @@ def routes_of(service: Service, *, shares_loop: bool = False) -> APIRouter:
         body: ChatRequest,
         session_id: SessionId = None,
         hyphenated: Hyphenated = None,
-        key: IdempotencyKey = None,
+        key: KeyHeader = None,
         accept: Accept = "",
     ) -> Response:
         """Take one turn of a conversation."""
@@ -94,7 +94,7 @@ def routes_of(service: Service, *, shares_loop: bool = False) -> APIRouter:
         return await respond(take, accept, chat=True)
 
     @routes.post("/flows/{name}/run", response_model=RunReply)
-    async def run(name: str, body: RunRequest, key: IdempotencyKey = None, accept: Accept = "") -> Response:
+    async def run(name: str, body: RunRequest, key: KeyHeader = None, accept: Accept = "") -> Response:
         """Run a flow that has no chat step on one input."""
         return await respond(lambda watch: service.run(name, body.input, key=key, watch=watch), accept)
 

@@ -10,7 +10,7 @@ import pytest
 from pymongo import MongoClient
 
 from flownb import Flow, StepError, UnknownSession
-from flownb.chat.stores.store import open_store
+from flownb.chat.stores.opening import open_store
 from flownb.cli import main
 
 

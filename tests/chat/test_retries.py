@@ -10,7 +10,7 @@ import pytest
 from flownb import EffectError, Flow, FlowEngine, Provider, Recording, Reply, StepError, ToolCall, tool
 from flownb.chat import maintenance
 from flownb.chat.engine import service_of
-from flownb.chat.idempotency import Key
+from flownb.chat.idempotency import IdempotencyKey
 from flownb.chat.stores import claims
 from tests.recording.forks import Fork, append, die, lines_of
 from tests.support.server import status, tool_call
@@ -54,7 +54,7 @@ def send(engine, kind, key):
 
 def kept(engine, key):
     store = service_of(engine).store
-    return [text for id in store.ids() for text in store.answers(id, Key.of(key, None).key).values()]
+    return [text for id in store.ids() for text in store.answers(id, IdempotencyKey.of(key, None).key).values()]
 
 
 @pytest.mark.parametrize("kind", ["prompt", "chat"])
@@ -136,7 +136,7 @@ def test_deleting_or_pruning_removes_the_answers(engines, place, prunes):
         maintenance.prune(store, time.time() + 60)
     else:
         engine.delete(id)
-    assert (store.ids(), store.answers(id, Key.of("k", None).key)) == ([], {})
+    assert (store.ids(), store.answers(id, IdempotencyKey.of("k", None).key)) == ([], {})
 
 
 def test_a_store_from_before_answers_were_kept_takes_them():

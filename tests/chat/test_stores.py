@@ -12,7 +12,7 @@ import pytest
 from pymongo import MongoClient
 
 from flownb import Flow, FlowEngine, FlownbError, SessionConflict
-from flownb.chat.stores.store import open_store
+from flownb.chat.stores.opening import open_store
 from tests.chat import fixture_flow
 from tests.support.mongo import Mongo
 from tests.support.real import free_port

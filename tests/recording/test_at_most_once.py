@@ -26,7 +26,7 @@ from fastapi.testclient import TestClient
 import flownb
 from flownb import BudgetExceeded, FlownbError, Recording
 from flownb.chat.stores import claims
-from flownb.chat.stores.store import open_store
+from flownb.chat.stores.opening import open_store
 from flownb.cli import main
 from flownb.recording.keys import EFFECT, short_id
 from flownb.serving import router

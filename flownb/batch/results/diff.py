@@ -14,7 +14,7 @@ from flownb.batch.rows import Row
 from flownb.batch.table import as_column
 from flownb.core.errors import UsageError
 from flownb.core.formatting import counted
-from flownb.core.trail import NOTHING, indexes_among
+from flownb.core.trail import NOTHING, shared_steps
 from flownb.display import blocks as display
 from flownb.display.changes import change_text
 from flownb.values.copies import own_copy
@@ -63,7 +63,7 @@ def diff(after: Results, before: Results, step: str | None) -> Changes:
     # A step that only one has, or an index that all rows share, matters by what it does to the others.
     aside = {target.step for target in targets}.difference(shared)
     if step is None:
-        aside.update(*(indexes_among(row.entries) for row in (*after.rows, *before.rows)))
+        aside.update(*(shared_steps(row.entries) for row in (*after.rows, *before.rows)))
     positions, changes = [], []
     for position, partner in pairs_of(after.table, before.table):
         for target in targets:

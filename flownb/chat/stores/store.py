@@ -16,8 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from flownb.chat.errors import SessionConflict, StoreError
-from flownb.core.errors import FlownbError, UsageError
-from flownb.core.system.extras import require
+from flownb.core.errors import FlownbError
 from flownb.core.system.faults import Faults
 
 VERSION = 1
@@ -129,19 +128,3 @@ class SessionStore(ABC):
 
 def claim_lost() -> SessionConflict:
     return SessionConflict("Another turn took the session over, so this one was not saved. Send the message again.")
-
-
-def open_store(place: StoreLike) -> SessionStore:
-    """The store at a MongoDB URL, in an SQLite file, or for ":memory:" in this process alone."""
-    if place is not None and (not isinstance(place, (str, os.PathLike)) or place == ""):
-        raise UsageError(f"`store` takes a path, such as 'sessions.db', or a mongodb:// URL, not {place!r:.80}.")
-    if isinstance(place, str) and "://" in place:
-        if (scheme := place.partition("://")[0]) not in ("mongodb", "mongodb+srv"):
-            raise UsageError(f"There is no store for {scheme}://. Give a path for SQLite, or a mongodb:// URL.")
-        require("A MongoDB store", "mongo", "pymongo")
-        from flownb.chat.stores.mongo import MongoSessions
-
-        return MongoSessions(place)
-    from flownb.chat.stores.sqlite import SqliteSessions
-
-    return SqliteSessions(None if place == IN_MEMORY else Path(place or DEFAULT_PATH).expanduser().resolve())

@@ -14,8 +14,8 @@ from flownb.core.errors import RecordingError
 from flownb.core.scope import Scope
 from flownb.notebook.page.cell_text import is_magic_cell
 from flownb.notebook.page.front_end import saved_cells
-from flownb.recording.effect_identity import UNSEEN_CODE, EffectIdentity
-from flownb.recording.effect_lookup import in_words, recorded_under
+from flownb.recording.effects.identity import UNSEEN_CODE, EffectIdentity
+from flownb.recording.effects.lookup import in_words, recorded_under
 from flownb.recording.keys import EFFECT, Names
 from flownb.recording.records import Record
 from flownb.recording.stores.store import Store

@@ -13,8 +13,8 @@ from flownb.core.errors import (
 from flownb.core.reach import code_digest
 from flownb.core.scope import Scope
 from flownb.core.system.secrets import redact
-from flownb.recording.effect_data import BRIEF, data_of, key_version, keyed_id, shape_of
-from flownb.recording.effect_records import (
+from flownb.recording.effects.data import BRIEF, data_of, key_version, keyed_id, shape_of
+from flownb.recording.effects.states import (
     Answer,
 )
 from flownb.recording.keys import Names, effect_keys, keyed_effect_key

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from flownb.recording.effect_history import History, history_of
-from flownb.recording.effect_identity import UNSEEN_CODE, EffectIdentity
-from flownb.recording.effect_records import (
+from flownb.recording.effects.history import History, history_of
+from flownb.recording.effects.identity import UNSEEN_CODE, EffectIdentity
+from flownb.recording.effects.states import (
     VERSION,
     Answer,
     is_question,

@@ -30,10 +30,10 @@ from flownb.core.step import Done, Goto
 from flownb.core.stored import revive, to_stored
 from flownb.core.system.awaiting import blocking
 from flownb.core.system.secrets import redacted
-from flownb.recording.effect_history import history_of
-from flownb.recording.effect_identity import EffectIdentity
-from flownb.recording.effect_lookup import look_up, put
-from flownb.recording.effect_records import (
+from flownb.recording.effects.history import history_of
+from flownb.recording.effects.identity import EffectIdentity
+from flownb.recording.effects.lookup import look_up, put
+from flownb.recording.effects.states import (
     VERSION,
     Answer,
     changed_reads,

@@ -13,14 +13,14 @@ from threading import Lock, RLock
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from flownb.recording.effect_data import data_shown_in, difference, id_of_data, shape_of
-from flownb.recording.effect_records import Answer, is_recorded
+from flownb.recording.effects.data import data_shown_in, difference, id_of_data, shape_of
+from flownb.recording.effects.states import Answer, is_recorded
 from flownb.recording.keys import EFFECT, Names
 from flownb.recording.records import EffectStore, Record
 from flownb.values.text import canonical, digest
 
 if TYPE_CHECKING:
-    from flownb.recording.effect_identity import EffectIdentity
+    from flownb.recording.effects.identity import EffectIdentity
 
 _histories: WeakKeyDictionary[EffectStore, dict[Names, History]] = WeakKeyDictionary()
 _reading = RLock()
