@@ -22,13 +22,13 @@ from flownb.core.running.places import place_of
 from flownb.core.scope import Scope, StepLog, current_scope
 from flownb.core.system.awaiting import blocking
 from flownb.core.system.secrets import redact
-from flownb.dependencies.cache_keys import Keys, Use
+from flownb.dependencies.cache_keys import CacheKeys, Use
 from flownb.dependencies.declared import declare
 from flownb.dependencies.files import File
 from flownb.dependencies.lookups import variable
 from flownb.dependencies.memos import add_memos, watch_memos
 from flownb.dependencies.mentions import IMPORTED
-from flownb.dependencies.needs import Outside, note_databases, unheard_in
+from flownb.dependencies.needs import Outside, note_databases, untracked_in
 from flownb.dependencies.watching import Watch, count_as_read, watching
 from flownb.recording.cached_results import VERSION, CachedResults
 from flownb.recording.keys import CACHED, CALL, keys_of
@@ -81,7 +81,7 @@ class _Attempt:
     def __init__(self, scope: Scope, results: CachedResults, memory: _Memory) -> None:
         assert scope.step is not None
         self._scope, self._results, self._memory = scope, results, memory
-        self._keys = Keys(scope.step, scope)
+        self._keys = CacheKeys(scope.step, scope)
         self._key = CACHED + self._keys.of_code
         # With a log of its own: what `when`, `each` or another item used is no part of this result.
         self._own = scope.afresh(scope.item)
@@ -229,9 +229,9 @@ class _Attempt:
 
     def _require_followed(self, watch: Watch) -> None:
         step = self._scope.step
-        if step and step.depends is None and (unheard := unheard_in(self._keys.reached(), watch)):
+        if step and step.depends is None and (untracked := untracked_in(self._keys.reached(), watch)):
             raise UsageError(
-                f"{self._scope.subject} is cached, but it uses {unheard}, and flownb cannot see which files that "
+                f"{self._scope.subject} is cached, but it uses {untracked}, and flownb cannot see which files that "
                 'reads. Name them, as in depends=["data/*.parquet"], or --depends ["data/*.parquet"] on a cell. '
                 "If it reads none, give an empty list."
             )

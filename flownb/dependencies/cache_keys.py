@@ -35,7 +35,7 @@ _LOCKS = (type(Lock()), type(RLock()))
 _tokens: dict[int, tuple[str, object]] = {}
 
 
-class Keys:
+class CacheKeys:
     """The keys of one step at one moment. `of_code` stands for its code and the variables that this reaches."""
 
     def __init__(self, step: Step, scope: Scope) -> None:

@@ -19,7 +19,7 @@ def watch_memos(reached: Iterable[Fingerprint]) -> None:
             if memo.cache_info().misses == 0:
                 function_watches[code] = Watch()
             elif code not in function_watches:
-                function_watches[code] = Watch(unheard={f"{memo.__name__}, which remembers an earlier call"})
+                function_watches[code] = Watch(untracked={f"{memo.__name__}, which remembers an earlier call"})
 
 
 def add_memos(reached: Iterable[Fingerprint], watch: Watch) -> None:
@@ -28,4 +28,4 @@ def add_memos(reached: Iterable[Fingerprint], watch: Watch) -> None:
         if heard := function_watches.get(memo.__wrapped__.__code__):
             watch.read |= heard.read
             watch.environment |= heard.environment
-            watch.unheard |= heard.unheard
+            watch.untracked |= heard.untracked

@@ -17,7 +17,7 @@ from typing import Any
 
 from flownb.core.reach import code_digest, names_read
 from flownb.dependencies.ownership import is_installed, is_own_module
-from flownb.dependencies.packages import UNHEARD_MEMBERS, package_of
+from flownb.dependencies.packages import UNTRACKED_MEMBERS, package_of
 
 IMPORTED = "import "  # begins the name of what a function imports for itself
 UNDEFINED: Any = type("Undefined", (), {})()
@@ -35,12 +35,12 @@ class Mentions:
     imports: set[tuple[str, str]] = field(default_factory=set)
     # The variables that it adds to and never looks at, as in `log.append(1)` and `count += 1`.
     tallies: set[str] = field(default_factory=set)
-    unheard_members: set[str] = field(default_factory=set)
+    untracked_members: set[str] = field(default_factory=set)
 
     def libraries(self) -> set[str]:
-        """The packages that it imports for itself, and the `UNHEARD_MEMBERS` that it uses."""
+        """The packages that it imports for itself, and the `UNTRACKED_MEMBERS` that it uses."""
         tops = {module.partition(".")[0] for module, _ in self.imports} - {""}
-        return self.unheard_members.union(*(package_of(top) for top in tops if not _is_own(top)))
+        return self.untracked_members.union(*(package_of(top) for top in tops if not _is_own(top)))
 
     def is_tally(self, name: str, value: Any) -> bool:
         return name in self.tallies and type(value) in _TALLIES
@@ -90,7 +90,7 @@ def mentions_of(code: CodeType) -> Mentions:
     found, globals_read = Mentions(code_digest(code, portable=True)), names_read(code)
     looked_at: set[str] = set()
     for part in _with_inner(code):
-        found.unheard_members |= UNHEARD_MEMBERS.intersection(part.co_names)
+        found.untracked_members |= UNTRACKED_MEMBERS.intersection(part.co_names)
         steps = [step for step in dis.get_instructions(part) if step.opname != "EXTENDED_ARG"]
         for at, step in enumerate(steps):
             if step.opname == "IMPORT_NAME":

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from flownb.dependencies.files import File, short_path
 from flownb.dependencies.lookups import ALL_NAMES, variable
-from flownb.dependencies.packages import unheard_among
+from flownb.dependencies.packages import untracked_among
 from flownb.dependencies.parts import Fingerprint
 from flownb.dependencies.watching import Watch, database_files, written_by_steps
 from flownb.values.kinds import is_instance
@@ -43,10 +43,10 @@ class Outside:
         return cls(files, modules, environment, list(watch.declared))
 
 
-def unheard_in(reached: Iterable[Fingerprint], watch: Watch) -> str | None:
+def untracked_in(reached: Iterable[Fingerprint], watch: Watch) -> str | None:
     """What a step uses that may read files where flownb cannot hear it."""
     libraries = {name for found in reached for name in found.libraries}
-    return next(iter([*unheard_among(libraries), *sorted(watch.unheard)]), None)
+    return next(iter([*untracked_among(libraries), *sorted(watch.untracked)]), None)
 
 
 def note_databases(reached: Iterable[Fingerprint], watch: Watch) -> None:

@@ -1,7 +1,7 @@
 """The installed packages that a step reaches: their versions, and whether flownb hears the files that they read.
 
 Python code opens files through calls that the audit hook hears. Compiled code need not. So a package with compiled
-code in it, or in what it requires, counts as unheard unless it is listed here.
+code in it, or in what it requires, counts as untracked unless it is listed here.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from flownb.core.reach import reach
 from flownb.dependencies.ownership import is_own_module
 
 # By the names of their distributions: these read the user's files through Python, or read none.
-_HEARD = frozenset(
+_TRACKED = frozenset(
     {
         *("flownb", "pydantic", "pydantic-core", "jiter", "orjson", "ujson", "simplejson", "msgspec", "msgpack"),
         *("numpy", "pandas", "scipy", "scikit-learn", "matplotlib", "pillow", "tiktoken", "rapidfuzz", "regex"),
@@ -30,13 +30,13 @@ _HEARD = frozenset(
     }
 )
 # The functions and classes by which a heard package hands a path to compiled code or to another process.
-UNHEARD_MEMBERS = frozenset(
+UNTRACKED_MEMBERS = frozenset(
     {
         *("read_parquet", "read_feather", "read_orc", "read_hdf", "HDFStore", "read_spss", "read_iceberg"),
         *("ProcessPoolExecutor", "Parallel"),
     }
 )
-_UNHEARD_IN_PYTHON = frozenset({"ctypes", "dbm", "shelve", "multiprocessing"})
+_UNTRACKED_IN_PYTHON = frozenset({"ctypes", "dbm", "shelve", "multiprocessing"})
 _COMPILED = re.compile(r"\.(so[.\d]*|pyd|dll|dylib),")  # in a line of a RECORD file
 
 # What each package has been heard to import while a step ran. Optional requirements show in no other way.
@@ -47,7 +47,7 @@ def package_of(module: object) -> set[str]:
     """The top-level name of a library's module. Empty for the user's own, and for a name that no file has."""
     top = str(module).partition(".")[0]
     if top in sys.stdlib_module_names:
-        return {top} & _UNHEARD_IN_PYTHON
+        return {top} & _UNTRACKED_IN_PYTHON
     if top in ("flownb", "__main__") or not top.isidentifier():
         return set()
     if (loaded := sys.modules.get(top)) is None:
@@ -56,31 +56,31 @@ def package_of(module: object) -> set[str]:
     return {top} if (held.get("__file__") or held.get("__path__")) and not is_own_module(loaded) else set()
 
 
-def unheard_among(libraries: Iterable[str]) -> list[str]:
-    """Of packages and `UNHEARD_MEMBERS`, those that may read a file without a word to the audit hook."""
+def untracked_among(libraries: Iterable[str]) -> list[str]:
+    """Of packages and `UNTRACKED_MEMBERS`, those that may read a file without a word to the audit hook."""
     reached = reach(libraries, lambda name: () if _is_listed(name) else tuple(imported_by.get(name, ())))
-    return [name for name in reached if _is_unheard(name)]
+    return [name for name in reached if _is_untracked(name)]
 
 
 def versions_of(libraries: Iterable[str]) -> dict[str, str]:
     """Of the distributions that these come from, and of all that those require."""
-    packages = set(libraries) - UNHEARD_MEMBERS - _UNHEARD_IN_PYTHON
+    packages = set(libraries) - UNTRACKED_MEMBERS - _UNTRACKED_IN_PYTHON
     names = reach((name for package in packages for name in _distributions_of(package)), _requirements)
     return {name: version for name in sorted(names) if (version := _version(name))}
 
 
 def _is_listed(package: str) -> bool:
-    return _normalised(package) in _HEARD or not _HEARD.isdisjoint(_distributions_of(package))
+    return _normalised(package) in _TRACKED or not _TRACKED.isdisjoint(_distributions_of(package))
 
 
 @cache
-def _is_unheard(name: str) -> bool:
-    if name in UNHEARD_MEMBERS or name in _UNHEARD_IN_PYTHON:
+def _is_untracked(name: str) -> bool:
+    if name in UNTRACKED_MEMBERS or name in _UNTRACKED_IN_PYTHON:
         return True
-    if _normalised(name) in _HEARD:
+    if _normalised(name) in _TRACKED:
         return False
-    required = set(reach(_distributions_of(name), lambda one: () if one in _HEARD else _requirements(one)))
-    return not required or any(map(_has_compiled_code, required - _HEARD))
+    required = set(reach(_distributions_of(name), lambda one: () if one in _TRACKED else _requirements(one)))
+    return not required or any(map(_has_compiled_code, required - _TRACKED))
 
 
 @cache

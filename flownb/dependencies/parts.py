@@ -20,7 +20,7 @@ from weakref import WeakKeyDictionary, WeakSet
 from flownb.core.reach import names_quoted
 from flownb.dependencies.mentions import UNDEFINED, Mentions, look_up, mentions_of
 from flownb.dependencies.ownership import is_own_class, is_own_code, is_own_module
-from flownb.dependencies.packages import UNHEARD_MEMBERS, package_of
+from flownb.dependencies.packages import UNTRACKED_MEMBERS, package_of
 from flownb.dependencies.tables import TableVersions
 from flownb.providers.adapters.adapter import innermost
 from flownb.providers.offline.yaml_tools import ToolsProvider
@@ -53,7 +53,7 @@ class Fingerprint:
     live: list[object] = field(default_factory=list)
     # The files of the user's other modules that it has code from.
     modules: set[str] = field(default_factory=set)
-    # The installed packages that it has code or objects from, and the `UNHEARD_MEMBERS` that it uses.
+    # The installed packages that it has code or objects from, and the `UNTRACKED_MEMBERS` that it uses.
     libraries: set[str] = field(default_factory=set)
     # The user's functions under `functools.cache` or `lru_cache`.
     memos: list[Any] = field(default_factory=list)
@@ -160,7 +160,7 @@ class PartsReader:
         return module.__name__, self._read({name for name in vars(module) if not name.startswith("__")}, vars(module))
 
     def _note_library(self, module: object, member: str = "") -> None:
-        self.found.libraries |= package_of(module) | (UNHEARD_MEMBERS & {member})
+        self.found.libraries |= package_of(module) | (UNTRACKED_MEMBERS & {member})
 
     def _reduced(self, value: Any) -> Any:
         if inspect.isroutine(value):  # a compiled function, whose class does not say where it comes from

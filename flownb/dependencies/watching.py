@@ -26,7 +26,7 @@ from flownb.dependencies.lookups import report_environment, report_status, varia
 from flownb.dependencies.mentions import IMPORTED
 from flownb.dependencies.modules import note_loaded, note_opened
 from flownb.dependencies.ownership import is_own_code, is_own_file
-from flownb.dependencies.packages import UNHEARD_MEMBERS, imported_by, package_of
+from flownb.dependencies.packages import UNTRACKED_MEMBERS, imported_by, package_of
 
 # What these read on a step's behalf is none of the step's business: imports, tracebacks, the system's name,
 # recordings, certificates.
@@ -59,7 +59,7 @@ class Watch:
     # The variables that it has looked up through `eval` or a pandas query, each with the name of its module.
     variables: set[tuple[str, str]] = field(default_factory=set)
     # What it has run whose reads cannot be heard.
-    unheard: set[str] = field(default_factory=set)
+    untracked: set[str] = field(default_factory=set)
     # For each `depends`, a function that says whether its values have changed since.
     declared: list[Callable[[], bool]] = field(default_factory=list)
 
@@ -199,7 +199,7 @@ def _hear_code(event: str, arguments: tuple[Any, ...], watches: tuple[Watch, ...
     modules, names = [module_of(frame) for frame in callers], set()
     if event in _PROGRAMS and not is_for((*_BYSTANDERS, *_STARTERS)):
         for watch in watches:
-            watch.unheard.add("another program")
+            watch.untracked.add("another program")
     elif event == "import":
         importer = next((module for module in modules if not is_of_python(module)), "")
         imported_by[importer.partition(".")[0]] |= package_of(arguments[0])
@@ -230,7 +230,7 @@ def _hear_status(path: Any) -> None:
         return
     between = callers[:-1]
     for watch in watches:  # pandas looks at a path before it hands it over, also when a library has called pandas
-        watch.unheard |= UNHEARD_MEMBERS.intersection(frame.f_code.co_name for frame in between)
+        watch.untracked |= UNTRACKED_MEMBERS.intersection(frame.f_code.co_name for frame in between)
     if all(is_of_python(module_of(frame)) for frame in between) and is_own_file(path):
         gives_details = not between or between[-1].f_code.co_name in ("stat", "getsize", "getmtime", "getctime")
         file = File(path, "stamp" if gives_details else "presence")

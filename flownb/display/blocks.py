@@ -20,22 +20,24 @@ class Alert(str):
     pass
 
 
-class Grid:
+class TextTable:
     def __init__(self, header: Sequence[Any], lines: Iterable[Sequence[Any]]) -> None:
-        self.rows = [[shortened(cell) for cell in line] for line in (header, *lines)]
+        self.rows = [[table_cell(cell) for cell in line] for line in (header, *lines)]
 
 
-Block = str | Grid
+Block = str | TextTable
 
 
-def shortened(value: Any, longest: int = 300) -> str:
+def table_cell(value: Any, longest: int = 300) -> str:
     return "" if value is None or (isinstance(value, str) and not value) else shown(brief(value, longest))
 
 
 def as_plain_text(blocks: Iterable[Block]) -> str:
     lines = []
     for block in blocks:
-        lines += [f"  {line}".rstrip() for line in aligned(block.rows)] if isinstance(block, Grid) else [shown(block)]
+        lines += (
+            [f"  {line}".rstrip() for line in aligned(block.rows)] if isinstance(block, TextTable) else [shown(block)]
+        )
     return "\n".join(lines)
 
 
@@ -44,6 +46,6 @@ def as_html(blocks: Iterable[Block]) -> str:
 
 
 def _as_html(block: Block) -> str:
-    if isinstance(block, Grid):
+    if isinstance(block, TextTable):
         return table(block.rows[0], block.rows[1:])
     return div({Title: "title", Alert: "alert"}.get(type(block), ""), block)

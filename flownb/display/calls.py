@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from flownb.core.calls import Call, Message, Spend
 from flownb.core.formatting import counted, dollars, tokens_and_cost
 from flownb.display.html import div, element, escape, span
-from flownb.display.lines import MOST_LINES, Branch, Line, Pages, lines_html, paged, shortened
+from flownb.display.lines import MOST_LINES, Fold, Line, Pages, lines_html, paged, truncated
 
 _MOST_CALLS, _MOST_MESSAGES, _LONGEST = 6, 8, 1000
 
@@ -32,7 +32,7 @@ def spend_line(calls: Sequence[Call]) -> str:
 
 def folded_calls(calls: Sequence[Call]) -> str:
     """For a cell: the first calls, with the start of each of their last messages."""
-    lines = lines_html(shortened(_lines(calls[:_MOST_CALLS], _MOST_MESSAGES), _LONGEST), "prose calls")
+    lines = lines_html(truncated(_lines(calls[:_MOST_CALLS], _MOST_MESSAGES), _LONGEST), "prose calls")
     more = div("dim", f"{len(calls) - _MOST_CALLS:,} more left out: see ctx.calls().") if calls[_MOST_CALLS:] else ""
     return element("details", "", element("summary", "dim", spend_line(calls)), lines, more) if calls else ""
 
@@ -50,7 +50,7 @@ def _lines(calls: Sequence[Call], most: int) -> Iterator[Line]:
         if earlier and _continues(call, earlier):
             messages, tools = messages[len(earlier.request.messages) + 1 + len(earlier.tool_results) :], ""
             facts[:0] = ["repair"] if call.request.output_schema and not earlier.reply.tool_calls else []
-        under = (Branch(escape(span("title", f"Call {number:,}"), span("dim", " · ".join(facts)))),)
+        under = (Fold(escape(span("title", f"Call {number:,}"), span("dim", " · ".join(facts)))),)
         if tools:
             yield Line(tools, "tools", under=under)
         if len(messages) > most:

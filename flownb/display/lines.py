@@ -14,7 +14,7 @@ _CHARACTERS, _PAGE_LINES, _PAGE_BYTES = 4000, 50, 12_000
 
 
 @dataclass(eq=False)
-class Branch:
+class Fold:
     """A heading that folds the lines under it. It is repeated on each page that they reach."""
 
     heading: Html
@@ -26,7 +26,7 @@ class Line:
     label: str = ""
     # A class of the style. A remark, which is flownb's own words among the user's, is "dim".
     kind: str = ""
-    under: tuple[Branch, ...] = ()
+    under: tuple[Fold, ...] = ()
 
     def html(self) -> Html:
         label = span("key", self.label) if self.label else ""
@@ -44,19 +44,19 @@ class Pages:
 
 def lines_html(lines: Iterable[Line], classes: str = "") -> Html:
     html = []
-    opened: list[Branch] = []
+    opened: list[Fold] = []
     for line in lines:
         while tuple(opened) != line.under[: len(opened)]:
             opened.pop()
             html.append("</div></details>")
-        for branch in line.under[len(opened) :]:
-            opened.append(branch)
-            html.append(f"<details open><summary>{branch.heading}</summary><div>")
+        for fold in line.under[len(opened) :]:
+            opened.append(fold)
+            html.append(f"<details open><summary>{fold.heading}</summary><div>")
         html.append(line.html())
     return div(f"lines {classes}", Html("".join(html) + "</div></details>" * len(opened)))
 
 
-def shortened(lines: Iterable[Line], limit: int) -> Iterator[Line]:
+def truncated(lines: Iterable[Line], limit: int) -> Iterator[Line]:
     """Up to `limit` characters of each."""
     for line in lines:
         text = shown(line.text)  # before it is cut, which could leave half a key

@@ -11,7 +11,7 @@ from typing import Any
 
 from flownb.core.formatting import aligned, counted
 from flownb.display.html import Html, div, escape, span
-from flownb.display.lines import Branch, Line, Pages, lines_html, paged, shortened
+from flownb.display.lines import Fold, Line, Pages, lines_html, paged, truncated
 from flownb.display.previews import brief, is_table, parts_of, size_of
 from flownb.display.tables import cell_text, table
 from flownb.llm.files import media_type
@@ -84,21 +84,21 @@ def picture(value: Any) -> Html | None:
 
 def _first_lines(value: Any) -> list[Line]:
     if (parts := parts_of(value)) is None or len(brief(value, _CELL + 1)) <= _CELL:
-        return list(shortened([Line(leaf_text(value, TEXT))], TEXT))
+        return list(truncated([Line(leaf_text(value, TEXT))], TEXT))
     rest = iter(parts)
     lines = [Line(brief(part, 300), brief(name, _CELL)) for name, part in islice(rest, _ROWS)]
     more = sum(1 for _ in rest)
     return lines + [Line(f"{more:,} more left out", kind="dim")] * bool(more)
 
 
-def _tree(label: str, value: Any, under: tuple[Branch, ...], within: tuple[int, ...]) -> Iterator[Line]:
+def _tree(label: str, value: Any, under: tuple[Fold, ...], within: tuple[int, ...]) -> Iterator[Line]:
     parts = None if id(value) in within or len(within) == DEEPEST else parts_of(value)
     if parts is None or (isinstance(value, Sized) and not len(value)) or parts == []:
         yield Line(leaf_text(value), label, "literal" * (type(value) is not str), under)
         return
     if within:
         size = f" · {counted(len(value), 'item')}" if isinstance(value, Sized) else ""
-        under = (*under, Branch(escape(span("key", label), span("dim", type(value).__name__, size))))
+        under = (*under, Fold(escape(span("key", label), span("dim", type(value).__name__, size))))
     for name, part in parts:
         yield from _tree(brief(name, _CELL), part, under, (*within, id(value)))
 

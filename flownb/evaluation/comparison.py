@@ -127,9 +127,9 @@ class Comparison(Mapping[str, Batch]):
             for position, (name, one) in enumerate(self.summary.iterrows())
         ]
         header = "variant", "score", "from the first", "from the best", "rows", "failures", "cost", "latency"
-        blocks.append(display.Grid(header, lines))
+        blocks.append(display.TextTable(header, lines))
         if len(top := self.confusions.groupby("variant", sort=False).head(_CONFUSIONS_SHOWN)):
-            blocks += [display.Title("Most frequent confusions"), display.Grid(list(top), top.to_numpy().tolist())]
+            blocks += [display.Title("Most frequent confusions"), display.TextTable(list(top), top.to_numpy().tolist())]
         failures = [
             (name, group.rows, group.step, group.cause)
             for name, one in self._variants.items()
@@ -138,7 +138,7 @@ class Comparison(Mapping[str, Batch]):
         if failures:
             blocks += [
                 display.Title("Most frequent failures"),
-                display.Grid(("variant", "rows", "step", "cause"), failures),
+                display.TextTable(("variant", "rows", "step", "cause"), failures),
             ]
         return blocks
 

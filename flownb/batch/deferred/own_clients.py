@@ -11,7 +11,7 @@ from flownb.core.errors import UsageError
 from flownb.core.run import Run
 from flownb.core.scope import Scope
 from flownb.core.trail import Trail
-from flownb.dependencies.cache_keys import Keys
+from flownb.dependencies.cache_keys import CacheKeys
 from flownb.providers.choice import choose, is_offline
 from flownb.providers.provider import Provider
 from flownb.values.kinds import is_subclass
@@ -31,7 +31,7 @@ def check_no_clients(run: Run) -> None:
         # An effect's requests are never deferred, and an offline step sends none.
         if step.effect or is_offline(choose(run.provider, step.provider, run.namespace)):
             continue
-        reached = Keys(step, Scope(run, Trail(), step)).reached()
+        reached = CacheKeys(step, Scope(run, Trail(), step)).reached()
         classes = {type(one) for found in reached for one in found.live}
         for module, name in _CLIENTS:
             if any(is_subclass(cls, module, name) for cls in classes):

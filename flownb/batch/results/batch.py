@@ -117,10 +117,10 @@ class Batch:
                 entry and (f"({entry.status})" if entry.status in ("failed", "skipped") else entry.value)
                 for entry in map(results.rows[position].entry, steps)
             ]
-            cells = (display.shortened(value, _PREVIEW_CELL) for value in (results.table.inputs[position], *values))
+            cells = (display.table_cell(value, _PREVIEW_CELL) for value in (results.table.inputs[position], *values))
             lines.append((position, *cells))
         caption = f"The first {len(lines)} rows; batch.frame has all" if len(self) > len(lines) else "Results"
-        return [display.Title(caption), display.Grid(("", "input", *steps), lines)] if lines else []
+        return [display.Title(caption), display.TextTable(("", "input", *steps), lines)] if lines else []
 
 
 def follow_changes(batch: Batch, changes: Callable[[], str | None]) -> None:

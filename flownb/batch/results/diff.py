@@ -40,15 +40,17 @@ class Changes(pd.DataFrame):
     def _blocks(self) -> list[display.Block]:
         rows = list(self.itertuples(name=None))
         lines = [
-            (label, display.shortened(input, _INPUT_SHOWN), step, change_text(before, after))
+            (label, display.table_cell(input, _INPUT_SHOWN), step, change_text(before, after))
             for label, input, step, before, after in rows[:_ROWS_SHOWN]
         ]
         more = f", of which these are the first {_ROWS_SHOWN}" * (len(rows) > _ROWS_SHOWN)
         blocks: list[display.Block] = [display.Title(f"{counted(len(rows), 'row')} changed{more}")]
-        blocks += [display.Grid(("", "input", "step", "change"), lines)] if lines else []
-        moves = Counter((step, *map(display.shortened, sides)) for _, _, step, *sides in rows).most_common(_MOVES_SHOWN)
+        blocks += [display.TextTable(("", "input", "step", "change"), lines)] if lines else []
+        moves = Counter((step, *map(display.table_cell, sides)) for _, _, step, *sides in rows).most_common(
+            _MOVES_SHOWN
+        )
         if repeated := [(count, *move) for move, count in moves if count > 1]:
-            blocks += [display.Title("Most frequent changes"), display.Grid(("rows", *_COLUMNS[1:]), repeated)]
+            blocks += [display.Title("Most frequent changes"), display.TextTable(("rows", *_COLUMNS[1:]), repeated)]
         return blocks
 
 

@@ -168,7 +168,7 @@ class Summary:
         blocks += [f"{counted(count, 'call')} answered by {name}" for name, count in self._offline.items()]
         if groups := self.failures[:_GROUPS]:
             lines = [(f"{group.rows:,}", group.step, self._listed(group), group.cause) for group in groups]
-            blocks.append(display.Grid(("failed", "step", "at", "cause"), lines))
+            blocks.append(display.TextTable(("failed", "step", "at", "cause"), lines))
         if rest := self.failed - sum(group.rows for group in groups):
             blocks.append(f"{counted(rest, 'row')} failed otherwise: see flow_error.")
         for position, error in self.unsettled.items():  # in full, for the commands that settle them

@@ -19,7 +19,7 @@ from flownb.core.step import RESERVED
 from flownb.core.trail import CALLS_OF, NOTHING, Entry, calls_digest
 from flownb.dependencies.files import File, short_path
 from flownb.dependencies.mentions import IMPORTED
-from flownb.dependencies.needs import Needs, Outside, needs_in, unheard_in
+from flownb.dependencies.needs import Needs, Outside, needs_in, untracked_in
 from flownb.dependencies.parts import Fingerprint
 from flownb.dependencies.watching import Watch
 from flownb.notebook.staleness.imports import Import, left_behind
@@ -279,8 +279,8 @@ class Review:
         outcome.written = {path: File(path, "content").mark() for path in list(watch.written)}
         # A refresh would only replay an effect, and a volatile step is not expected to stay the same.
         is_exempt = step.depends is not None or step.effect or step.volatile
-        if not is_exempt and (unheard := unheard_in([code, *reached[len(providers) :]], watch)):
-            outcome.unfollowed = f"not followed: it uses {unheard}, so name its files with --depends"
+        if not is_exempt and (untracked := untracked_in([code, *reached[len(providers) :]], watch)):
+            outcome.unfollowed = f"not followed: it uses {untracked}, so name its files with --depends"
         return outcome
 
 
