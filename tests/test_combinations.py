@@ -21,7 +21,7 @@ from flownb.chat.engine import service_of
 from flownb.core.context import snapshot
 from flownb.core.trail import Trail
 from flownb.flow import plan_of
-from flownb.notebook.examples.running import RunningExamples
+from flownb.notebook.examples.driver import ExamplesDriver
 from tests.support.server import UNKNOWN_MODEL, Server, echo, status, tool_call
 from tests.support.wire import text_of
 
@@ -251,7 +251,7 @@ def example(program, fixture):
     fixture("server").requests.clear()
     examples = plan_of(notebook.value("flow")).draft.examples
     for _ in range(2):
-        RunningExamples(examples).run(again=list(examples.draft.slots))
+        ExamplesDriver(examples).run(again=list(examples.draft.slots))
         trail = Trail(column.entries[0] for column in examples.columns.of.values())
         yield Report.of(snapshot(examples.draft.plan.start((), "b"), trail))
 

@@ -73,7 +73,7 @@ class Slot:
 
 
 @dataclass
-class Progress:
+class StepProgress:
     """The step that is running, and the text that its model has sent so far."""
 
     step: str
@@ -92,7 +92,7 @@ class Draft:
         self.settings: dict[Setting, Expression] = {}
         now = workspace.variables.now()
         self.fingerprints = {"input": now.of(None), "config": now.of({})}
-        self.progress: Progress | None = None
+        self.progress: StepProgress | None = None
         self.examples: Examples | None = None
         # The latest talk that a chat panel took to its end, until an export makes it the script.
         self.talk: Talk | None = None
@@ -117,7 +117,7 @@ class Draft:
         """The review that the user sees. It also marks what only a cell can bring up to date, and lists orphans."""
         review = self.review()
         orphans = (Entry(name, "orphaned", note=why) for name, why in self.lineup.absences().items())
-        review.entries = [*self.workspace.unrun.marked(self, review.entries), *orphans]
+        review.entries = [*self.workspace.page_diff.marked(self, review.entries), *orphans]
         return review
 
     def left_out(self) -> list[str]:

@@ -14,8 +14,8 @@ from flownb.export.exporter import Export, checked_path, prepare
 from flownb.export.refusal import ExportRefused
 from flownb.notebook.draft import Draft
 from flownb.notebook.examples.branches import branches_of
+from flownb.notebook.input_driver import InputDriver
 from flownb.notebook.page.cell_text import comment_above
-from flownb.notebook.running import Running
 from flownb.notebook.staleness.review import Outcome, needs_of
 from flownb.notebook.workspace import Workspace
 from flownb.providers.choice import resolve
@@ -32,7 +32,7 @@ def checked_export(draft: Draft, path: Path, *, tests: bool, held: Mapping[str, 
     """`held` are results from an earlier export, for the steps that are volatile or that fell back."""
     workspace, page = draft.workspace, draft.workspace.cells.page
     with workspace.one_run_at_a_time:
-        notes = [*workspace.adopt_order(draft), *draft.left_out(), *workspace.unrun.notes(draft)]
+        notes = [*workspace.adopt_order(draft), *draft.left_out(), *workspace.page_diff.notes(draft)]
         draft.plan.steps_to_run()
         _hold(draft, held or {})
         notes += (draft.talk.become_script() if draft.talk else []) + _refresh(draft)
@@ -90,7 +90,7 @@ def _hold(draft: Draft, results: Mapping[str, Any]) -> None:
 
 
 def _refresh(draft: Draft) -> list[str]:
-    running = Running(draft)
+    running = InputDriver(draft)
     try:
         # A pin is refused whatever the other steps give, so nothing is paid before that is said.
         if not any(slot.pin for slot in draft.slots.values()):

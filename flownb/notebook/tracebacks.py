@@ -7,17 +7,17 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from types import FrameType, TracebackType
 from typing import TYPE_CHECKING
 
-import flownb
 from flownb.core.errors import FlownbError, hide_keys, root_cause
 from flownb.display.html import shown
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-_PACKAGE = os.path.dirname(flownb.__file__) + os.sep
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 @contextmanager

@@ -25,8 +25,8 @@ from flownb.notebook.page.cell_text import flow_named
 from flownb.notebook.page.cells import Cells
 from flownb.notebook.page.effect_origins import EffectOrigins
 from flownb.notebook.page.page import DEFAULT_FLOW, REPLACED
-from flownb.notebook.staleness.review import MUTABLE, Key, Review
-from flownb.notebook.staleness.unrun import Unrun
+from flownb.notebook.staleness.page_diff import PageDiff
+from flownb.notebook.staleness.review import MUTABLE, Dependency, Review
 from flownb.notebook.staleness.variables import Variables
 from flownb.notebook.tracebacks import short_errors
 from flownb.providers.offline.yaml_tools import NOTEBOOK_STAND_INS
@@ -58,7 +58,7 @@ class Workspace:
         self.drafts: dict[str, Draft] = {}
         self._stand_ins: list[StandIns] = []
         self._origins = EffectOrigins(self)
-        self._unrun: tuple[object, Unrun] | None = None
+        self._page_diff: tuple[object, PageDiff] | None = None
         self._told: list[str] = []
         self.recording: Any = DEFAULT_PATH
         # Each is called, from any thread and often, when something may have changed. It must be quick.
@@ -73,7 +73,7 @@ class Workspace:
         self._homes_found_at: object = None
         self._published: tuple[Draft, FlowContext] | None = None
         self._publications = 0
-        self._marks_before: dict[tuple[Draft, Key], Any] = {}
+        self._marks_before: dict[tuple[Draft, Dependency], Any] = {}
         self._edits_before = 0
         self._lock = Lock()
         used.stores = {} if used.stores is None else used.stores
@@ -93,11 +93,11 @@ class Workspace:
         return sorted(shown, key=lambda one: positions.get(page.place_of(one.cell), len(positions)))
 
     @property
-    def unrun(self) -> Unrun:
+    def page_diff(self) -> PageDiff:
         moment = (self.cells.page.version, self.cells.changes)
-        if self._unrun is None or self._unrun[0] != moment:
-            self._unrun = moment, Unrun(self.cells.page, self.cells.log)
-        return self._unrun[1]
+        if self._page_diff is None or self._page_diff[0] != moment:
+            self._page_diff = moment, PageDiff(self.cells.page, self.cells.log)
+        return self._page_diff[1]
 
     def share(self) -> None:
         """Put the recording and the stand-ins where the notebook's flows look for them. `%reset` takes them away."""
@@ -234,7 +234,7 @@ class Workspace:
 
     def tell_of_the_page(self, draft: Draft) -> None:
         """For a run from Python, which shows no trail of the draft: what is not as the user may think, said once."""
-        moved, notes = self.adopt_order(draft), [*draft.left_out(), *self.unrun.notes(draft)]
+        moved, notes = self.adopt_order(draft), [*draft.left_out(), *self.page_diff.notes(draft)]
         for note in (*moved, *(note for note in notes if note not in self._told)):
             print(f"flownb: {note}", file=sys.stderr)
         self._told = notes
@@ -277,7 +277,7 @@ class Workspace:
                 if self.running_steps == 0 and self.edits == self._edits_before:
                     self._accept_changes()
 
-    def _mutable_marks(self) -> dict[tuple[Draft, Key], Any]:
+    def _mutable_marks(self) -> dict[tuple[Draft, Dependency], Any]:
         now, marks, drafts = self.variables.now(), {}, list(self.drafts.values())
         for draft in (*drafts, *(draft.examples.columns for draft in drafts if draft.examples)):
             review = Review(draft, now)

@@ -16,7 +16,7 @@ from flownb import Flow, FlowEngine, Tracing
 from flownb.core.errors import UsageError
 from flownb.flow import plan_of
 from flownb.notebook import TrailWidget
-from flownb.notebook.examples.running import RunningExamples
+from flownb.notebook.examples.driver import ExamplesDriver
 from tests.support.panel import Panel
 from tests.support.server import KEY, MODEL, status
 
@@ -244,7 +244,7 @@ def test_examples_make_the_call_once_for_each_row(nb, server):
     nb.run(*cells(), "%flow examples ['a', 'b']")
     examples = plan_of(nb.value("flow")).draft.examples
     for _ in range(2):
-        RunningExamples(examples).run(again=["said"])
+        ExamplesDriver(examples).run(again=["said"])
     assert [entry.value for entry in examples.columns.of["said"].entries] == ["echo: a", "echo: b"]
     assert sorted(server.prompts) == ["Hello there", "a", "b"]
 

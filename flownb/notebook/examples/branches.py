@@ -14,8 +14,8 @@ from flownb.core.running.runner import take_steps
 from flownb.core.step import Step
 from flownb.core.trail import Entry, Trail
 from flownb.evaluation.withheld import Withheld, advance_or_withhold, job_without_effects, withhold
+from flownb.notebook.examples.driver import ExamplesDriver
 from flownb.notebook.examples.examples import Examples
-from flownb.notebook.examples.running import RunningExamples
 from flownb.notebook.step_output import keeping
 from flownb.sources.records import Branch
 
@@ -28,7 +28,7 @@ def branches_of(examples: Examples) -> list[Branch]:
         return []
     rows = list(range(len(examples.inputs)))
     if not workspace.defining_only:
-        RunningExamples(examples).run()
+        ExamplesDriver(examples).run()
         columns = [examples.columns.of[name].entries for name in wanted]
         rows = [row for row in rows if any((one := column[row]) and one.status == "ok" for column in columns)]
     job = job_without_effects(draft.plan, steps, {})

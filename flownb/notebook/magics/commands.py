@@ -15,9 +15,9 @@ from flownb.display.html import shown
 from flownb.display.previews import brief
 from flownb.display.trail import TrailView
 from flownb.notebook.draft import Draft, Setting
+from flownb.notebook.input_driver import InputDriver
 from flownb.notebook.magics.arguments import Arguments, parse, provider_code
 from flownb.notebook.magics.cell_output import CellOutput
-from flownb.notebook.running import Running
 from flownb.notebook.workspace import Workspace
 from flownb.providers.choice import resolve
 from flownb.recording.recording import Recording, as_recording, checked_mode
@@ -126,7 +126,7 @@ def run(workspace: Workspace, given: Arguments) -> None:
     draft = workspace.current
     notes, output = workspace.adopt_order(draft), CellOutput(draft)
     steps = draft.plan.steps_to_run(until=(until := given.values.get("until")))
-    running = Running(draft)
+    running = InputDriver(draft)
     try:
         with running.then_on_examples([step.name for step in steps], until):
             running.everything(fresh="fresh" in given.switches, until=until)

@@ -18,7 +18,7 @@ from flownb.notebook.magics.commands import command
 from flownb.notebook.workspace import Workspace
 
 if TYPE_CHECKING:
-    from flownb.notebook.examples.running import RunningExamples
+    from flownb.notebook.examples.driver import ExamplesDriver
 
 
 @command
@@ -60,7 +60,7 @@ def label(workspace: Workspace, given: Arguments) -> None:
     """label ROW STEP [EXPR] [--wrong] [--note TEXT]: Give an example's right value at a step. With none, its present
     value is right, or is --wrong."""
     from flownb.batch.results.target import Target
-    from flownb.notebook.examples.running import RunningExamples
+    from flownb.notebook.examples.driver import ExamplesDriver
 
     draft, (row, name, *rest) = workspace.current, given.words
     examples, (code, flags) = draft.examples_in_use(), code_and_flags("".join(rest), "%flow label", ("wrong", "note"))
@@ -73,7 +73,7 @@ def label(workspace: Workspace, given: Arguments) -> None:
     examples.label(position, target, right, wrong="wrong" in flags, note=" ".join(flags.get("note", ())))
     if not code and before is not NOTHING and before != examples.labelled(position, target):  # as in a later Run All
         print(f"This replaced a label. To have it back: %flow label {row} {name} {before!r}")
-    _show(RunningExamples(examples), target.step, rows=False)
+    _show(ExamplesDriver(examples), target.step, rows=False)
 
 
 @command
@@ -82,7 +82,7 @@ def score(workspace: Workspace, given: Arguments) -> None:
     `off` goes back to matching."""
     from flownb.batch.results.target import Target
     from flownb.evaluation.scoring import checked_scorer
-    from flownb.notebook.examples.running import RunningExamples
+    from flownb.notebook.examples.driver import ExamplesDriver
 
     draft, code = workspace.current, code_and_flags(given.words[1], "%flow score", ())[0]
     examples, target = draft.examples_in_use(), Target.named(given.words[0], draft.slots)
@@ -91,7 +91,7 @@ def score(workspace: Workspace, given: Arguments) -> None:
     else:
         checked_scorer(_value_of(code, workspace))
         examples.scorers[target] = code
-    running = RunningExamples(examples)
+    running = ExamplesDriver(examples)
     try:
         running.run(until=target.step)
     finally:
@@ -103,7 +103,7 @@ def _value_of(code: str, workspace: Workspace) -> object:
     return evaluate(code, workspace.namespace, "%flow")
 
 
-def _show(running: RunningExamples, step: str, *, rows: bool) -> None:
+def _show(running: ExamplesDriver, step: str, *, rows: bool) -> None:
     draft = running.examples.draft
     draft.workspace.publish(draft)
     html, plain = running.summary(step, rows=rows)

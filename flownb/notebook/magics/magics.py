@@ -13,13 +13,13 @@ from flownb.core.context import FlowContext, scope_of
 from flownb.core.errors import UsageError
 from flownb.core.trail import frame_of
 from flownb.display.trail import TrailView
+from flownb.notebook.input_driver import InputDriver
 from flownb.notebook.magics import commands, example_commands  # noqa: F401, which adds its commands
 from flownb.notebook.magics.arguments import read_step
 from flownb.notebook.magics.cell_output import CellOutput
 from flownb.notebook.magics.completion import completer_for
 from flownb.notebook.magics.hints import hints_for, order_hints
 from flownb.notebook.page.cell_text import keep_questions, skip_comment_above
-from flownb.notebook.running import Running
 from flownb.notebook.workspace import Workspace
 from flownb.sources.records import StepSource
 
@@ -120,7 +120,7 @@ def _define_and_run(workspace: Workspace, source: StepSource, after: str | None,
         notes.append(f"This replaces the step {source.name!r} that another cell defined. Rename one to keep both.")
     if slot.pin is not None:
         notes.append(f"The step is pinned, so it did not run. `%flow unpin {source.name}` lets it.")
-    running, output = Running(draft), CellOutput(draft)
+    running, output = InputDriver(draft), CellOutput(draft)
     asked_for = not workspace.cells.request.refresh
     try:
         streaming = output.streaming() if source.kind in ("prompt", "chat") else nullcontext()

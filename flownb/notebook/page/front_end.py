@@ -15,7 +15,7 @@ PROTOCOL = 1
 Listing = Sequence[Sequence[Any]]
 
 
-class Request(NamedTuple):
+class ExecuteRequest(NamedTuple):
     """The execute request that the kernel is handling."""
 
     code: str
@@ -28,13 +28,13 @@ class Request(NamedTuple):
     refresh: bool
 
 
-def current_request(shell: Any) -> Request:
+def current_request(shell: Any) -> ExecuteRequest:
     """IPython passes only some of this to its hooks, so it is read from the kernel's message."""
     message = getattr(shell, "parent_header", None) or {}
     metadata = message.get("metadata") or {}
     extension = metadata.get("flownb") or {}
     page = extension if extension.get("version") == PROTOCOL else {}
-    return Request(
+    return ExecuteRequest(
         code=message.get("content", {}).get("code", ""),
         cell_id=metadata.get("cellId") or metadata.get("colab", {}).get("cell_id"),
         deleted=metadata.get("deletedCells") or (),

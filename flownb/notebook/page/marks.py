@@ -14,10 +14,10 @@ from flownb.core.trail import Entry
 from flownb.display.style import SIGNS
 from flownb.notebook.definitions import Definition
 from flownb.notebook.draft import Draft, Slot
+from flownb.notebook.input_driver import InputDriver
 from flownb.notebook.magics.magics import current_workspace
 from flownb.notebook.page.front_end import current_request
 from flownb.notebook.page.page import Place
-from flownb.notebook.running import Running
 from flownb.notebook.workspace import Workspace
 
 _LONGEST_REASON = 300  # characters
@@ -57,7 +57,7 @@ def _refresh(workspace: Workspace) -> None:
     for draft in list(workspace.drafts.values()):
         review = draft.review()
         if review.due or review.unfollowed:
-            running = Running(draft)
+            running = InputDriver(draft)
             with suppress(FlownbError), running.then_on_examples():  # the marks show what is left
                 running.stale()
             workspace.publish(draft)

@@ -13,7 +13,7 @@ from operator import attrgetter
 from typing import Any
 
 from flownb.notebook.page.cell_text import flow_named, step_named
-from flownb.notebook.page.front_end import Listing, Request, saved_cells
+from flownb.notebook.page.front_end import ExecuteRequest, Listing, saved_cells
 from flownb.sources.records import Cell
 from flownb.versions import notebook_path
 
@@ -51,7 +51,7 @@ class Place:
 
 
 class Page:
-    def __init__(self, namespace: Mapping[str, Any], earlier: Collection[Cell], request: Request) -> None:
+    def __init__(self, namespace: Mapping[str, Any], earlier: Collection[Cell], request: ExecuteRequest) -> None:
         """`earlier` are the cells that have run, up to the one that is loading flownb with this `request`."""
         self.places = [Place(cell.source, cell.id, runs=[[cell]]) for cell in earlier]
         # One goes up when cells come, go, move or are edited; the other when a run of one replaces another.
@@ -116,7 +116,7 @@ class Page:
     def flows_named(self) -> set[str | None]:
         return {flow_named(place.text) for place in self.places if not place.gone}
 
-    def receive(self, request: Request) -> None:
+    def receive(self, request: ExecuteRequest) -> None:
         """Take in what the front end has sent."""
         if request.cells is not None:
             self.is_live, self.lost_its_file, self._name = True, False, os.path.basename(request.path or "")
@@ -146,7 +146,7 @@ class Page:
         had_ids = any(id for id, _, _ in self._listing or ())
         return had_ids and known.isdisjoint(id for id, _, _ in listing)
 
-    def start(self, cell: Cell, request: Request) -> None:
+    def start(self, cell: Cell, request: ExecuteRequest) -> None:
         self.receive(request)
         place = self.with_id(cell.id) or self._saved_place_of(cell) or self._add(cell.source, after=None)
         if place.gone or not place.runs or place.text != cell.source:

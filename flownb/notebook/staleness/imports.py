@@ -38,7 +38,7 @@ class _Statement(NamedTuple):
     is_certain: bool
 
 
-class Imports:
+class ImportTracker:
     """Python has one object for each small number or word, so only the cells' code tells where `LIMIT = 3` is from."""
 
     def __init__(self, namespace: Mapping[str, Any], log: Sequence[Cell]) -> None:

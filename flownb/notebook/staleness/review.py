@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from flownb.notebook.draft import Draft, Slot
 
 
-class Key(NamedTuple):
+class Dependency(NamedTuple):
     # One of: variable, held, provider, stand-in, dry run, input, config, result, trail, step, request, conversation,
     # written (a file that an earlier step wrote).
     kind: str
@@ -67,7 +67,7 @@ class Outcome:
 
     entry: Entry
     fingerprint: Fingerprint
-    used: dict[Key, Any] = field(default_factory=dict)
+    used: dict[Dependency, Any] = field(default_factory=dict)
     # Keeps alive the objects whose ids are in the marks.
     live: list[object] = field(default_factory=list)
     outside: Outside = field(default_factory=Outside)
@@ -100,7 +100,7 @@ class Review:
         self._conversation: list[Entry] = []
         # The earlier steps that the next one starts with, and so does not see.
         self._together: tuple[str, ...] = ()
-        self._providers: dict[Key, Fingerprint] = {}
+        self._providers: dict[Dependency, Fingerprint] = {}
         self._runs_own = resolve(draft.plan.provider, now.namespace)
 
     def until(self, name: str | None = None) -> Review:
@@ -160,7 +160,7 @@ class Review:
                 return f"reads {name!r}, which {state}"
         return None
 
-    def _in_words(self, keys: list[Key]) -> str:
+    def _in_words(self, keys: list[Dependency]) -> str:
         kind, name, _ = keys[0]
         if kind == "variable":
             return f"{first_few(key.name.removeprefix(IMPORTED) for key in keys)} changed"
@@ -176,7 +176,7 @@ class Review:
             return f"reads {name!r}, which changed"
         return _WORDS.get(kind, f"{kind} changed")
 
-    def mark(self, key: Key) -> Any:
+    def mark(self, key: Dependency) -> Any:
         """How a thing is now."""
         match key.kind:
             case "variable":
@@ -205,7 +205,7 @@ class Review:
                 return situation(self._draft.slots[key.name].definition.step, self._conversation)
         return self._provider(key).digest
 
-    def _value(self, key: Key) -> Fingerprint | None:
+    def _value(self, key: Dependency) -> Fingerprint | None:
         if key.kind == "step":
             return self._results.get(key.name)
         if key.kind == "held":
@@ -216,7 +216,7 @@ class Review:
         """A flow has its own copy of data, but shares other objects, which a cell may change in place."""
         return self.now.kept(f"{self._draft.name}: {name}", value)
 
-    def _provider(self, key: Key) -> Fingerprint:
+    def _provider(self, key: Dependency) -> Fingerprint:
         if key not in self._providers:
             own = key.named == OWN and not is_offline(self._runs_own)
             named = None if key.named == OWN else key.named
@@ -224,7 +224,7 @@ class Review:
             self._providers[key] = self._of_provider(provider, key)
         return self._providers[key]
 
-    def _of_provider(self, provider: Any, key: Key) -> Fingerprint:
+    def _of_provider(self, provider: Any, key: Dependency) -> Fingerprint:
         tools = innermost(provider)
         if not isinstance(tools, ToolsProvider):
             return self.now.once(provider) if key.kind == "provider" else _NO_STAND_IN
@@ -246,9 +246,9 @@ class Review:
         value = self.now.of(entry.result)
         providers = [key for key in dict.fromkeys(_provider_keys(entry.log)) if self._provider(key) is not _NO_STAND_IN]
         values = [
-            *([Key("held", entry.step)] if definition.holds_objects else []),
-            *(Key(kind) for kind in ("input", "config") if kind in entry.log.reads),
-            *(Key("step", name) for name in sorted(map(str, entry.log.reads.difference(RESERVED)))),
+            *([Dependency("held", entry.step)] if definition.holds_objects else []),
+            *(Dependency(kind) for kind in ("input", "config") if kind in entry.log.reads),
+            *(Dependency("step", name) for name in sorted(map(str, entry.log.reads.difference(RESERVED)))),
         ]
         # These may bring code with them, such as the methods of an earlier result.
         held = [*map(self._provider, providers), *filter(None, map(self._value, values))]
@@ -259,15 +259,15 @@ class Review:
         variables = list(dict.fromkeys([*own, *self.now.reached([*further, *classes, *looked_up])]))
         keys = [
             *(key for key in providers if key.kind == "provider"),
-            *(Key("variable", name) for name in variables),
+            *(Dependency("variable", name) for name in variables),
             *providers,
-            *([Key("dry run")] if entry.effects or definition.step.effect else []),  # it skips effects
+            *([Dependency("dry run")] if entry.effects or definition.step.effect else []),  # it skips effects
             *values,
-            *(Key(kind) for kind in ("result", "trail") if kind in entry.log.reads),
-            *([Key("beside")] if definition.step.parallel else []),
-            *(Key("request", digest) for digest in entry.log.asked),
-            Key("conversation", entry.step),
-            *(Key("written", path) for path in _paths_read(watch) if path in self._written),
+            *(Dependency(kind) for kind in ("result", "trail") if kind in entry.log.reads),
+            *([Dependency("beside")] if definition.step.parallel else []),
+            *(Dependency("request", digest) for digest in entry.log.asked),
+            Dependency("conversation", entry.step),
+            *(Dependency("written", path) for path in _paths_read(watch) if path in self._written),
         ]
         reached = [*held, *map(self.now.at, variables)]
         live = [one for found in reached for one in found.live]
@@ -294,8 +294,8 @@ def _paths_read(watch: Watch) -> Iterator[str]:
         yield from map(os.path.abspath, mark or () if file.by == "declared" else [file.path])
 
 
-def _provider_keys(log: StepLog) -> Iterator[Key]:
+def _provider_keys(log: StepLog) -> Iterator[Dependency]:
     for name, named in log.providers:
         spec = named if named is None or isinstance(named, str) else OWN
-        yield Key("provider", named=spec)
-        yield Key("stand-in", name or "", spec)
+        yield Dependency("provider", named=spec)
+        yield Dependency("stand-in", name or "", spec)

@@ -15,7 +15,7 @@ from flownb.dependencies.parts import Fingerprint, PartsReader
 from flownb.dependencies.tables import TableVersions
 from flownb.flow import Flow
 from flownb.notebook.page.cells import Cells
-from flownb.notebook.staleness.imports import Imports
+from flownb.notebook.staleness.imports import ImportTracker
 from flownb.notebook.staleness.outside import OutsideNow, begin_watching
 
 _UNDEFINED = Fingerprint("undefined")
@@ -30,7 +30,7 @@ class Variables:
     def __init__(self, namespace: Mapping[str, Any], cells: Cells) -> None:
         self.namespace = namespace
         self.tables = TableVersions()
-        self.imports = Imports(namespace, cells.log)
+        self.imports = ImportTracker(namespace, cells.log)
         begin_watching()
         self._cells = cells
         self._slow: Kept = {}

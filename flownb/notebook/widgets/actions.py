@@ -11,8 +11,8 @@ from threading import Event, Thread
 
 from flownb.core.errors import StepError, Stopped, describe
 from flownb.notebook.draft import Draft, Setting
+from flownb.notebook.input_driver import InputDriver
 from flownb.notebook.magics.arguments import provider_code
-from flownb.notebook.running import Running
 from flownb.versions import shows_updates_from_threads
 
 
@@ -68,13 +68,13 @@ class Actions:
         self._start(self._run_stale, "%flow run", remark)
 
     def _run_stale(self, stop: Event) -> None:
-        running = Running(self._draft, stop)
+        running = InputDriver(self._draft, stop)
         with running.then_on_examples():
             running.stale(failed_too=True)
 
     def ask_afresh(self, step: str) -> None:
         self._start(
-            lambda stop: Running(self._draft, stop).step(step, fresh=True, effects=False),
+            lambda stop: InputDriver(self._draft, stop).step(step, fresh=True, effects=False),
             f"%%flowstep {step} --fresh",
             "Add the flag to the step's own cell.",
         )
@@ -86,7 +86,7 @@ class Actions:
             # The export would refresh the trail too, but where it cannot be stopped. It refuses pins.
             if not any(slot.pin for slot in self._draft.slots.values()):
                 with suppress(StepError):
-                    Running(self._draft, stop).stale()
+                    InputDriver(self._draft, stop).stale()
             if stop.is_set():
                 raise Stopped
             return export(self._draft, path, tests=tests)

@@ -20,7 +20,7 @@ from flownb.display.lines import Line, Pages, paged
 from flownb.display.style import badge, heading
 from flownb.display.trail import step_heading, step_note
 from flownb.display.values import TEXT, picture, value_pages
-from flownb.notebook.draft import Progress
+from flownb.notebook.draft import StepProgress
 from flownb.notebook.step_output import Output
 from flownb.notebook.tracebacks import traceback_text
 from flownb.notebook.widgets.controls import Pager, box, classed, html, offer, on_change, painting
@@ -49,7 +49,7 @@ class Detail:
         on_change(self._tabs, self._choose)
 
     def show(
-        self, entry: Entry, previous: Any = NOTHING, progress: Progress | None = None, output: Output | None = None
+        self, entry: Entry, previous: Any = NOTHING, progress: StepProgress | None = None, output: Output | None = None
     ) -> None:
         self._head.value = heading(entry.step, badge("running")) if progress else step_heading(entry)
         self._note.value = "" if progress or entry.status == "failed" else step_note(entry, 600)
@@ -94,7 +94,7 @@ class Detail:
         self._body.value = self._pages.html(self._down.page, self._across.page)
 
 
-def _tabs_of(entry: Entry, progress: Progress | None) -> dict[str, Tab]:
+def _tabs_of(entry: Entry, progress: StepProgress | None) -> dict[str, Tab]:
     tabs: dict[str, Tab] = {}
     if progress:
         tabs["value"] = "Value", (progress.text,), _stream

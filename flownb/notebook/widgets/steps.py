@@ -15,7 +15,7 @@ from flownb.display.html import div, element, escape, shown
 from flownb.display.style import badge
 from flownb.display.tables import named_table
 from flownb.display.trail import step_cells, step_columns
-from flownb.notebook.draft import Progress
+from flownb.notebook.draft import StepProgress
 from flownb.notebook.step_output import Output
 from flownb.notebook.widgets.controls import Pager, Picker, box, html, painting, reveal
 from flownb.notebook.widgets.detail import Detail
@@ -29,7 +29,7 @@ class TrailState:
 
     entries: Sequence[Entry] = ()
     previous: Mapping[str, Any] = field(default_factory=dict)
-    progress: Progress | None = None
+    progress: StepProgress | None = None
     spent_in_kernel: float = 0.0
     outputs: Mapping[str, Output] = field(default_factory=dict)
 
@@ -97,7 +97,7 @@ class Steps:
         return " · ".join(parts)
 
 
-def _cells(entry: Entry, progress: Progress | None, longest: float) -> dict[str, str]:
+def _cells(entry: Entry, progress: StepProgress | None, longest: float) -> dict[str, str]:
     if progress is None or progress.step != entry.step:
         return step_cells(entry, longest)
     tail = div("line tail", element("bdi", "", " ".join(shown(progress.text)[-200:].split())))

@@ -22,7 +22,7 @@ from flownb.dependencies.needs import note_databases
 from flownb.dependencies.watching import Watch, watching
 from flownb.llm.gateway import gateway_of
 from flownb.notebook.background import unless_stopped
-from flownb.notebook.draft import Draft, Progress, Slot
+from flownb.notebook.draft import Draft, Slot, StepProgress
 from flownb.notebook.magics.hints import cache_hint, goto_hints
 from flownb.notebook.staleness.loops import tie_together
 from flownb.notebook.staleness.reached import checked_variables_of
@@ -31,11 +31,11 @@ from flownb.notebook.step_output import Output, keeping
 from flownb.recording.records import EffectPolicy
 
 if TYPE_CHECKING:
-    from flownb.notebook.examples.running import RunningExamples
+    from flownb.notebook.examples.driver import ExamplesDriver
 
 
 @dataclass
-class Running:
+class InputDriver:
     """One request to run steps. A failure is raised, after it has been entered on the trail."""
 
     draft: Draft
@@ -47,7 +47,7 @@ class Running:
     _hints: list[str] = field(default_factory=list)
     # The files that each step of the latest run has used, in all its rounds.
     _watches: dict[str, Watch] = field(default_factory=dict)
-    _on_examples: RunningExamples | None = None
+    _on_examples: ExamplesDriver | None = None
 
     @contextmanager
     def then_on_examples(self, again: Sequence[str] = (), until: str | None = None) -> Iterator[None]:
@@ -58,9 +58,9 @@ class Running:
         except StepError as error:
             failure = error
         if self.draft.examples is not None:
-            from flownb.notebook.examples.running import RunningExamples
+            from flownb.notebook.examples.driver import ExamplesDriver
 
-            self._on_examples = RunningExamples(self.draft.examples, self.stop)
+            self._on_examples = ExamplesDriver(self.draft.examples, self.stop)
             self._on_examples.run(again, until)
         if failure is not None:
             raise failure
@@ -130,7 +130,7 @@ class Running:
             step = draft.plan.steps[step.name] = definition.rebuild()
             reached.extend(variables := checked_variables_of(definition, draft.slots, review.now))
             note_databases(map(review.now.at, variables), watch := self._watches.setdefault(step.name, Watch()))
-            draft.progress, slot.output = Progress(step.name), []
+            draft.progress, slot.output = StepProgress(step.name), []
             workspace.notify()
             with self._keeping(slot.output), watching(watch):
                 return advance(step, run, trail)

@@ -28,7 +28,7 @@ from flownb.evaluation.judge import Judge
 from flownb.evaluation.scoring import Case, scores_of
 from flownb.evaluation.withheld import advance_or_withhold, entry_in, job_without_effects
 from flownb.notebook.background import unless_stopped
-from flownb.notebook.draft import Progress
+from flownb.notebook.draft import StepProgress
 from flownb.notebook.examples.columns import Column
 from flownb.notebook.examples.examples import Examples
 from flownb.notebook.examples.view import summary
@@ -41,7 +41,7 @@ _CUT_SHORT = "its run on the examples was cut short"
 
 
 @dataclass
-class RunningExamples:
+class ExamplesDriver:
     """One request. A row that fails ends nothing; a stop is raised once what has finished is kept."""
 
     examples: Examples
@@ -138,7 +138,7 @@ class RunningExamples:
 
     def _start(self, name: str, steps: Sequence[Step], take: Take | None = None) -> Job:
         draft = self.examples.draft
-        draft.progress = Progress(name, f"on {len(self.examples.inputs)} examples")
+        draft.progress = StepProgress(name, f"on {len(self.examples.inputs)} examples")
         draft.workspace.notify()
         job = job_without_effects(draft.plan, steps, {}, take, lambda run: run._replace(stop=self.stop, listeners=()))
         if self.stop is not None:

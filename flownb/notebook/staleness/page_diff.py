@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from flownb.core.trail import Entry
 from flownb.notebook.page.cell_text import commands_in, flow_named, is_magic_cell
-from flownb.notebook.staleness.review import Key
+from flownb.notebook.staleness.review import Dependency
 from flownb.sources.records import Cell, Expression
 from flownb.sources.statements import statements_of
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from flownb.notebook.page.page import Page, Place
 
 
-class Unrun:
+class PageDiff:
     """How the page differs from what has run, at one moment."""
 
     def __init__(self, page: Page, log: Sequence[Cell]) -> None:
@@ -101,9 +101,9 @@ class Unrun:
                 yield f"the line `%flow {kind}` has been edited since it ran"
             elif kind == "step" and name in marked:
                 yield f"reads {name!r}, which is stale"
-        if Key("result") in used or Key("trail") in used:
+        if Dependency("result") in used or Dependency("trail") in used:
             yield from (f"comes after {name!r}, which is stale" for name in marked)
-        if Key("result") in used or Key("trail") in used or Key("beside") in used:
+        if Dependency("result") in used or Dependency("trail") in used or Dependency("beside") in used:
             yield from (f"comes after {name!r}, whose cell has not run" for name in self._passed_over.get(at, ()))
         for name in slot.loop.steps if slot.loop else ():
             if name in marked:
