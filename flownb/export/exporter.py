@@ -22,11 +22,10 @@ from flownb.export.checking.check import Check
 from flownb.export.checking.snapshots import Snapshots
 from flownb.export.refusal import ExportRefused
 from flownb.export.writing.client_settings import client_settings, has_client_calls
-from flownb.export.writing.input_type import as_declared_in
 from flownb.export.writing.module import Module, write_module
 from flownb.export.writing.python_source import quoted
 from flownb.export.writing.stamps import check_replaceable, difference, says_the_same, stamped, text_of
-from flownb.export.writing.tests_file import CONVERSATION, TestsFile, as_imported_in, files_of_tests
+from flownb.export.writing.tests_file import CONVERSATION, TestsFile, files_of_tests
 from flownb.providers.choice import is_offline
 from flownb.sources.records import NotebookSource
 
@@ -65,7 +64,7 @@ class Export:
             old = text_of(path)
             if old is None:
                 raise ExportRefused(f"{path} does not exist. Export it, without --check.")
-            if not says_the_same(old, as_imported_in(old, as_declared_in(old, text))):
+            if not says_the_same(old, text):
                 raise ExportRefused(f"{path} is out of date. Export it again.\n{difference(path, old, text)}")
         return f"Up to date: {', '.join(map(str, self.files))}."
 

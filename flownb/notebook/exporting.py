@@ -111,4 +111,5 @@ def _source_of(variable: str, draft: Draft) -> FlowSource:
     steps = [slot.definition.source for slot in draft.slots.values()]
     comments = {step.name: comment_above(step.cell) for step in steps}
     entries = draft.review().entries
-    return FlowSource(variable, draft.name, steps, entries, dict(draft.settings), comments, draft.taken_over)
+    looked_up = {name for slot in draft.slots.values() if slot.outcome for name in slot.outcome.looked_up}
+    return FlowSource(variable, draft.name, steps, entries, dict(draft.settings), comments, draft.taken_over, looked_up)

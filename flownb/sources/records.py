@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -72,6 +72,8 @@ class FlowSource:
     comments: Mapping[str, str]
     # It was made by `Flow(...)`, before `%flow use`.
     taken_over: bool = False
+    # The variables that its steps looked up at run time, through `eval` or a pandas query.
+    looked_up: Collection[str] = ()
 
 
 @dataclass(frozen=True, eq=False)

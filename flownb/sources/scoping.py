@@ -4,6 +4,7 @@ from __future__ import annotations
 import __future__
 
 import ast
+import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from importlib import import_module
@@ -13,6 +14,7 @@ from flownb.core.reach import names_quoted, names_read
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 STEP_METHODS = ("step", "prompt", "yaml", "chat")
+QUERY_VARIABLE = re.compile(r"(?<!\w)@(\w+)")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 
 
@@ -125,6 +127,27 @@ def _in_annotation(node: ast.AST) -> set[str]:
         case ast.Subscript(value=form, slice=ast.Tuple(elts=[first, *_])) if last_name(form) == "Annotated":
             return _in_annotation(form) | _in_annotation(first)
     return {name for child in ast.iter_child_nodes(node) for name in _in_annotation(child)}
+
+
+def names_in_queries(node: ast.AST) -> set[str]:
+    """The global names in the text of `df.query("v == @LIMIT")`, `df.eval("v * @RATE")` and `eval("LIMIT")`."""
+    names: set[str] = set()
+    for part in ast.walk(node):
+        match part:
+            case ast.Call(ast.Attribute(attr="query" | "eval"), [query, *_]):
+                names.update(QUERY_VARIABLE.findall(ast.unparse(query)))
+            case ast.Call(ast.Name("eval"), [ast.Constant(str(code))]):
+                names.update(names_quoted(code))
+    if names and isinstance(node, Function):
+        return names - local_names(node)
+    return names
+
+
+def local_names(function: Function) -> set[str]:
+    """A function's parameters, and the names that it assigns."""
+    parts = list(ast.walk(function))
+    parameters = {part.arg for part in parts if isinstance(part, ast.arg)}
+    return parameters | {part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)}
 
 
 def root_of(node: ast.AST) -> str | None:

@@ -24,6 +24,7 @@ from flownb.sources.scoping import (
     last_name,
     may_bind,
     names_annotated,
+    names_in_queries,
     root_of,
 )
 
@@ -100,6 +101,10 @@ class Statement:
     @cached_property
     def annotated(self) -> set[str]:
         return names_annotated(self.node)
+
+    @cached_property
+    def queried(self) -> set[str]:
+        return names_in_queries(self.node)
 
     @cached_property
     def calls(self) -> set[str]:

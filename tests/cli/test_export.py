@@ -7,6 +7,7 @@ import nbformat
 import pytest
 
 from flownb.cli import main
+from flownb.export.writing.stamps import stamped, unstamped
 from tests.export.every_kind import CELLS
 
 
@@ -118,11 +119,12 @@ def test_check_minds_neither_a_formatter_nor_the_stamp_of_an_earlier_release(flo
     assert flownb("shop.ipynb", "-o", "out.py", "--check") == (0, "Up to date: out.py.\n")
 
 
-def test_tests_from_before_they_set_the_search_path_are_up_to_date(flownb):
+def test_tests_from_before_they_set_the_search_path_are_replaced_without_force(flownb):
     save("%load_ext flownb", "%%flowstep it\n1")
     command = "shop.ipynb", "-o", "shop.py", "--tests"
     assert flownb(*command)[0] == 0
     lines = Path("test_shop.py").read_text().splitlines(keepends=True)
     earlier = [line for line in lines if not line.startswith(("import sys", "sys.path", "# pytest does not"))]
-    Path("test_shop.py").write_text("".join(earlier))
-    assert len(earlier) == len(lines) - 3 and flownb(*command, "--check")[0] == 0
+    Path("test_shop.py").write_text(stamped(unstamped("".join(earlier)).rstrip() + "\n"))
+    assert len(earlier) == len(lines) - 3 and flownb(*command, "--check")[0] == 1
+    assert flownb(*command)[0] == 0 and Path("test_shop.py").read_text() == "".join(lines)

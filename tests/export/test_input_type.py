@@ -6,6 +6,7 @@ import nbformat
 import pytest
 
 from flownb.cli import main
+from flownb.export.writing.stamps import stamped, unstamped
 
 ORDER = "from dataclasses import dataclass\nfrom datetime import date\n@dataclass\nclass Order:\n    day: date\n"
 EXAMPLE = "Order(date(2026, 1, 2))"
@@ -39,7 +40,7 @@ def test_the_notebooks_input_type_validates_json(export, capsys, monkeypatch, ma
     assert main(["run", "out.py", "--input-json", given.replace("05", "13")]) == 2
 
 
-def test_a_module_comes_back_with_its_type_and_one_from_before_types_is_still_up_to_date(monkeypatch):
+def test_a_module_comes_back_with_its_type_and_one_without_it_is_out_of_date(monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     cells = ["%load_ext flownb", ORDER, f"%flow provider none\n%flow input {EXAMPLE}", "%%flowstep it\nctx.input"]
     nbformat.write(nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells))), "first.ipynb")
@@ -48,6 +49,7 @@ def test_a_module_comes_back_with_its_type_and_one_from_before_types_is_still_up
     assert main(["notebook", "out.py", "-o", "back.ipynb"]) == main(["export", "back.ipynb", "-o", "again.py"]) == 0
     assert Path("again.py").read_text() == text and "input_type=Order" in text
 
-    for declared, status in [("", 0), (", input_type=dict", 1)]:
-        Path("out.py").write_text(text.replace(", input_type=Order", declared))
-        assert main(["export", "first.ipynb", "-o", "out.py", "--check"]) == status
+    for declared in ["", ", input_type=dict"]:
+        Path("out.py").write_text(stamped(unstamped(text).rstrip().replace(", input_type=Order", declared) + "\n"))
+        assert main(["export", "first.ipynb", "-o", "out.py", "--check"]) == 1
+        assert main(["export", "first.ipynb", "-o", "out.py"]) == 0 and Path("out.py").read_text() == text

@@ -1,9 +1,12 @@
 """The module holds what the steps reach, as the kernel has it, and nothing else."""
 
+import json
 import sys
 from pathlib import Path
 
 import pytest
+
+from flownb.cli import main
 
 
 def step(body):
@@ -93,6 +96,25 @@ def test_a_table_is_exported_without_the_cells_that_look_at_it(export):
     )
     assert not any(word in text for word in ("head", "set_index", "big"))
     assert export.results() == {"it": [4.0, 0.0, 2.0]}
+
+
+@pytest.mark.parametrize(
+    ("cell", "body"),
+    [
+        ("", "len(df.query('v == @LIMIT'))"),
+        ("QUERY = 'v == @LIMIT'", "len(df.query(QUERY))"),
+        ("few = df.query('v == @LIMIT')\nLIMIT = 1", "len(few)"),
+        ("def count(UNUSED):\n    return len(df.query('v == @LIMIT + @UNUSED'))", "count(0)"),
+        ("", "eval('LIMIT')"),
+    ],
+)
+def test_a_variable_that_only_a_query_names_is_exported(export, cell, body):
+    cells = ["import pandas as pd\ndf = pd.DataFrame({'v': [1, 2, 2]})\nLIMIT = 2\nUNUSED = 7", cell, step(body)]
+    text = export(*cells)
+    assert export.results() == {"it": 2} and "UNUSED = 7" not in text
+    if "QUERY" in cell:  # the command chooses its cells before any step has run
+        Path("n.ipynb").write_text(json.dumps({"cells": [{"cell_type": "code", "source": text} for text in cells]}))
+        assert main(["export", "n.ipynb", "-o", "out.py", "--check"]) == 0
 
 
 def test_a_quoted_annotation_brings_its_class(export):

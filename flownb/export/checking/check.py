@@ -208,7 +208,7 @@ class Check:
         line = f"\n    {self._line(failure)}" if failure["lines"] else ""
         remedy = RESTART
         if kind in ("KeyError", "NameError", "AttributeError") and re.search(r"\b(globals|eval)\(", self._module.text):
-            remedy = "Export cannot see a name that is looked up with globals() or eval. Write the name in the code."
+            remedy = "Export may miss a name that is looked up with globals() or eval. Write the name in the code."
         return f"In a fresh process, {step} fails: {failure['message']}{line}\n{remedy}"
 
     def _step(self, name: str) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from flownb.core.errors import UsageError
 from flownb.export.reading.slicing import Slice
 from flownb.sources.records import Cell
+from flownb.sources.scoping import QUERY_VARIABLE
 from flownb.sources.statements import Statement, environment_read, parsed, python_of, statements_of
 
 # The subcommands of %flow whose line may name variables.
@@ -65,6 +66,8 @@ def needed_sources(cells: Sequence[Cell], magics: Mapping[Cell, tuple[str, str]]
                 steps += parsed(code, one.cell, "A step")
     kept = Slice([*statements, *steps])
     kept.need(["STAND_INS"], [*roots, *steps])
+    # No step has run yet, so nothing has shown which strings are pandas queries. Any `@name` may be in one.
+    kept.need(QUERY_VARIABLE.findall("\n".join(one.text for one in kept.kept)))
     text = "\n".join(cell.source for cell in cells)
     kept.need_tools("\n".join(cell.source for cell in magics), every="tools:" in text and ".llm" in text)
     in_environment = environment_read("\n".join(one.text for one in kept.kept))

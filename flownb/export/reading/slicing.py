@@ -148,6 +148,11 @@ class Slice:
                 at_end = one.subject or name in self._written or (name in signature and name not in one.sets)
                 early = None if at_end or (name in one.annotated and not self.writers(name, one)) else one
                 self._sources[one, name] = self._want(name, early, one)
+        for name in sorted(one.queried - one.reads_now):
+            if one.subject or one.is_definition:
+                self._want(name, None, None)
+            else:
+                self._sources[one, name] = self._want(name, one, None)
         if not one.subject:
             for name in reach(one.calls, lambda name: self._reads_when_called(name, one)):
                 if (one, name) not in self._sources:
@@ -162,7 +167,7 @@ class Slice:
 
     def _reads_when_called(self, name: str, caller: Statement) -> Iterator[str]:
         for writer in self.writers(name, caller):
-            yield from writer.reads_later | writer.reads_now
+            yield from writer.reads_later | writer.reads_now | writer.queried
 
     def changed_by_steps(self, one: Statement) -> set[str]:
         """The variables that its functions change, if it is a step or one may call it."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import is_dataclass
 from types import ModuleType
@@ -28,8 +27,3 @@ def input_type_of(example: Any, namespace: Mapping[str, Any], defined: Collectio
         if isinstance(value, ModuleType) and vars(value).get(cls.__name__) is cls:
             return f"{name}.{cls.__name__}"
     return None
-
-
-def as_declared_in(old: str, new: str) -> str:
-    """A module without its input type if the old one has none: that one was exported before modules declared it."""
-    return new if "input_type=" in old else re.sub(r",\s*input_type=[\w.\[\]]+", "", new)

@@ -22,7 +22,7 @@ from flownb.export.writing.secrets import Keys
 from flownb.export.writing.stand_ins import stand_ins_for
 from flownb.sources.body import awaits
 from flownb.sources.records import Cell, NotebookSource
-from flownb.sources.scoping import declared_global
+from flownb.sources.scoping import Function, declared_global, local_names
 from flownb.sources.statements import Statement, environment_read, joined, parsed, statements_of
 
 _SUPPLIED = "import os\nfrom flownb import Flow, FlowContext"
@@ -70,6 +70,7 @@ def write_module(notebook: NotebookSource, classes: Iterable[str], path: Path) -
         written = list(_written(writers, notebook, keys, None))
         kept = Slice([*cells, *written])
         kept.need([*classes, *_futures(cells)], written)
+        kept.need(_looked_up(writers, kept))
         _keep_tools(kept, notebook)
         if measured := measured_value(kept, notebook, path):
             last, assignment = measured
@@ -108,6 +109,15 @@ def _written(
         writer.check_steps()
         for subject, cell, code in writer.pieces(taken):
             yield from parsed(keys.removed(code), cell, subject)
+
+
+def _looked_up(writers: list[FlowWriter], kept: Slice) -> set[str]:
+    """The variables that the steps found through `eval` or a pandas query, other than a function's own."""
+    names = {name for writer in writers for name in writer.flow.looked_up}
+    for statement in kept.kept:
+        if names and isinstance(statement.node, Function):
+            names -= local_names(statement.node)
+    return names
 
 
 def _futures(cells: list[Statement]) -> Iterator[str]:

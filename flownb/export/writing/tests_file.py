@@ -55,13 +55,6 @@ def files_of_tests(module: Path) -> tuple[Path, Path]:
     return module.with_name(f"test_{module.name}"), module.with_name(f"test_{module.stem}.jsonl")
 
 
-def as_imported_in(old: str, new: str) -> str:
-    """Tests without the search path if the old ones have none, since it says nothing about the notebook."""
-    if _SEARCH_PATH not in new or "sys.path.insert" in old:
-        return new
-    return new.replace(_SEARCH_PATH, "", 1).replace("import sys\n", "", 1)
-
-
 class TestsFile:
     """`kept` says why each step that keeps the notebook's value does. `settings` are its clients' variables."""
 

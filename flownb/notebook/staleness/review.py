@@ -76,6 +76,8 @@ class Outcome:
     written: dict[str, Any] = field(default_factory=dict)
     # The trail's note, if it may have read files that flownb could not hear.
     unfollowed: str | None = None
+    # The variables that the step looked up through `eval` or a pandas query.
+    looked_up: set[str] = field(default_factory=set)
 
 
 class Review:
@@ -276,6 +278,7 @@ class Review:
         step, code = definition.step, self.now.of(code_of(definition.step))
         outside = Outside.of([code, sources, *reached], watch)
         outcome = Outcome(entry, value, {key: self.mark(key) for key in keys}, live, outside, imports)
+        outcome.looked_up = looked_up
         outcome.written = {path: File(path, "content").mark() for path in list(watch.written)}
         # A refresh would only replay an effect, and a volatile step is not expected to stay the same.
         is_exempt = step.depends is not None or step.effect or step.volatile
