@@ -265,7 +265,7 @@ class Flow:
             data: As for `map`, and it may be endless. It is read at most 8 times `concurrency` rows ahead.
             **options: As for `map`.
         """
-        from flownb.batch.job import imap_flow
+        from flownb.batch.map import imap_flow
 
         with self._plan.running_on(data, options):
             return imap_flow(self._plan, data, options)
@@ -275,7 +275,7 @@ class Flow:
         return await without_blocking(partial(self._map, data, options))
 
     def _map(self, data: Iterable[Any], options: MapOptions, watch: Watch | None) -> Batch:
-        from flownb.batch.job import map_flow
+        from flownb.batch.map import map_flow
 
         with self._plan.running_on(data, options):
             return self._plan.make_batch(partial(map_flow, self._plan, data, options, watch), options)

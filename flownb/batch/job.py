@@ -1,26 +1,27 @@
-"""One pass of a flow over a table: what `map`, `estimate` and `compare` have in common."""
+"""One pass of a flow over a table: what `map`, `estimate` and `compare` have in common.
+
+A Job turns inputs into tasks, and gives them to a Runner: threads, a Dask cluster, or rounds of deferred requests.
+A Window puts the finished rows back in order. All rows share one recording, budget, pace and stop flag.
+"""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import closing, suppress
-from contextvars import copy_context
 from dataclasses import dataclass, replace
 from itertools import count
 from math import inf
 from numbers import Integral
-from threading import Thread
 from time import monotonic
 from typing import Any, TypedDict
 
 from flownb.batch.progress import Progress
 from flownb.batch.repeats import Repeats, identities_of
-from flownb.batch.results.batch import Batch
 from flownb.batch.results.results import Results, bare, context_of_row
-from flownb.batch.rows import CONCURRENCY, NOT_STARTED, Row, RowPlan, Runner, Task, Threads
-from flownb.batch.table import Table, chunks_of
+from flownb.batch.rows import CONCURRENCY, NOT_STARTED, Row, RowPlan, Runner, Task, ThreadRunner
+from flownb.batch.table import Table
 from flownb.batch.window import TICK, Ended, Window
 from flownb.calls.budget import Budget
 from flownb.calls.pace import Pace
@@ -34,17 +35,16 @@ from flownb.core.running.watching import Watch
 from flownb.core.scope import current_scope
 from flownb.core.step import Step
 from flownb.core.system.awaiting import blocking
+from flownb.core.system.pool import in_background
 from flownb.llm.gateway import Gateway, gateway_of
 from flownb.plan import Plan, ProviderLike, RecordingLike, Settings
 from flownb.recording.stores.opening import DEFAULT_PATH
 from flownb.values.equality import occurrence, times_the_same
-from flownb.values.kinds import is_instance
 
 MOST_CONCURRENCY = 1024
-# For each row that may be under way, so many may have been read and not yet handed over.
+# `imap` reads at most this many times the concurrency ahead of its caller.
 _AHEAD = 8
-# Equal rows of an outer batch must not share inner effects, so each counts its inner rows from a multiple of its
-# table's length. This stands for the length of a table that has none.
+# Stands in for the length of an iterable, which is unknown. See `Job._tasks`.
 _ENDLESS = 10**15
 
 
@@ -65,20 +65,6 @@ class MapOptions(TypedDict, total=False):
     tpm: float | None
 
 
-def map_flow(plan: Plan, data: Any, options: MapOptions, watch: Watch | None) -> Batch:
-    job = Job.of(plan, plan.steps_to_run(until=options.get("until")), options, budget_of(options), watch)
-    if is_instance(data, "dask.dataframe", "DataFrame", "Series") and job.take_a_cluster():
-        from flownb.batch.cluster.partitions import map_partitions
-
-        return map_partitions(job, data, options.get("column"))
-    return Batch(job.run(Table.of(data, options.get("column"))))
-
-
-def imap_flow(plan: Plan, data: Any, options: MapOptions) -> Iterator[FlowContext]:
-    job = Job.of(plan, plan.steps_to_run(until=options.get("until")), options, budget_of(options))
-    return job.contexts(chunks_of(data, options.get("column")))
-
-
 def budget_of(options: MapOptions) -> Budget:
     return Budget(options.get("budget"), raise_with="`budget=` or --budget")
 
@@ -90,42 +76,48 @@ class Job:
     pace: Pace
     executor: Any
     defer: bool = False
-    # What tells some rows' inputs from others.
+    # Gives each input's identity, by which equal rows are found.
     identify: Callable[[Iterable[Any]], list[tuple[str, str | None]]] = identities_of
+
+    @classmethod
+    def for_flow(cls, plan: Plan, options: MapOptions, watch: Watch | None = None) -> Job:
+        """A job with the steps and the budget that the options name."""
+        return cls.of(plan, plan.steps_to_run(until=options.get("until")), options, budget_of(options), watch)
 
     @classmethod
     def of(
         cls, plan: Plan, steps: Sequence[Step], options: MapOptions, budget: Budget, watch: Watch | None = None
     ) -> Job:
-        _check(steps, options)
+        _check_arguments(steps, options)
         recording, concurrency = options.get("recording"), int(options.get("concurrency", CONCURRENCY))
         if current_scope.get() is None and plan.recording_for(recording) is None:
             recording = DEFAULT_PATH
         run = plan.start(steps, provider=options.get("provider"), config=options.get("config"), recording=recording)
-        run = run if watch is None else watch(run)
+        if watch is not None:
+            run = watch(run)
         stages, stop = gateway_of(run).stages, Stop(run.stop)
-        _check_place(run, options)
+        _check_combination(run, options)
         pace = Pace(concurrency, Quota(options.get("rpm"), options.get("tpm")))
-        pace = stages.pace if isinstance(stages.pace, Pace) else pace  # a batch inside a row keeps to it
+        if isinstance(stages.pace, Pace):  # this batch runs inside a row, and shares the outer batch's pace
+            pace = stages.pace
         replay = replace(stages.replay, shared=stages.replay.shared or SharedAnswers())
         gateway = gateway_of(run).staged(replay=replay, budget=budget.for_batch(stages.budget), pace=pace)
         run = run._replace(gateway=gateway, on_text=None, concurrency=concurrency, stop=stop)
-        if options.get("defer") or budget.limit is not None:
-            run = run._replace(batch_option="defer" if options.get("defer") else "budget")
-        return cls(
-            RowPlan(run, options.get("share", True)), stop, pace, options.get("executor"), options.get("defer", False)
-        )
+        defer = options.get("defer", False)
+        if defer or budget.limit is not None:
+            run = run._replace(batch_option="defer" if defer else "budget")
+        return cls(RowPlan(run, options.get("share", True)), stop, pace, options.get("executor"), defer)
 
     @property
     def gateway(self) -> Gateway:
         return gateway_of(self.plan.run)
 
     def change(self, **settings: Any) -> None:
-        """Give each row's run these in place of its own."""
+        """Replace fields of the Run that each row copies."""
         self.plan = replace(self.plan, run=self.plan.run._replace(**settings))
 
-    def take_a_cluster(self) -> bool:
-        """Whether it has an executor, if need be Dask's current client."""
+    def find_cluster(self) -> bool:
+        """Use Dask's current client if no executor was given. Returns whether the job now has an executor."""
         needs_this_process = self.defer or any(step.effect for step in self.plan.run.steps)
         if self.executor is None and not needs_this_process and (distributed := sys.modules.get("distributed")):
             with suppress(ValueError):
@@ -133,7 +125,7 @@ class Job:
         return self.executor is not None
 
     def contexts(self, chunks: Iterable[Sequence[Any]]) -> Iterator[FlowContext]:
-        """Each row's context. A stop is raised where the finished rows end."""
+        """Yield each row's context, in order. If the batch stops, raise at the first unfinished row."""
         run = bare(self.plan.run)
         with closing(self._stream(chunks, _ENDLESS, _AHEAD)) as stream:
             for inputs, rows in stream:
@@ -163,7 +155,7 @@ class Job:
         progress: Progress,
         ahead: float = inf,
     ) -> None:
-        """Hand the rows to `take` in order, with their inputs. After a stop, those that were not read are left out."""
+        """Run the rows, and pass inputs and rows to `take` in order. After a stop, unread inputs are left out."""
         if any(step.effect for step in self.plan.run.steps):
             self.gateway.check_folder(self.plan.run)  # before any call is paid for
 
@@ -177,16 +169,7 @@ class Job:
     @blocking
     def watch(self, work: Callable[[], None], progress: Progress) -> None:
         """Show progress while `work` runs on a thread of its own, where an interrupt cannot leave it half done."""
-        outcome: Future[None] = Future()
-
-        def attempt() -> None:
-            try:
-                work()
-                outcome.set_result(None)
-            except BaseException as error:
-                outcome.set_exception(error)
-
-        Thread(target=copy_context().run, args=(attempt,), daemon=True).start()
+        outcome = in_background(work)
         while not outcome.done():
             try:
                 wait([outcome], TICK)
@@ -195,10 +178,10 @@ class Job:
                 self.stop.because(error)
                 if not isinstance(error, KeyboardInterrupt):
                     raise
-                self.stop.reason = INTERRUPTED  # also after another stop, whose calls in flight may hang
+                self.stop.reason = INTERRUPTED  # overrides an earlier reason, so that hung calls are not awaited
         outcome.result()
         if self.plan.run.parent is not None and (self.stop.is_set() or self.stop.signal):
-            # The step must not go on with half a batch.
+            # The step that ran this batch must not continue with half of the rows.
             raise self.why_stopped()
 
     def why_stopped(self) -> BaseException:
@@ -216,10 +199,13 @@ class Job:
     def _tasks(self, chunks: Iterable[Sequence[Any]], length: int) -> Iterator[Task]:
         outer, repeats, positions = self.plan.run.occurrence, Repeats(), count()
         for chunk in chunks:
-            for input, one in zip(chunk, repeats.count(self.identify(chunk)), strict=True):
+            for input, repeat in zip(chunk, repeats.count(self.identify(chunk)), strict=True):
                 if outer:
-                    one = occurrence(outer * length + one, times_the_same(outer) * length + times_the_same(one))
-                yield Task(next(positions), input, one)
+                    # Equal rows of an outer batch must not share their inner rows' effects. So each outer row
+                    # counts from a different multiple of the inner table's length.
+                    exact = times_the_same(outer) * length + times_the_same(repeat)
+                    repeat = occurrence(outer * length + repeat, exact)
+                yield Task(next(positions), input, repeat)
 
     def _runner(self) -> Runner:
         if self.defer:
@@ -227,13 +213,13 @@ class Job:
 
             return Rounds(self.plan, self.stop, self.pace)
         if self.executor is None:
-            return Threads(self.plan, self.plan.run.concurrency, self.stop)
+            return ThreadRunner(self.plan, self.plan.run.concurrency, self.stop)
         from flownb.batch.cluster.driver import Driver
 
         return Driver(self.executor, self.plan, self.stop)
 
 
-def _check(steps: Sequence[Step], options: Mapping[str, Any]) -> None:
+def _check_arguments(steps: Sequence[Step], options: Mapping[str, Any]) -> None:
     check_options(options, MapOptions, "A batch")
     concurrency = options.get("concurrency", CONCURRENCY)
     if not isinstance(concurrency, Integral) or not 1 <= int(concurrency) <= MOST_CONCURRENCY:
@@ -246,10 +232,11 @@ def _check(steps: Sequence[Step], options: Mapping[str, Any]) -> None:
             )
 
 
-def _check_place(run: Run, options: Mapping[str, Any]) -> None:
+def _check_combination(run: Run, options: Mapping[str, Any]) -> None:
     gateway = gateway_of(run)
-    for option in ("defer", "rpm", "tpm") if isinstance(gateway.stages.pace, Pace) else ():
-        if options.get(option):
+    is_nested = isinstance(gateway.stages.pace, Pace)
+    for option in ("defer", "rpm", "tpm"):
+        if is_nested and options.get(option):
             raise UsageError(f"A batch inside a row is sent as the outer batch is. Give `{option}` to that one.")
     if options.get("defer") and options.get("executor") is not None:
         raise UsageError("A deferred batch runs its rows in this process. Leave out `defer` or `executor`.")

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from concurrent.futures import Future, wait
-from contextvars import copy_context
-from threading import Event, RLock, Thread
+from concurrent.futures import wait
+from threading import Event, RLock
 from typing import Any
 
 from flownb.calls.open_call import Next, OpenCall
 from flownb.core.calls import Reply
 from flownb.core.errors import Stopped
+from flownb.core.system.pool import in_background
 from flownb.versions import receive_messages
 
 _POLL = 0.05  # seconds
@@ -63,15 +63,7 @@ class RunLock:
 
 def unless_stopped(call: OpenCall, next: Next) -> Reply:
     """The stage that gives up on a call when its run is stopped, however long the service keeps silent."""
-    answer: Future[Reply] = Future()
-
-    def ask() -> None:
-        try:
-            answer.set_result(next(call))
-        except BaseException as error:
-            answer.set_exception(error)
-
-    Thread(target=copy_context().run, args=(ask,), daemon=True).start()
+    answer = in_background(lambda: next(call))
     while not wait([answer], _POLL).done:
         call.scope.check_stop()
     return answer.result()

@@ -292,3 +292,53 @@ def test_each_row_is_what_a_run_of_its_own_gives(seed):
 def test_a_list_is_mapped_without_loading_pandas():
     code = "import sys, flownb; f = flownb.Flow(); f.step(id); f.map([1]); print('pandas' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+class Gauge:
+    """Holds each caller until `width` of them are inside at once, and notes the most callers and threads."""
+
+    def __init__(self, width):
+        self.width, self.inside, self.most, self.threads = width, 0, 0, 0
+        self.lock, self.full = threading.Lock(), threading.Event()
+
+    def __call__(self, ctx):
+        with self.lock:
+            self.inside += 1
+            self.most, self.threads = max(self.most, self.inside), max(self.threads, threading.active_count())
+            if self.inside == self.width:
+                self.full.set()
+        assert self.full.wait(30)
+        time.sleep(0.001)
+        with self.lock:
+            self.inside -= 1
+        return 1
+
+
+@pytest.mark.parametrize("inner", ["each", "map"])
+@pytest.mark.parametrize(
+    ("concurrency", "sizes"), [(12, [12] * 24), (12, [40]), (12, [1] * 30 + [40]), (12, [40] + [0] * 30), (1, [3, 3])]
+)
+def test_rows_and_items_together_use_the_whole_concurrency_and_no_more(inner, concurrency, sizes):
+    gauge, flow, before = Gauge(concurrency), Flow("rows"), threading.active_count()
+    if inner == "each":
+        flow.step(lambda ctx: gauge(ctx), name="items", each=lambda ctx: range(ctx.input))
+    else:
+        items = flow_of(inner=lambda ctx: gauge(ctx))
+        flow.step(
+            lambda ctx: [row.result for row in items.map(range(ctx.input), concurrency=concurrency)], name="items"
+        )
+    assert [row.result for row in flow.map(sizes, concurrency=concurrency)] == [[1] * size for size in sizes]
+    assert gauge.most == concurrency
+    assert gauge.threads - before <= 6 * concurrency  # some wait for a pool, and some are just exiting
+
+
+def test_items_keep_their_places_however_many_threads_they_get(server):
+    answers = iter(range(1000))
+    server.answer = lambda body: reply(str(next(answers)))
+    flow = Flow("votes", provider=server.provider())
+    flow.step(lambda ctx: [ctx.llm.ask(f"Vote on {ctx.input}") for _ in range(2)], name="v", each=lambda ctx: range(5))
+    first = flow.map(range(3), concurrency=8)
+    assert len({vote for row in first for item in row.result for vote in item}) == 30
+    for concurrency in (1, 4, 32):
+        again = flow.map(range(3), concurrency=concurrency)
+        assert (again.usage.calls, again.frame["v"].tolist()) == (0, first.frame["v"].tolist())

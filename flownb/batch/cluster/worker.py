@@ -20,7 +20,7 @@ from distributed import Event, Queue, get_client, get_worker
 
 from flownb.batch.cluster.relay import Send, Sent, send_here
 from flownb.batch.cluster.shipping import Lookup, Question, Report, Wire, unpack
-from flownb.batch.rows import NOT_STARTED, Row, RowPlan, Task, Threads, drained
+from flownb.batch.rows import NOT_STARTED, Row, RowPlan, Task, ThreadRunner, drained
 from flownb.calls.expected import turn_of
 from flownb.calls.open_call import Next, OpenCall, passing
 from flownb.calls.replay import Replay, SharedAnswers
@@ -61,7 +61,7 @@ def run_and_keep(packed: bytes, tasks: Sequence[Task], threads: int, inbox: str)
     plan, wire = unpacked(packed)
     kept: dict[int, Row] = {}
     line = _Line(inbox, wire, kept)
-    line.serve(Threads(_through(line, plan, False), threads, line.stop), tasks)
+    line.serve(ThreadRunner(_through(line, plan, False), threads, line.stop), tasks)
     return [kept.get(task.position, NOT_STARTED) for task in tasks]
 
 
@@ -73,7 +73,7 @@ def _through(line: _Line, plan: RowPlan, before_effects: bool) -> RowPlan:
     return replace(plan, run=plan.run._replace(gateway=gateway, stop=line.stop))
 
 
-class _Rows(Threads):
+class _Rows(ThreadRunner):
     def _run(self, task: Task, trail: Trail) -> Row:
         _position.set(task.position)
         return super()._run(task, trail)
@@ -144,7 +144,7 @@ class _Line:
             raise Stopped("The run was stopped.")
         return self._wire.loads(answer.result())
 
-    def serve(self, rows: Threads, tasks: Iterable[Task]) -> None:
+    def serve(self, rows: ThreadRunner, tasks: Iterable[Task]) -> None:
         listener = Thread(target=self._listen, daemon=True)
         listener.start()
         try:
@@ -169,7 +169,7 @@ class _Line:
         silence = monotonic() - self._heard
         return silence > _PATIENCE or (silence > 2 * _EVERY and not self._driver_present.is_set())
 
-    def _wake_when_done(self, rows: Threads) -> None:
+    def _wake_when_done(self, rows: ThreadRunner) -> None:
         while not rows.wait(1) and not self._closed:
             pass
         self._unsent.put(None)

@@ -5,16 +5,14 @@ from __future__ import annotations
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
 from itertools import count
 from queue import SimpleQueue
-from threading import Thread
 from time import monotonic, sleep
 
 from flownb.batch.deferred.later import Later
-from flownb.batch.rows import Row, RowPlan, Task, Threads, drained
+from flownb.batch.rows import Row, RowPlan, Task, ThreadRunner, drained
 from flownb.batch.unanswered import unanswered
 from flownb.batch.window import TICK
 from flownb.calls.open_call import both
@@ -29,6 +27,7 @@ from flownb.core.running.postponing import MOST_POSTPONEMENTS, Postponed, may_po
 from flownb.core.running.runner import advance
 from flownb.core.running.stop import Stop
 from flownb.core.step import Step
+from flownb.core.system.pool import Pool
 from flownb.core.trail import NOTHING, Entry, Trail
 from flownb.llm.gateway import gateway_of
 
@@ -50,18 +49,18 @@ class Rounds:
         self._plan, self._stop, self._pace = replace(plan, run=plan.run._replace(gateway=gateway)), stop, pace
         self._tasks: dict[int, Task] = {}
         self._waiting: dict[int, Row] = {}
-        self._threads = Threads(plan, 0, stop)
-        self._thread = Thread(target=copy_context().run, args=(self._work,), daemon=True)
+        self._threads = ThreadRunner(plan, 1, stop)  # replaced in each round
+        self._pool = Pool(1)
 
     def submit(self, task: Task) -> None:
         self._tasks[task.position] = task._replace(take=_Resuming(self._later))
 
     def finish(self) -> None:
-        self._thread.start()
+        self._pool.submit(self._work)
+        self._pool.close()
 
     def wait(self, seconds: float) -> bool:
-        self._thread.join(seconds)
-        return not self._thread.is_alive()
+        return self._pool.wait(seconds)
 
     def close(self) -> None:
         self._threads.close()
@@ -85,7 +84,7 @@ class Rounds:
 
     def _run_rows(self, run: Run) -> None:
         self._pace.waiting_for = None
-        threads = self._threads = Threads(replace(self._plan, run=run), run.concurrency, self._stop)
+        threads = self._threads = ThreadRunner(replace(self._plan, run=run), run.concurrency, self._stop)
         for task in self._tasks.values():
             threads.submit(task)
         threads.finish()

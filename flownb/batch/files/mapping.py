@@ -11,7 +11,7 @@ from typing import Any
 from flownb.batch.files.formats import Source
 from flownb.batch.files.inputs import inputs_in
 from flownb.batch.files.output import is_fuller, output_beside
-from flownb.batch.job import Job, MapOptions, budget_of
+from flownb.batch.job import Job, MapOptions
 from flownb.batch.progress import Progress
 from flownb.batch.repeats import identities_of
 from flownb.batch.results.summary import Summary
@@ -26,7 +26,7 @@ _AHEAD = 64
 def map_file(
     plan: Plan, source: Source, column: str | None, path: Path, options: MapOptions, say: Callable[[str], None]
 ) -> Summary:
-    job, started = Job.of(plan, plan.steps_to_run(until=options.get("until")), options, budget_of(options)), monotonic()
+    job, started = Job.for_flow(plan, options), monotonic()
     if column is None and plan.input_type is not None:
         deque(inputs_in(source.chunks(), column, plan.input_type), maxlen=0)  # so that a fault far down costs no call
     elif source.is_csv:  # rows of nothing but text are equal if they are spelled alike, which is quicker to see

@@ -69,7 +69,7 @@ def results_in(rows: Sequence[Row], position: int, *, own: bool = False, flat: b
 
 def own_columns(rows: Sequence[Row], stopped: str | None) -> dict[str, list[Any]]:
     return {
-        "flow_error": [row.mark(stopped) for row in rows],
+        "flow_error": [row.flow_error(stopped) for row in rows],
         "flow_failed_step": [row.error and row.failed_step for row in rows],
         "flow_cost": [Spend.of(calls).cost if (calls := row.calls) else 0.0 for row in rows],
     }

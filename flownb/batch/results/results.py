@@ -46,7 +46,7 @@ class Results:
         return context_of_row(self.run, self.table.inputs[position], self.rows[position])
 
     def error(self, row: Row) -> str | None:
-        return row.mark(self.stopped)
+        return row.flow_error(self.stopped)
 
 
 def bare(run: Run) -> Run:

@@ -37,6 +37,7 @@ from flownb.core.scope import Scope, StepLog, current_scope
 from flownb.core.step import Action, Done, Goto, Step
 from flownb.core.stored import validated
 from flownb.core.system.awaiting import blocking
+from flownb.core.system.pool import batch_limiter
 from flownb.core.trail import Entry, Status, Trail
 from flownb.values.copies import own_copy
 from flownb.values.kinds import ATOMS, is_instance
@@ -163,7 +164,7 @@ def _for_each(step: Step, scope: Scope, errors: dict[int, Exception]) -> list[An
         finally:
             current_scope.reset(outer)
 
-    return Items(list(values)).map(work, scope.run.concurrency)
+    return Items(list(values)).map(work, scope.run.concurrency, batch_limiter.get())
 
 
 def _with_fallbacks(step: Step, scope: Scope, errors: dict[int, Exception]) -> Any:

@@ -1,7 +1,7 @@
 """Steps with `parallel`, which start together with the step before them.
 
-What such a step sees, and the keys of its calls, depend only on the steps written before it. So it gives the same
-whether it runs beside them or, as a cell does, after them.
+A parallel step sees only the results from before its group, and its calls' keys depend only on the steps written
+before it. So its result is the same whether the group runs at once or, as in a notebook, one cell at a time.
 """
 
 from __future__ import annotations
@@ -27,19 +27,26 @@ def group_from(steps: Sequence[Step], position: int) -> Sequence[Step]:
 
 
 def _started_before(step: Step, steps: Sequence[Step]) -> Sequence[Step]:
-    """The steps of its group that are written before it."""
-    first = here = [one.name for one in steps].index(step.name)
+    """The steps of a step's group that are written before that step."""
+    first = here = [other.name for other in steps].index(step.name)
     while first and steps[first].parallel:
         first -= 1
     return steps[first:here]
 
 
 def suffix_of(step: Step, steps: Sequence[Step]) -> str:
-    """Ends a step's places, so that identical requests get their own answers, whichever comes first."""
-    others = _started_before(step, steps)
-    # Different prompts need no telling apart.
-    prompts = [getattr(one.action, "text", None) if one.kind == "prompt" else None for one in (*others, step)]
-    return f"+{len(others)}" if others and (None in prompts or prompts[-1] in prompts[:-1]) else ""
+    """A suffix for a step's keys, so that identical requests within a group each get their own answer."""
+    earlier = _started_before(step, steps)
+    if not earlier:
+        return ""
+    own, others = _template_of(step), [_template_of(other) for other in earlier]
+    if own is not None and None not in others and own not in others:
+        return ""  # different prompts already have different keys
+    return f"+{len(earlier)}"
+
+
+def _template_of(step: Step) -> str | None:
+    return getattr(step.action, "text", None) if step.kind == "prompt" else None
 
 
 def as_seen_by(step: Step, run: Run, trail: Trail) -> tuple[Run, Trail]:
@@ -56,26 +63,28 @@ def as_seen_by(step: Step, run: Run, trail: Trail) -> tuple[Run, Trail]:
 def take_together(
     group: Sequence[Step], run: Run, trail: Trail, take: Callable[[Step, Run, Trail], Entry | None]
 ) -> Entry | None:
-    """Each step runs to its end, whatever becomes of the others, and the trail gets them in the written order."""
+    """Run each step to its end, even if another fails, and add their entries to the trail in the written order."""
     stop, forks = Stop(run.stop), [trail.fork() for _ in group]
 
-    def attempt(own: Run, item: Item) -> Entry | BaseException | None:
+    def attempt(group_run: Run, item: Item) -> Entry | BaseException | None:
         try:
-            return take(item.value, own, forks[item.position])
+            return take(item.value, group_run, forks[item.position])
         except BaseException as error:
             return error
 
     try:
-        ends = Items(group).map(partial(attempt, run._replace(stop=stop)), len(group))
+        # No limiter: the steps must start together even in a batch that has no free slot.
+        outcomes = Items(group).map(partial(attempt, run._replace(stop=stop)), len(group))
     except BaseException:
-        stop.set()  # for those that are still running
+        stop.set()  # for the steps that are still running
         raise
     finally:
         for step, fork in zip(group, forks, strict=True):
             trail.join(fork, step.name)
-    errors = [end for end in ends if isinstance(end, BaseException)]
-    for error in sorted(errors, key=is_stop, reverse=True):
+    errors = [outcome for outcome in outcomes if isinstance(outcome, BaseException)]
+    if errors:
+        error = next(filter(is_stop, errors), errors[0])
         if isinstance(error, StepError):
             error.context = snapshot(run, trail)
         raise error
-    return None if None in ends else trail.entries[-1]
+    return None if None in outcomes else trail.entries[-1]
