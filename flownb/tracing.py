@@ -17,7 +17,6 @@ from flownb.core.step import Step
 from flownb.core.system.extras import require
 from flownb.core.system.secrets import redacted
 from flownb.core.trail import Entry, Trail
-from flownb.providers.vectors import VectorProvider
 from flownb.values.text import as_data, as_text, text_or_type
 
 if TYPE_CHECKING:
@@ -82,7 +81,7 @@ class Tracing:
                     about |= _spent(list(entry.latest_calls))
 
     def around_call(self, call: OpenCall, next: Next) -> Reply:
-        embeds = isinstance(call.answerer, VectorProvider) or getattr(call.answerer, "embeds", False)
+        embeds = call.answerer.answers_with_vectors or getattr(call.answerer, "embeds", False)
         operation = "embeddings" if embeds else "chat"
         vendor, _, model = call.provider.partition(":")
         about: Attributes = {

@@ -8,7 +8,6 @@ from flownb.calls.open_call import Next, OpenCall
 from flownb.core.calls import Reply, Request
 from flownb.core.context import context_of
 from flownb.core.errors import NotRecorded, ProviderError
-from flownb.providers.adapters.adapter import ProviderAdapter
 from flownb.providers.adapters.attempts import current_attempt
 from flownb.providers.adapters.routes import Route, open_routes
 from flownb.providers.in_progress import CallInProgress
@@ -22,7 +21,7 @@ class _MayHaveFailed(NotRecorded, ProviderError):
 
 
 def through_adapters(call: OpenCall, next: Next) -> Reply:
-    if not isinstance(call.answerer, ProviderAdapter):
+    if not call.answerer.is_adapter:
         return next(_addressed(call, call.answerer, call.request))
 
     misses: list[NotRecorded] = []

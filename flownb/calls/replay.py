@@ -20,7 +20,7 @@ from flownb.core.running.each import waiting_for_model
 from flownb.core.running.places import place_of
 from flownb.core.system.scratch import Scratch
 from flownb.providers.adapters.attempts import NotOnRecord
-from flownb.providers.vectors import VectorProvider
+from flownb.providers.provider import VectorProvider
 from flownb.recording.call_records import record_of, reply_of
 from flownb.recording.keys import backup_place, call_key, request_digest
 from flownb.recording.recording import Mode

@@ -7,7 +7,6 @@ from typing import Any
 from flownb.core.calls import Reply, Request, ToolCall, text_of
 from flownb.core.context import FlowContext
 from flownb.core.errors import TemplateError, describe
-from flownb.providers.offline.yaml_tools import ToolsProvider
 from flownb.providers.provider import Provider
 from flownb.tools.yaml_request import YamlRequest
 
@@ -22,13 +21,13 @@ class Typed(Provider):
     answers_offline = True
 
     def __init__(self, ctx: FlowContext, message: str | None) -> None:
-        self.replaced: ToolsProvider | None = None
+        self.replaced: Provider | None = None
         self._ctx = ctx
         self._message = message
         self._called = False
 
     def for_tools_provider(self, provider: Provider, request: Request) -> tuple[Provider, Request]:
-        if not isinstance(provider, ToolsProvider) or provider.model != "yaml":
+        if not provider.reads_tool_requests:
             return provider, request
         self.replaced = provider
         return self, request

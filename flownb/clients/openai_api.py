@@ -29,16 +29,16 @@ def _tool(tool: Json) -> Json:
 
 def chat_gathered(events: list[Json]) -> Json:
     """The first choice in full, and the finish reason of every choice."""
-    gathering = chat.Gathering()
+    collector = chat.ChatCollector()
     reasons: dict[int, str | None] = {0: None}
     for event in events:
-        gathering.add(event)
+        collector.add(event)
         for choice in event.get("choices") or ():
             index = choice.get("index") or 0
             reasons[index] = choice.get("finish_reason") or reasons.get(index)
-    if reasons[0] is None:  # Gathering gives the text and usage only after a finish reason
-        gathering.add({"choices": [{"finish_reason": "no finish reason"}]})
-    answer = gathering.body() or {}
+    if reasons[0] is None:  # The collector gives the text and usage only after a finish reason
+        collector.add({"choices": [{"finish_reason": "no finish reason"}]})
+    answer = collector.body() or {}
     answer["choices"] += [{"finish_reason": reason} for index, reason in reasons.items() if index]
     return answer
 
@@ -102,10 +102,10 @@ def _part(part: Json) -> Json:
 
 
 def responses_gathered(events: list[Json]) -> Json:
-    gathering = responses.Gathering()
+    collector = responses.ResponsesCollector()
     for event in events:
-        gathering.add(event)
-    if (answer := gathering.body()) is None:
+        collector.add(event)
+    if (answer := collector.body()) is None:
         raise ServiceSaid("the stream ended early")
     return answer
 

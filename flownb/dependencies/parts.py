@@ -23,7 +23,6 @@ from flownb.dependencies.ownership import is_own_class, is_own_code, is_own_modu
 from flownb.dependencies.packages import UNTRACKED_MEMBERS, package_of
 from flownb.dependencies.tables import TableVersions
 from flownb.providers.adapters.adapter import innermost
-from flownb.providers.offline.yaml_tools import ToolsProvider
 from flownb.providers.provider import Provider
 from flownb.values.kinds import MODEL, is_subclass, kind_of
 
@@ -203,7 +202,7 @@ def _provider(provider: Provider) -> Any:
     if innermost(provider) is provider and (key := getattr(provider, "recording_key", None)):
         return type(provider), key, dict(provider.default_params)
     settings = {name: value for name, value in vars(provider).items() if name != "_by_hand"}
-    return type(provider), settings, dict(provider.offered_tools) if isinstance(provider, ToolsProvider) else None
+    return type(provider), settings, dict(provider.offered_tools) if provider.runs_tools else None
 
 
 def _embedder(embedder: Any) -> Any:

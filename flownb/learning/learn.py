@@ -32,8 +32,7 @@ from flownb.llm.actions import PromptAction
 from flownb.plan import Plan
 from flownb.providers.adapters.adapter import ProviderAdapter
 from flownb.providers.choice import choose
-from flownb.providers.provider import EmbeddingProvider, Provider
-from flownb.providers.vectors import MOST_TEXTS
+from flownb.providers.provider import MOST_TEXTS, EmbeddingProvider, Provider
 from flownb.values.types import name_of
 
 _SAMPLE = 20_000  # of a larger table, so many random rows are looked at

@@ -13,7 +13,6 @@ from flownb.core.running.outcome import outcome_of
 from flownb.llm.client import StepLLM
 from flownb.llm.tool_loop import checked_rounds
 from flownb.providers.adapters.adapter import innermost
-from flownb.providers.offline.yaml_tools import ToolsProvider
 from flownb.tools.marks import tool_variables
 from flownb.tools.toolbox import Toolbox
 
@@ -63,7 +62,8 @@ class YamlAction:
         run = scope_of(ctx).run
         tools = Toolbox(self.tools)
         if self.tools is None:
-            if isinstance(provider := innermost(run.provider), ToolsProvider):
+            provider = innermost(run.provider)
+            if provider is not None and provider.runs_tools:
                 tools.update(provider.offered_tools)
             for variable in tool_variables(run.namespace).values():
                 tools.add(run.namespace[variable])

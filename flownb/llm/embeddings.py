@@ -12,9 +12,7 @@ from flownb.core.protocols import Vectors
 from flownb.core.scope import Scope
 from flownb.core.system.awaiting import blocking
 from flownb.llm.tool_loop import ToolLoop, provider_for
-from flownb.providers.adapters.adapter import ProviderAdapter
-from flownb.providers.provider import EmbeddingProvider, Provider
-from flownb.providers.vectors import VectorProvider
+from flownb.providers.provider import EmbeddingProvider, Provider, VectorProvider
 from flownb.recording.vector_records import AS_JSON
 from flownb.tools.toolbox import Toolbox
 
@@ -40,7 +38,7 @@ def embed(scope: Scope, texts: Iterable[str], model: str | EmbeddingProvider | N
     loop = ToolLoop(scope, provider, messages, Toolbox(), template=Template(""))
     loop.substitute = partial(_for_vectors, name, len(messages))
     reply = loop.ask_once()
-    if isinstance(provider, ProviderAdapter) and loop.latest is not None:
+    if provider.is_adapter and loop.latest is not None:
         reply = loop.latest.reply  # what an adapter does to a model's words would spoil numbers
     return None if reply.text is None else AS_JSON.validate_json(reply.text)
 

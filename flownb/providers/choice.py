@@ -7,7 +7,6 @@ from typing import Any
 
 from flownb.core.errors import UsageError, suggest
 from flownb.providers.adapters.adapter import innermost
-from flownb.providers.offline.none import NoneProvider
 from flownb.providers.provider import Provider
 from flownb.providers.specs import OFFLINE_SPECS, is_family, known_specs, provider_named
 
@@ -66,7 +65,7 @@ def is_offline(provider: Provider | None) -> bool:
 
 
 def is_dry(provider: Provider | None) -> bool:
-    return isinstance(innermost(provider), NoneProvider)
+    return provider is not None and innermost(provider).answers_nothing
 
 
 def choose(runs_own: Any, named: Any, namespace: Mapping[str, Any]) -> Provider | None:

@@ -9,10 +9,10 @@ from flownb.providers.failures import Json
 from flownb.providers.openai import OpenAIProvider
 from flownb.providers.openai.embeddings import Part
 from flownb.providers.openai.endpoint import Endpoint
-from flownb.providers.vectors import SHARED_PARAMS
+from flownb.providers.provider import SHARED_PARAMS
 
 if TYPE_CHECKING:
-    from flownb.providers.openai.service import Service
+    from flownb.providers.openai.service import OpenAIService
 
 _PORT = "11434"
 # A server listens on 0.0.0.0 or :: to be reached at every address, but Windows cannot connect to those.
@@ -42,7 +42,7 @@ class OllamaProvider(OpenAIProvider):
     def _api_at(self, place: Endpoint) -> str:
         return "ollama"
 
-    def _vector_parts(self, service: Service, bodies: list[Json]) -> list[Part]:
+    def _vector_parts(self, service: OpenAIService, bodies: list[Json]) -> list[Part]:
         def read(answer: Json) -> Part:
             return answer["embeddings"], answer.get("prompt_eval_count")
 

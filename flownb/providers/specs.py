@@ -9,6 +9,7 @@ from typing import Any
 
 from flownb.core.errors import UsageError, describe
 from flownb.providers.provider import Provider
+from flownb.providers.vendors.provider import VENDORS, VendorProvider, is_vendor
 
 ENTRY_POINTS = "flownb.providers"
 OFFLINE_SPECS = ("none", "none:log", "tools:yaml")
@@ -21,24 +22,11 @@ _BUILT_IN = {
     "ollama": "flownb.providers.ollama:OllamaProvider",
 }
 
-# pydantic-ai's vendors of models that write. They are listed here so that a recording replays without that library.
-VENDORS = (
-    *("anthropic", "google", "bedrock", "alibaba", "azure", "azure-responses", "bedrock-mantle", "cerebras"),
-    *("cloudflare", "cohere", "crusoe", "deepseek", "fireworks", "github", "github-copilot", "google-cloud"),
-    *("google-interactions", "groq", "heroku", "huggingface", "litellm", "meta", "mistral", "moonshotai", "nebius"),
-    *("openai-chatgpt", "openai-codex", "openrouter", "otari", "ovhcloud", "sambanova", "snowflake", "stav"),
-    *("together", "vercel", "vllm", "xai", "zai"),
-)
-
 
 def known_specs() -> list[str]:
     """Every spec, the most used first. One that ends in a colon wants a model after it."""
     families = dict.fromkeys([*_BUILT_IN, *VENDORS, *_installed()])
     return [*OFFLINE_SPECS, *(f"{family}:" for family in families if family not in ("none", "tools"))]
-
-
-def is_vendor(name: str) -> bool:
-    return name.removeprefix("gateway/") in VENDORS
 
 
 def is_family(name: str) -> bool:
@@ -68,8 +56,6 @@ def _maker(family: str) -> Callable[[str], Any]:
     from pkgutil import resolve_name
 
     if (target := _BUILT_IN.get(family) or _installed().get(family)) is None:
-        from flownb.providers.vendors.provider import VendorProvider
-
         return lambda model: VendorProvider(f"{family}:{model}")
     try:
         maker: Callable[[str], Any] = resolve_name(target)

@@ -24,7 +24,6 @@ from flownb.llm.gateway import gateway_of
 from flownb.providers.adapters.adapter import innermost
 from flownb.providers.choice import choose
 from flownb.providers.provider import Provider
-from flownb.providers.vectors import VectorProvider
 from flownb.recording.keys import vector_keys
 from flownb.recording.vector_records import AS_JSON
 
@@ -67,7 +66,7 @@ class Later:
         if isinstance(provider, ClientProvider) and not in_effect:
             self._stop.because(refusal := cannot_defer(call.request.step, provider.name))
             raise Stopped(str(refusal))
-        is_local = isinstance(provider, VectorProvider) and not is_priced(provider) and not provider.batch_service
+        is_local = provider.answers_with_vectors and not is_priced(provider) and not provider.batch_service
         call.deferred = not in_effect and not is_local
         if in_effect:
             call.scope.log.notes.append("a request inside an effect is not deferred")
@@ -152,9 +151,9 @@ def _check(provider: Provider) -> None:
 def _parts(call: OpenCall) -> dict[str, Request]:
     """By key. Each text to embed is a request of its own, as it is a record of its own."""
     request = call.request
-    if not isinstance(call.answerer, VectorProvider):
+    if not call.answerer.answers_with_vectors:
         return {str(call.wanted_key): request}
-    keys = vector_keys(str(call.answerer.recording_key), request)
+    keys = vector_keys(getattr(call.answerer, "recording_key", ""), request)
     return {key: replace(request, messages=[text]) for key, text in zip(keys, request.messages, strict=True)}
 
 

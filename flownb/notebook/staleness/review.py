@@ -26,9 +26,8 @@ from flownb.notebook.staleness.imports import Import, left_behind
 from flownb.notebook.staleness.outside import first_few
 from flownb.notebook.staleness.reached import code_of, variables_of
 from flownb.notebook.staleness.variables import VariablesNow
-from flownb.providers.adapters.adapter import ProviderAdapter, innermost
+from flownb.providers.adapters.adapter import innermost
 from flownb.providers.choice import choose, is_dry, is_offline, resolve
-from flownb.providers.offline.yaml_tools import ToolsProvider
 from flownb.tools.marks import tool_variables
 
 if TYPE_CHECKING:
@@ -228,12 +227,10 @@ class Review:
 
     def _of_provider(self, provider: Any, key: Dependency) -> Fingerprint:
         tools = innermost(provider)
-        if not isinstance(tools, ToolsProvider):
+        if tools is None or not tools.runs_tools:
             return self.now.once(provider) if key.kind == "provider" else _NO_STAND_IN
         if key.kind == "provider":  # its tools and stand-ins count step by step, below
-            return self.now.of(
-                [tools.trail_name, type(provider) if isinstance(provider, ProviderAdapter) else type(tools)]
-            )
+            return self.now.of([tools.trail_name, type(provider)])
         request = tools.stand_in_requests.get(key.name)
         usable = {name: tool for name, tool in tools.offered_tools.items() if not request or name == request.tool}
         found = self.now.of([request, usable])

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 class ProviderAdapter(Provider):
     """Forwards everything to `delegate`. Override `complete`, and call `super().complete(request)` in it."""
 
+    is_adapter = True
     _delegate: Provider
 
     def __init__(self, delegate: Provider) -> None:
@@ -132,7 +133,7 @@ def _attempted(provider: Provider, request: Request, attempt: Attempt) -> Reply:
 
 
 def innermost(provider: Any) -> Any:
-    """The provider that answers, inside any adapters."""
-    while isinstance(provider, ProviderAdapter):
+    """The provider that answers, inside any adapters. A spec or `None` is returned as it is."""
+    while getattr(provider, "is_adapter", False):
         provider = provider.delegate
     return provider

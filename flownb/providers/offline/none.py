@@ -17,6 +17,7 @@ class NoneProvider(Provider):
     """Accepts everything, keeps nothing and answers `None`. With the model "log", it logs what it gets at INFO."""
 
     answers_offline = True
+    answers_nothing = True
 
     def __init__(self, model: str = "") -> None:
         self.model = model

@@ -29,6 +29,7 @@ class ToolsProvider(Provider):
 
     handle_errors = False
     answers_offline = True
+    runs_tools = True
 
     def __init__(self, model: str = "yaml", *, tools: Any = None, stand_ins: str | None = None) -> None:
         self.model = model
@@ -50,7 +51,7 @@ class ToolsProvider(Provider):
         return provider
 
     def complete(self, request: Request) -> Reply:
-        if self.model != "yaml":
+        if not self.reads_tool_requests:
             return Reply(None)
         call = self.call_in_progress
         ctx = FlowContext() if call is None else call.context
@@ -80,8 +81,8 @@ class ToolsProvider(Provider):
         return f"tools:{self.model}"
 
     @property
-    def offered_tools(self) -> Toolbox:
-        return self._by_hand.tools
+    def reads_tool_requests(self) -> bool:  # type: ignore[override]
+        return self.model == "yaml"
 
     def _request_for(self, request: Request, call: CallInProgress | None) -> YamlRequest:
         from flownb.tools.yaml_request import YamlRequest

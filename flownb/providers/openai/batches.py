@@ -14,7 +14,7 @@ from flownb.core.calls import Reply, Request, Usage
 from flownb.core.errors import ProviderError, RateLimited, Stopped, Unavailable, UsageError, describe
 from flownb.providers.failures import Json, ServiceSaid, excerpt, explain
 from flownb.providers.openai import embeddings
-from flownb.providers.openai.service import Service, as_sendable, read_body, split_options
+from flownb.providers.openai.service import OpenAIService, as_sendable, read_body, split_options
 
 _ENDED = ("completed", "failed", "expired", "cancelled")
 _QUEUE_IS_FULL = "token_limit_exceeded"
@@ -25,7 +25,7 @@ _UPLOAD_SECONDS = 14 * 24 * 3600
 
 @dataclass
 class Batches:
-    service: Service
+    service: OpenAIService
     path: str
     body: Callable[[Request], Json]
     read: Callable[[Request, Json], Reply]
@@ -139,7 +139,7 @@ class Batches:
             raise Stopped(describe(failure)) if isinstance(failure, ProviderError) else failure from None
 
 
-def for_vectors(service: Service, params: Json) -> Batches:
+def for_vectors(service: OpenAIService, params: Json) -> Batches:
     """Each request has one text, so the limit on a job's requests is also that on its texts."""
 
     def body(request: Request) -> Json:

@@ -151,7 +151,7 @@ def _continues(last: Any, item: Any) -> bool:
     return "index" in item and all(last.get(name) == item.get(name) for name in ("index", "type"))
 
 
-class Gathering:
+class ChatCollector:
     """Puts a stream's chunks together into the body that `read` takes."""
 
     def __init__(self) -> None:

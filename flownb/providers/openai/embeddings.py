@@ -9,10 +9,10 @@ from flownb.core.calls import Usage, total
 from flownb.core.errors import UsageError
 from flownb.core.protocols import Vectors
 from flownb.providers.failures import Json, Rejected, ServiceSaid
-from flownb.providers.vectors import MOST_TEXTS
+from flownb.providers.provider import MOST_TEXTS
 
 if TYPE_CHECKING:
-    from flownb.providers.openai.service import Service
+    from flownb.providers.openai.service import OpenAIService
 
 PATH = "/embeddings"
 
@@ -41,7 +41,7 @@ def bodies(model: str, texts: Sequence[str], params: Json, most: int = _MOST_AT_
     return [{**params, "model": model, "input": group} for group in groups]
 
 
-def parts(service: Service, bodies_to_send: list[Json]) -> Iterator[Part]:
+def parts(service: OpenAIService, bodies_to_send: list[Json]) -> Iterator[Part]:
     for body in bodies_to_send:
         try:
             yield service.post(PATH, body, _reader(body))

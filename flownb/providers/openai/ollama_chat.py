@@ -84,7 +84,7 @@ def read(answer: Json) -> Reply:
     return chat.read({"choices": [choice], "usage": usage if any(usage.values()) else None})
 
 
-class Gathering:
+class OllamaCollector:
     """Puts a stream's lines together into the body that `read` takes."""
 
     def __init__(self) -> None:

@@ -18,15 +18,14 @@ from flownb.core.system.secrets import redact, remember_key, remember_keys_in
 from flownb.providers.in_progress import note_unsent
 from flownb.providers.openai import embeddings
 from flownb.providers.openai.endpoint import OPENAI_URL, Endpoint, endpoint_at
-from flownb.providers.openai.question import APIS, Question, Structured
-from flownb.providers.provider import Provider, checked_price
-from flownb.providers.vectors import SHARED_PARAMS, VectorProvider
+from flownb.providers.openai.sender import APIS, Sender, Structured
+from flownb.providers.provider import SHARED_PARAMS, Provider, VectorProvider, checked_price
 
 if TYPE_CHECKING:
     from openai import OpenAI
 
     from flownb.providers.batch_service import BatchService
-    from flownb.providers.openai.service import Service
+    from flownb.providers.openai.service import OpenAIService
 
 DEFAULT_EMBEDDING_MODEL = "text-embedding-3-small"
 _OPENAI_MODEL = re.compile(r"(openai/)?(gpt-|o)\d")  # whoever serves one of these is a proxy
@@ -117,7 +116,7 @@ class OpenAIProvider(Provider):
 
     def complete(self, request: Request) -> Reply:
         request, call = self._with_params(request), self.call_in_progress
-        return self._question(None if call is None else call.on_text).answer(request)
+        return self._sender(None if call is None else call.on_text).answer(request)
 
     @property
     def batch_service(self) -> BatchService | None:
@@ -125,9 +124,9 @@ class OpenAIProvider(Provider):
             return None
         from flownb.providers.openai.batches import Batches
 
-        question = self._question(None)
-        path = APIS[question.api].PATH
-        return Batches(question.service, path, lambda one: question.only_body(self._with_params(one)), question.read)
+        sender = self._sender(None)
+        path = APIS[sender.api].PATH
+        return Batches(sender.service, path, lambda one: sender.only_body(self._with_params(one)), sender.read)
 
     def _with_params(self, request: Request) -> Request:
         request = replace(request, params={**self._params, **request.params})
@@ -137,9 +136,9 @@ class OpenAIProvider(Provider):
                 raise UsageError(f"flownb sets {name!r} itself. Take it out of params.")
         return request
 
-    def _question(self, on_text: Callable[[str], None] | None) -> Question:
+    def _sender(self, on_text: Callable[[str], None] | None) -> Sender:
         place = self._place
-        return Question(
+        return Sender(
             self._service(self.model),
             self._api_at(place),
             api_is_open=self._api is None,
@@ -170,7 +169,7 @@ class OpenAIProvider(Provider):
         bodies = embeddings.bodies(model, texts, self._vector_params(model))
         return embeddings.join(self._vector_parts(self._service(model), bodies))
 
-    def _vector_parts(self, service: Service, bodies: list[dict[str, Any]]) -> list[embeddings.Part]:
+    def _vector_parts(self, service: OpenAIService, bodies: list[dict[str, Any]]) -> list[embeddings.Part]:
         return list(embeddings.parts(service, bodies))
 
     def _vector_batches(self, model: str) -> BatchService | None:
@@ -206,15 +205,15 @@ class OpenAIProvider(Provider):
     def _api_at(self, place: Endpoint) -> str:
         return self._api or ("responses" if place.is_openai else "chat")
 
-    def _service(self, model: str) -> Service:
+    def _service(self, model: str) -> OpenAIService:
         place = self._place
         key = self._key(place) if self._client is None else ""
-        from flownb.providers.openai.service import Service, observed, shared_client
+        from flownb.providers.openai.service import OpenAIService, observed, shared_client
 
         client, url = (shared_client(place, key), place.url) if self._client is None else (observed(self._client), "")
         if call := self.call_in_progress:
             call.started = perf_counter()  # loading the SDK is no part of the model's latency
-        return Service(client, place.shown, model, self._key_setting, self._address_setting, url)
+        return OpenAIService(client, place.shown, model, self._key_setting, self._address_setting, url)
 
     def _key(self, place: Endpoint) -> str:
         key = (self._api_key or os.environ.get(self._key_variable, "")).strip()  # a key read from a file ends in "\n"

@@ -121,7 +121,7 @@ def _calls(output: Sequence[Json]) -> list[ToolCall]:
     return [ToolCall(call["call_id"], call["name"], call.get("arguments") or "") for call in calls]
 
 
-class Gathering:
+class ResponsesCollector:
     """Follows a stream to its last event, which holds the body that `read` takes."""
 
     def __init__(self) -> None:

@@ -44,7 +44,7 @@ _MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 _lock = threading.Lock()
 
 
-class Gathering(Protocol):
+class StreamCollector(Protocol):
     """Puts a stream's events together into the body that an unstreamed call would have had."""
 
     def add(self, event: Json) -> str:
@@ -55,7 +55,7 @@ class Gathering(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Service:
+class OpenAIService:
     client: openai.OpenAI
     endpoint: str
     model: str
@@ -73,7 +73,12 @@ class Service:
         raise failure  # outside the handler, so that it has no chain: the SDK's error may quote the key
 
     def stream(
-        self, path: str, body: Json, read: Callable[[Json], Reply], gathering: Gathering, on_text: Callable[[str], None]
+        self,
+        path: str,
+        body: Json,
+        read: Callable[[Json], Reply],
+        collector: StreamCollector,
+        on_text: Callable[[str], None],
     ) -> Reply:
         try:
             with closing(self._send(path, body)) as response:
@@ -82,9 +87,9 @@ class Service:
                     if reply.text:
                         on_text(reply.text)
                     return reply
-                for piece in self._pieces(response, gathering):
+                for piece in self._pieces(response, collector):
                     on_text(piece)
-            if (whole := gathering.body()) is None:
+            if (whole := collector.body()) is None:
                 raise BrokenOff("The stream ended before the reply was finished. Try again.")
             return read_body(whole, read)
         except (openai.OpenAIError, ServiceSaid) as error:
@@ -105,7 +110,7 @@ class Service:
         report_headers(response.headers)
         return response
 
-    def _pieces(self, response: httpx2.Response, gathering: Gathering) -> Iterator[str]:
+    def _pieces(self, response: httpx2.Response, collector: StreamCollector) -> Iterator[str]:
         events: Iterable[Json]
         if response.headers["content-type"].startswith(JSON_LINES):
             events = map(json.loads, _lines(response))
@@ -113,7 +118,7 @@ class Service:
             events = openai.Stream[Any](cast_to=object, response=response, client=self.client)
         try:
             for event in events:
-                if piece := gathering.add(event):
+                if piece := collector.add(event):
                     yield piece
         except (openai.APIConnectionError, httpx2.RequestError):
             return  # the caller judges by whether the reply had finished

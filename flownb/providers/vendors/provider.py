@@ -14,15 +14,25 @@ from flownb.core.system.extras import MissingExtra
 from flownb.core.system.secrets import redact, remember_keys_in
 from flownb.providers.in_progress import note_unsent
 from flownb.providers.native import as_sent_to, signed
-from flownb.providers.provider import Provider, checked_price
-from flownb.providers.specs import VENDORS, is_vendor
-from flownb.providers.vectors import SHARED_PARAMS, VectorProvider
+from flownb.providers.provider import SHARED_PARAMS, Provider, VectorProvider, checked_price
 
 if TYPE_CHECKING:
-    from flownb.providers.vendors.service import Service
+    from flownb.providers.vendors.service import VendorService
 
+# pydantic-ai's vendors of models that write. They are listed here so that a recording replays without that library.
+VENDORS = (
+    *("anthropic", "google", "bedrock", "alibaba", "azure", "azure-responses", "bedrock-mantle", "cerebras"),
+    *("cloudflare", "cohere", "crusoe", "deepseek", "fireworks", "github", "github-copilot", "google-cloud"),
+    *("google-interactions", "groq", "heroku", "huggingface", "litellm", "meta", "mistral", "moonshotai", "nebius"),
+    *("openai-chatgpt", "openai-codex", "openrouter", "otari", "ovhcloud", "sambanova", "snowflake", "stav"),
+    *("together", "vercel", "vllm", "xai", "zai"),
+)
 # The vendors that have an SDK of their own, in pydantic-ai's extra of that name. The rest use OpenAI's.
 _OWN_SDK = ("anthropic", "bedrock-mantle", "bedrock", "cohere", "google", "groq", "huggingface", "mistral", "xai")
+
+
+def is_vendor(name: str) -> bool:
+    return name.removeprefix("gateway/") in VENDORS
 
 
 class VendorProvider(Provider):
@@ -86,11 +96,11 @@ class VendorProvider(Provider):
         note_unsent(self._params.keys() - self.vector_params.keys(), self.model)
         return self._service().embed(texts, self.vector_params)
 
-    def _service(self) -> Service:
+    def _service(self) -> VendorService:
         try:
-            from flownb.providers.vendors.service import Service
+            from flownb.providers.vendors.service import VendorService
 
-            service = Service.of(self.trail_name, self.call_in_progress)
+            service = VendorService.of(self.trail_name, self.call_in_progress)
         except ImportError as error:
             extra = next((f"[{sdk}]" for sdk in _OWN_SDK if self.vendor.removeprefix("gateway/").startswith(sdk)), "")
             raise MissingExtra(

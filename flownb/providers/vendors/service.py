@@ -29,9 +29,9 @@ from flownb.core.system.awaiting import awaited, on_shared_loop
 from flownb.core.system.secrets import remember_key
 from flownb.providers.failures import Json, Rejected, excerpt, explain, message_in, no_credit, rate_limited
 from flownb.providers.in_progress import CallInProgress
+from flownb.providers.provider import MOST_TEXTS
 from flownb.providers.rate_limits import quota_is_spent, report_headers, report_rate_limit, retry_after
 from flownb.providers.retries import FailedInStream, Listener, with_retries
-from flownb.providers.vectors import MOST_TEXTS
 from flownb.providers.vendors.messages import history, reply_of
 from flownb.providers.vendors.settings import settings_of
 
@@ -42,13 +42,13 @@ _lock = Lock()
 
 
 @dataclass(frozen=True, slots=True)
-class Service:
+class VendorService:
     spec: str
     vendor: Vendor[Any]
     call: CallInProgress | None
 
     @classmethod
-    def of(cls, spec: str, call: CallInProgress | None) -> Service:
+    def of(cls, spec: str, call: CallInProgress | None) -> VendorService:
         try:
             with _lock:
                 vendor = _vendor(spec.partition(":")[0], os.getpid(), tuple(os.environ.items()))

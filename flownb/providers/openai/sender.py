@@ -22,18 +22,23 @@ from flownb.providers.thinking import without_thinking
 from flownb.providers.wording import opened_by_user, showing_schema
 
 if TYPE_CHECKING:
-    from flownb.providers.openai.service import Service
+    from flownb.providers.openai.service import OpenAIService, StreamCollector
 
 Structured = Literal["schema", "json", "prompt"]
 
 APIS = {"chat": chat, "responses": responses, "ollama": ollama_chat}
+_COLLECTORS: dict[str, type[StreamCollector]] = {
+    "chat": chat.ChatCollector,
+    "responses": responses.ResponsesCollector,
+    "ollama": ollama_chat.OllamaCollector,
+}
 _TRIES = 3  # when the service throws away what its model wrote
 _ABOUT_THE_SCHEMA = re.compile(r"schema|format|strict|grammar", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
-class Question:
-    service: Service
+class Sender:
+    service: OpenAIService
     api: str
     api_is_open: bool  # whether the user left the choice to flownb
     structured: Structured
@@ -87,7 +92,8 @@ class Question:
         api, body, read = APIS[self.api], self.body(request), partial(self.read, request)
         if on_text is None:
             return self.service.post(api.PATH, body, read)
-        return self.service.stream(api.PATH, {**api.STREAMING, **body, "stream": True}, read, api.Gathering(), on_text)
+        streamed = {**api.STREAMING, **body, "stream": True}
+        return self.service.stream(api.PATH, streamed, read, _COLLECTORS[self.api](), on_text)
 
     def only_body(self, request: Request) -> Json:
         """For a request that gets no second try."""
