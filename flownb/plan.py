@@ -17,6 +17,7 @@ from flownb.core.running.watching import Watch
 from flownb.core.scope import Scope, current_scope
 from flownb.core.step import Action, Kind, Step
 from flownb.core.stored import input_from
+from flownb.core.system.hooks import before_first_step
 from flownb.core.trail import Entry, Trail
 from flownb.providers.choice import check, is_dry, is_offline, resolve
 from flownb.providers.provider import Provider
@@ -245,3 +246,10 @@ def _bare_gateway() -> Any:
     from flownb.llm.gateway import Gateway
 
     return Gateway.of()
+
+
+@before_first_step
+def _follow_clients() -> None:
+    from flownb.clients.hooks import follow_clients
+
+    follow_clients()

@@ -81,9 +81,9 @@ class Tracing:
                     about |= _spent(list(entry.latest_calls))
 
     def around_call(self, call: OpenCall, next: Next) -> Reply:
-        embeds = call.answerer.answers_with_vectors or getattr(call.answerer, "embeds", False)
+        embeds = call.provider.answers_with_vectors or getattr(call.provider, "embeds", False)
         operation = "embeddings" if embeds else "chat"
-        vendor, _, model = call.provider.partition(":")
+        vendor, _, model = call.provider_name.partition(":")
         about: Attributes = {
             "gen_ai.operation.name": operation,
             "gen_ai.provider.name": _VENDORS.get(vendor, vendor),
@@ -93,13 +93,13 @@ class Tracing:
             try:
                 return next(call)
             finally:
-                about |= {"flownb.cost": call.cost, "flownb.replayed": call.replayed}
-                if (usage := call.reply.usage) is not None:
+                about |= {"flownb.cost": call.outcome.cost, "flownb.replayed": call.outcome.replayed}
+                if (usage := call.outcome.reply.usage) is not None:
                     about["gen_ai.usage.input_tokens"] = usage.input_tokens
                     about["gen_ai.usage.output_tokens"] = usage.output_tokens
                     about["gen_ai.usage.cache_read.input_tokens"] = usage.cached_tokens or None
                 if self._content and operation == "chat":
-                    about |= _content_of(call)
+                    about |= _content_of(call.outcome)
 
     def around_tool(self, name: str, arguments: Mapping[str, Any], proceed: Callable[[], Any]) -> Any:
         about: Attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}

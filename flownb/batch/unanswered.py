@@ -36,8 +36,8 @@ class Unsent:
         self.providers: dict[str, Provider] = {}
 
     def __call__(self, call: OpenCall, next: Next) -> Reply:
-        call.error, call.key = _UNANSWERED, call.wanted_key
-        self.providers[call.provider] = call.answerer
+        call.outcome.error, call.outcome.key = _UNANSWERED, call.key
+        self.providers[call.provider_name] = call.provider
         raise Unanswered(_UNANSWERED)
 
 

@@ -52,8 +52,7 @@ class Budget:
         batch = object()
 
         def stage(call: OpenCall, next: Next) -> Reply:
-            call.batch = batch
-            return outer(call, lambda same: self(same, next))
+            return outer(call._replace(batch=batch), lambda passed_on: self(passed_on, next))
 
         return stage
 
@@ -63,7 +62,7 @@ class Budget:
                 return next(call)
             finally:
                 self._count(call)
-        call.budgets += (self,)
+        call = call._replace(budgets=(*call.budgets, self))
         costs, length = self.costs_of(call), length_of(call.request.messages)
         release = _nothing if call.deferred else self._reserve(call, costs, length)
         outer = _enclosing.set((*_enclosing.get(), (call, release)))
@@ -73,20 +72,19 @@ class Budget:
             _enclosing.reset(outer)
             with self._changed:
                 self._count(call)
-                if call.paid and call.cost is not None:
-                    costs.add(call.cost, length)
+                if call.outcome.paid and call.outcome.cost is not None:
+                    costs.add(call.outcome.cost, length)
                 release()
 
     def costs_of(self, call: OpenCall) -> Costs:
-        if call.kind is None:
-            call.kind = kind_of(call)
-        return self._costs.get(call.kind) or self._costs.setdefault(call.kind, Costs(call, self.limit or 0.0))
+        kind = kind_of(call)
+        return self._costs.get(kind) or self._costs.setdefault(kind, Costs(call, self.limit or 0.0))
 
     def _reserve(self, call: OpenCall, costs: Costs, length: int) -> Callable[[], None]:
         """Wait for room, and give the function that frees it."""
         # A provider may itself run a flow, whose calls would wait for ever for the call that they are part of.
         for other, release_other in _enclosing.get():
-            if other is not call:
+            if other.outcome is not call.outcome:
                 release_other()
         with self._changed:
             self.check(call)
@@ -106,9 +104,9 @@ class Budget:
 
     def _count(self, call: OpenCall) -> None:
         with self._changed:
-            self.spent += call.cost or 0.0
-            if call.cost is None and call.error is None:
-                self._uncounted = call.provider
+            self.spent += call.outcome.cost or 0.0
+            if call.outcome.cost is None and call.outcome.error is None:
+                self._uncounted = call.provider_name
 
     def check(self, call: OpenCall) -> None:
         """Raise if no wait would let this call be made."""
@@ -119,10 +117,12 @@ class Budget:
             raise BudgetExceeded(
                 f"The budget of ${self.limit:g} is used up: {spent} spent. Raise it with {self._raise_with}."
             )
-        if not is_priced(call.answerer):
-            fix = getattr(call.answerer, "how_to_price", _HOW_TO_PRICE)
-            raise BudgetExceeded(f"A budget needs a price, and {call.provider} has none. {fix}, or drop the budget.")
-        if self._uncounted == call.provider:
+        if not is_priced(call.provider):
+            fix = getattr(call.provider, "how_to_price", _HOW_TO_PRICE)
+            raise BudgetExceeded(
+                f"A budget needs a price, and {call.provider_name} has none. {fix}, or drop the budget."
+            )
+        if self._uncounted == call.provider_name:
             raise BudgetExceeded(
                 f"{self._uncounted} does not report its tokens, so no budget can hold. Drop the budget. Or, if a step "
                 "streams with its own client, read each stream to its end, give Chat Completions "
@@ -150,7 +150,3 @@ def _nothing() -> None:
 
 # What `%flow budget` caps. It covers every flow of a kernel, however made.
 kernel_budget = Budget(raise_with="`%flow budget DOLLARS`")
-
-
-def within_kernel_budget(call: OpenCall, next: Next) -> Reply:
-    return kernel_budget(call, next)

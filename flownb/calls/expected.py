@@ -18,19 +18,11 @@ _TOKENS_A_CHARACTER = 0.5
 _HEADROOM = 3
 
 
-def turn_of(call: OpenCall) -> int:
-    """Tells a step's first question from its second, and so on, which may be much dearer."""
-    if call.turn is not None:
-        return call.turn
-    scope = call.scope
-    return len(scope.log.calls) if scope.item is None else scope.item.turns
-
-
 def kind_of(call: OpenCall) -> Hashable:
     """Calls are of one kind if the same code, at the same point, asks the same provider in the same batch."""
     action = None if call.scope.step is None else call.scope.step.action
     source = getattr(action, "__code__", None) or str(getattr(action, "text", ""))
-    return call.batch, call.scope.run.flow, call.request.step, source, turn_of(call), call.provider, call.deferred
+    return call.batch, call.scope.run.flow, call.request.step, source, call.turn, call.provider_name, call.deferred
 
 
 class Costs:
@@ -41,8 +33,8 @@ class Costs:
         tier, speed = mode_asked(call.request)
         usage = partial(Usage, service_tier=BATCH if call.deferred else tier, speed=speed)
         # A call that takes the whole budget runs alone. To assume more would only prolong that.
-        self._assumed = min(price_of(call.answerer, usage(_MANY_TOKENS, written)) or 0.0, limit)
-        self._per_character = (price_of(call.answerer, usage(1000, 0)) or 0.0) / 1000 * _TOKENS_A_CHARACTER
+        self._assumed = min(price_of(call.provider, usage(_MANY_TOKENS, written)) or 0.0, limit)
+        self._per_character = (price_of(call.provider, usage(1000, 0)) or 0.0) / 1000 * _TOKENS_A_CHARACTER
         self.ended = 0
         self._total = self._dearest = 0.0
         self._total_length = 0

@@ -1,59 +1,66 @@
-"""A call on its way through the stages."""
+"""A model call on its way through the stages, and the type of a stage."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
 from flownb.core.calls import Call, Reply, Request
 
 if TYPE_CHECKING:
     from flownb.calls.budget import Budget
+    from flownb.calls.replay import Answers, Replay
     from flownb.core.scope import Scope
     from flownb.providers.adapters.attempts import Attempt
     from flownb.providers.provider import Provider
     from flownb.templates import Template
     from flownb.tools.toolbox import Toolbox
 
+Substitute = Callable[["Provider", Request], tuple["Provider", Request]]
 
-@dataclass(slots=True)
-class OpenCall(Call):
-    """The stages fill in the fields of Call, which are what the trail keeps."""
 
-    _: KW_ONLY
+class OpenCall(NamedTuple):
+    """What was asked. It is immutable: a stage tells later stages something by passing on a changed copy."""
+
     scope: Scope
-    answerer: Provider
+    provider: Provider
+    request: Request
+    replay: Replay
+    # What came of the call. The stages fill this in, and the trail keeps a copy.
+    outcome: Call
+    # Receives the trail's copies. An adapter may turn one request into several calls, or none.
+    listed: list[Call]
+
+    # Optional, from the caller.
     tools: Toolbox | None = None
     template: Template | None = None
-    # Wants the reply's text: piece by piece, or whole if it does not come so.
+    # Receives the reply's text: in pieces if the provider streams, otherwise whole.
     on_text: Callable[[Scope, str], None] | None = None
-    # Given what the adapters have made of it, the provider and the request that really make the call.
-    substitute: Callable[[Provider, Request], tuple[Provider, Request]] | None = None
-    # What came of it on the trail. Under an adapter, that may be several calls, or none.
-    listed: list[Call] = field(default_factory=list)
-    # Its place among identical requests, and the key that its answer has or will have.
-    place: str | None = None
-    wanted_key: str | None = None
-    # Set if other providers may answer in its stead.
-    attempt: Attempt | None = None
-    # The budgets that cap it. They are asked again last of all, since much may change while a call waits for its turn.
+    # Replaces the provider and the request after the adapters have seen them.
+    substitute: Substitute | None = None
+
+    # From the stage `adapters`.
+    attempt: Attempt | None = None  # set if a backup provider may answer instead
+    turn: int = 0  # how many requests the step has made before this one
+    is_inner: bool = False  # whether its flow was started by a step of another flow
+
+    # From `keying`.
+    place: str | None = None  # its position among the run's identical requests
+    key: str | None = None
+    answers: Answers | None = None  # where the reply is looked up and recorded, if anywhere
+
+    # From `budget`.
     budgets: tuple[Budget, ...] = ()
-    # What a budget expects it to cost goes by its kind, of which its batch is a part.
-    kind: Hashable = None
-    batch: object = None
-    # Given by a Dask worker, whose scope the driver lacks: see `turn_of` and `is_inner`.
-    turn: int | None = None
-    from_inner_flow: bool = False
+    batch: object = None  # identifies its batch, since costs are learned for each batch apart
+    deferred: bool = False  # whether a service's batch job answers it, so that nothing is sent now
+
+    # From `pace`.
     on_rate_limit: Callable[[float | None], None] | None = None
     on_headers: Callable[[Mapping[str, str]], None] | None = None
-    # It is answered by a job, so nothing is sent or committed now.
-    deferred: bool = False
 
     @property
-    def is_inner(self) -> bool:
-        """Whether it is made by a flow that a step runs."""
-        return self.from_inner_flow or self.scope.run.parent is not None
+    def provider_name(self) -> str:
+        return self.outcome.provider
 
 
 Next = Callable[[OpenCall], Reply]
@@ -66,4 +73,5 @@ def passing(call: OpenCall, next: Next) -> Reply:
 
 
 def both(first: Stage, second: Stage) -> Stage:
-    return lambda call, next: first(call, lambda same: second(same, next))
+    """Two stages as one."""
+    return lambda call, next: first(call, lambda passed_on: second(passed_on, next))

@@ -57,9 +57,9 @@ class Pace:
         while True:
             sent_in = self._enter(call.scope.check_stop, again=singled_out > 0)
             waits = call.attempt is None or not call.attempt.has_backup
-            call.on_rate_limit = partial(self._slow_down, sent_in) if waits else None
+            on_rate_limit = partial(self._slow_down, sent_in) if waits else None
             try:
-                reply = self._quota(call, next)
+                reply = self._quota(call._replace(on_rate_limit=on_rate_limit), next)
             except RateLimited as error:
                 if not waits:
                     raise

@@ -67,6 +67,11 @@ def price_of(provider: Provider, usage: Usage | None) -> float | None:
     return rates[0] + sum(map(mul, rates[1:], tokens))
 
 
+def replayed_price(provider: Provider, usage: Usage | None, recorded: float | None) -> float | None:
+    """The price that was recorded, unless the user has given the provider a `price` of its own."""
+    return recorded if getattr(provider, "price", None) is None else price_of(provider, usage)
+
+
 def is_priced(provider: Provider) -> bool:
     return price_of(provider, Usage(1, 1)) is not None
 

@@ -143,7 +143,7 @@ class Quota:
         # A service counts a request before it answers, by its characters and by the cap on its reply.
         read, cap = length_of(call.request.messages) / 4 + 1, most_written(call.request) or 0
         with self._changed:
-            model = self._models[call.provider]
+            model = self._models[call.provider_name]
         with model.line, self._changed:
             while (wait := self._wait(model, amounts := _amounts(read, max(model.beyond or 0, 0), cap))) > 0:
                 call.scope.check_stop()
@@ -157,15 +157,14 @@ class Quota:
                 for told, sent in marks:
                     told.hear(headers, sent)
 
-        call.on_headers = hear
         try:
-            return next(call)
+            return next(call._replace(on_headers=hear))
         finally:
             with self._changed:
                 model.flying -= 1
-                if call.tokens is not None:
-                    self._given[1].correct(tokens, max(call.tokens, read + cap))
-                    beyond = call.tokens - read
+                if call.outcome.tokens is not None:
+                    self._given[1].correct(tokens, max(call.outcome.tokens, read + cap))
+                    beyond = call.outcome.tokens - read
                     model.beyond = beyond if model.beyond is None else 0.9 * model.beyond + 0.1 * beyond
                 self._changed.notify_all()
 

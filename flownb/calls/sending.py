@@ -21,27 +21,29 @@ Complete = Callable[[Request], Reply]
 
 def send(call: OpenCall, next: Next, complete: Complete | None = None) -> Reply:
     """`complete` stands in for the provider's own."""
+    outcome = call.outcome
     call.scope.check_stop()
-    for budget in () if call.deferred else call.budgets:
-        budget.check(call)
+    if not call.deferred:
+        for budget in call.budgets:  # again, since other calls may have spent it while this one waited
+            budget.check(call)
     # Until more is known, it stands as an interrupt would leave it.
-    call.paid, call.cost, call.price, call.error = True, None, None, CUT_SHORT
+    outcome.paid, outcome.cost, outcome.price, outcome.error = True, None, None, CUT_SHORT
     try:
-        call.reply = ask_provider(call, complete)
-        if _is_empty(call.reply) and call.request.output_schema is None:  # with a schema, it is sent for repair
-            call.error = f"{call.provider} gave no answer and called no tool. Try again, or change the prompt."
-            raise ProviderError(call.error, call.reply)
-        return call.reply
+        outcome.reply = ask_provider(call, complete)
+        if _is_empty(outcome.reply) and call.request.output_schema is None:  # with a schema, it is sent for repair
+            outcome.error = f"{call.provider_name} gave no answer and called no tool. Try again, or change the prompt."
+            raise ProviderError(outcome.error, outcome.reply)
+        return outcome.reply
     except BaseException as error:
         if isinstance(error, ProviderError) and error.reply is not None:
-            call.reply = error.reply
+            outcome.reply = error.reply
         elif isinstance(error, Stopped) or not isinstance(error, Exception):
-            call.error = CUT_SHORT
-        elif call.reply.text is None:  # nothing came, so nothing is owed
-            call.paid = False
+            outcome.error = CUT_SHORT
+        elif outcome.reply.text is None:  # nothing came, so nothing is owed
+            outcome.paid = False
         raise
     finally:
-        call.cost = call.price = price_of(call.answerer, call.reply.usage) if call.paid else 0.0
+        outcome.cost = outcome.price = price_of(call.provider, outcome.reply.usage) if outcome.paid else 0.0
 
 
 def _is_empty(reply: Reply) -> bool:
@@ -51,7 +53,8 @@ def _is_empty(reply: Reply) -> bool:
 
 def ask_provider(call: OpenCall, complete: Complete | None = None) -> Reply:
     """If it fails, the call keeps the error and any text that had arrived."""
-    scope, listener, pieces = call.scope, call.on_text, []
+    scope, outcome, listener = call.scope, call.outcome, call.on_text
+    pieces: list[str] = []
 
     def hear(text: str) -> None:
         assert listener is not None
@@ -63,17 +66,17 @@ def ask_provider(call: OpenCall, complete: Complete | None = None) -> Reply:
     progress.on_headers = call.on_headers
     outer, outer_code = current_call.set(progress), current_code.set(None)
     try:
-        reply = (complete or call.answerer.complete)(call.request)
+        reply = (complete or call.provider.complete)(call.request)
         if not isinstance(reply, Reply):
-            raise WrongType(f"{call.provider}.complete gave a {type(reply).__name__}. It must give a Reply(text).")
+            raise WrongType(f"{call.provider_name}.complete gave a {type(reply).__name__}. It must give a Reply(text).")
     except BaseException as error:
-        call.reply, call.error = Reply("".join(pieces) or None), describe(error)
+        outcome.reply, outcome.error = Reply("".join(pieces) or None), describe(error)
         if isinstance(error, ProviderError):
-            error.reply = error.reply or (call.reply if pieces else None)
+            error.reply = error.reply or (outcome.reply if pieces else None)
         raise
     finally:
-        call.seconds = perf_counter() - progress.started
+        outcome.seconds = perf_counter() - progress.started
         current_code.reset(outer_code)
         current_call.reset(outer)
-    call.error = None
+    outcome.error = None
     return reply

@@ -1,4 +1,4 @@
-"""What to tell someone whose request the recording cannot answer: how it has changed, and how to record it."""
+"""Refuses an unrecorded request in the mode `replay`, with an error that says what changed and how to record it."""
 
 from __future__ import annotations
 
@@ -8,11 +8,13 @@ from difflib import unified_diff
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from flownb.core.errors import NotRecorded
 from flownb.core.system.secrets import redact
 from flownb.recording.call_records import record_of
 from flownb.recording.keys import CALL
 
 if TYPE_CHECKING:
+    from flownb.calls.open_call import OpenCall
     from flownb.core.calls import Call
     from flownb.recording.stores.store import Store
 
@@ -20,7 +22,22 @@ _MOST_LINES = 20
 _WIDTH = 160
 
 
-def how_it_changed(store: Store, flow: str, call: Call) -> list[str]:
+def check_may_send(call: OpenCall) -> None:
+    store = call.replay.store
+    if call.replay.mode != "replay":
+        return
+    if store is None:
+        lines = ["there is no recording.", "Give the run one."]
+    elif getattr(call.provider, "recording_key", None) is None:
+        lines = ["that provider is not recorded.", "Give it a `recording_key`."]
+    else:
+        changes = _how_it_changed(store, call.scope.run.flow, call.outcome)
+        lines = [f"{store.path.name} has no answer to this request.", *changes, _how_to_record(store.path)]
+    cause = "\n".join(lines)
+    raise NotRecorded(f"{call.scope.subject} would call {call.provider_name}, but the mode is `replay` and {cause}")
+
+
+def _how_it_changed(store: Store, flow: str, call: Call) -> list[str]:
     """Only for calls that were saved to be committed. A live recording may be huge, and holds others' requests."""
     if store.path.suffix != ".jsonl":
         return []
@@ -52,7 +69,7 @@ def _part(line: str, start: int) -> str:
     return "…" * bool(start) + line[start : start + _WIDTH] + "…" * (len(line) > start + _WIDTH)
 
 
-def how_to_record(recording: Path) -> str:
+def _how_to_record(recording: Path) -> str:
     if not os.environ.get("FLOWNB_MODE"):
         return "Record it in the mode `auto`."
     tests, module = recording.with_suffix(".py"), recording.stem.removeprefix("test_")

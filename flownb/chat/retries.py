@@ -5,11 +5,12 @@ A retry replays them. Asked again, a model would reword the arguments of an effe
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from flownb.calls.open_call import OpenCall
+from flownb.calls.keying import give_key
+from flownb.calls.open_call import Next, OpenCall
 from flownb.chat.effects import SessionEffects
 from flownb.chat.errors import StoreError
 from flownb.chat.stores.store import Claim, SessionStore
@@ -36,22 +37,29 @@ class Attempts(SessionEffects):
         self._call_errors: list[BaseException] = []
         self._asked_again = False
 
-    def answer(self, call: OpenCall, key: str, ask: Callable[[], Reply]) -> Reply:
+    def keying(self, call: OpenCall, next: Next) -> Reply:
+        """Replaces the stage of that name, so that an earlier try's answers replay even without a recording."""
+        if call.provider.answers_with_vectors:
+            return give_key(call, next)
+        return give_key(call, lambda keyed: self._answer(keyed, next), always=True)
+
+    def _answer(self, call: OpenCall, next: Next) -> Reply:
+        key, outcome = str(call.key), call.outcome
         with self.claim(key):  # the rows of a batch inside a step share their answers
             if (answer := self._answers.get(key)) is not None:
-                call.replayed, call.seconds, call.price = True, answer["seconds"], answer.get("price")
+                outcome.replayed, outcome.seconds, outcome.price = True, answer["seconds"], answer.get("price")
             else:
                 try:
-                    call.reply = ask()
+                    outcome.reply = next(call)
                 except ProviderError as error:
                     self._call_errors.append(error)
                     raise
-                answer = record_of(key, call.scope.run.flow, call).answer
+                answer = record_of(key, call.scope.run.flow, outcome).answer
                 self._keep(key, answer=answer)
                 self._answers[key], self._asked_again = answer, True
         self._since_effect[key] = list(call.scope.outwards())[-1].step_name
-        call.reply = reply_of(answer)
-        return call.reply
+        outcome.reply = reply_of(answer)
+        return outcome.reply
 
     def reached(self, key: str) -> None:
         self._unreached.pop(key, None)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, closing, nullcontext
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -137,7 +136,7 @@ class FlowService:
         if gateway.stages.replay.mode == "replay":
             effects.recorded = gateway.store
         if isinstance(effects, Attempts):
-            gateway = gateway.staged(replay=replace(gateway.stages.replay, retried=effects.answer))
+            gateway = gateway.staged(keying=effects.keying)
             gateway = gateway._replace(after_effect=effects.reached)
         before_effect = None if file is None else file.before_effect
         return run._replace(gateway=gateway._replace(effect_store=effects, before_effect=before_effect))

@@ -108,5 +108,5 @@ def _response(http: Any, exchange: Exchange, request: Any, download: Download | 
         response = http.Response(live.status_code, headers=headers, stream=stream, request=live.request)
         response.extensions, response.history = live.extensions, live.history
         response.next_request = live.next_request
-    response.elapsed = timedelta(seconds=exchange.call.seconds)
+    response.elapsed = timedelta(seconds=exchange.outcome.seconds)
     return response

@@ -11,21 +11,19 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import replace
 from threading import Event
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 from flownb.calls.open_call import Next, OpenCall, both
+from flownb.calls.stages import stages_of
 from flownb.clients.apis import CHAT, Api
 from flownb.clients.provider import ClientProvider, reply_in
-from flownb.core.calls import Reply, Request
+from flownb.core.calls import Call, Reply, Request
 from flownb.core.errors import NotSent, ProviderError, RateLimited, Unanswered, describe, is_stop
 from flownb.core.running.user_code import UserCode
 from flownb.core.scope import Scope
 from flownb.providers.choice import OWN_CLIENT, choose, is_offline
 from flownb.providers.failures import excerpt
 from flownb.providers.rate_limits import quota_is_spent, report_headers, report_rate_limit, retry_after
-
-if TYPE_CHECKING:
-    from flownb.llm.gateway import Gateway
 
 _POLL = 0.1
 _ABANDONED = "The client did not read the reply to its end."
@@ -34,7 +32,7 @@ _ABANDONED = "The client did not read the reply to its end."
 class Exchange:
     def __init__(self, code: UserCode, scope: Scope, api: Api, provider: ClientProvider, request: Request) -> None:
         self.code, self.scope, self.api, self.provider = code, scope, api, provider
-        self.call = OpenCall(replace(request, step=scope.step_name), Reply(), "", scope=scope, answerer=provider)
+        self.call = stages_of(scope.run).new_call(scope, provider, replace(request, step=scope.step_name))
         self.wants_stream = False
         # The latest attempt: the service's response, its decoded body so far, and the client's own exception.
         self.response: Any = None
@@ -80,7 +78,7 @@ class Exchange:
 
     def _answer(self, start_download: Callable[[], object]) -> Reply:
         run = self.scope.run
-        stages = cast("Gateway", run.gateway).stages
+        stages = stages_of(run)
         self.scope.log.providers.append((self.scope.step_name, OWN_CLIENT))
         steps_own = None if self.scope.step is None else self.scope.step.provider
         if is_offline(choose(run.provider, steps_own, run.namespace)):
@@ -127,17 +125,17 @@ class Exchange:
         if self.streaming:
             self.may_record.wait()
             if self.closed and not (self.exhausted or self.api.has_ended(b"".join(self.delivered))):
-                call.error = _ABANDONED
+                call.outcome.error = _ABANDONED
                 raise ProviderError(_ABANDONED, reply)
         return reply
 
     def _tidy_log(self) -> None:
-        log, call = self.scope.log, self.call
+        log, call = self.scope.log, self.outcome
         if isinstance(self.failure, ProviderError) and call.paid:
             log.notes.append(f"a reply from {self.provider.name} was not recorded: {self.failure}")
         elif call.paid and call.tokens is None and self.streaming and self.api is CHAT:
             log.notes.append("a stream's cost is unknown unless it asks for stream_options={'include_usage': True}")
-        if call.listed and (retried := next(filter(self._retries, self._earlier), None)):
+        if self.call.listed and (retried := next(filter(self._retries, self._earlier), None)):
             with suppress(ValueError):  # another thread's retry has taken it
                 self.code.requests.remove(retried)
                 log.calls.remove(retried.call.listed[0])
@@ -146,8 +144,13 @@ class Exchange:
             self.code.requests.remove(self)
 
     @property
+    def outcome(self) -> Call:
+        """The call as the trail lists it. It is blank until the stages end, and if they refuse the request."""
+        return self.call.listed[-1] if self.call.listed else self.call.outcome
+
+    @property
     def failed_for_free(self) -> bool:
-        return isinstance(self.failure, ProviderError) and bool(self.call.listed) and not self.call.paid
+        return isinstance(self.failure, ProviderError) and bool(self.call.listed) and not self.outcome.paid
 
     def _retries(self, other: Exchange) -> bool:
         return other.failed_for_free and other.provider.recording_key == self.provider.recording_key

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from flownb.calls.open_call import OpenCall
+from flownb.calls.open_call import Substitute
+from flownb.calls.stages import stages_of
 from flownb.core.calls import NATIVE, Call, Message, Reply, Request, ToolCall, text_of
 from flownb.core.context import context_of
 from flownb.core.errors import ProviderError, ToolError, ToolUnavailable, UsageError, describe, is_stop
@@ -17,7 +18,6 @@ from flownb.core.step import Done, Goto
 from flownb.core.system.awaiting import blocking
 from flownb.core.system.secrets import redacted
 from flownb.llm.files import content_of
-from flownb.llm.gateway import gateway_of
 from flownb.providers.choice import choose
 from flownb.providers.provider import Provider
 from flownb.providers.thinking import without_thinking
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from flownb.templates import Template
 
 ROUNDS = 16
-_NO_REPLY = Reply()
 
 
 def provider_for(scope: Scope, named: Any) -> Provider:
@@ -64,7 +63,7 @@ class ToolLoop:
     # In a chat step, a tool ends the loop by returning Done or Goto.
     may_end: bool = False
     # See OpenCall.
-    substitute: Callable[[Provider, Request], tuple[Provider, Request]] | None = None
+    substitute: Substitute | None = None
     latest: Call | None = None
 
     @blocking
@@ -93,11 +92,19 @@ class ToolLoop:
             params=dict(self.params or {}),
             step=self.scope.step_name,
         )
-        call = OpenCall(request, _NO_REPLY, "", scope=self.scope, answerer=self.provider, tools=self.tools)
-        call.template, call.substitute, call.on_text = self.template, self.substitute, on_text
+        stages = stages_of(self.scope.run)
+        call = stages.new_call(
+            self.scope,
+            self.provider,
+            request,
+            tools=self.tools,
+            template=self.template,
+            on_text=on_text,
+            substitute=self.substitute,
+        )
         outer = current_scope.set(self.scope)  # `ctx` may have reached another step's thread through a queue
         try:
-            reply = gateway_of(self.scope.run).stages.answer(call)
+            reply = stages.answer(call)
         finally:
             current_scope.reset(outer)
         self.latest = call.listed[-1] if call.listed else None

@@ -18,8 +18,8 @@ from weakref import WeakValueDictionary
 from flownb.batch.cluster.relay import Relay, Sent
 from flownb.batch.rows import Row, RowPlan, Task
 from flownb.calls.open_call import OpenCall
-from flownb.calls.stages import REPLAY
-from flownb.core.calls import Reply, as_it_stands
+from flownb.calls.stages import KEYING, stages_of
+from flownb.core.calls import as_it_stands
 from flownb.core.context import FlowContext
 from flownb.core.errors import ProviderError, RecordingError, Stopped, UsageError, describe
 from flownb.core.running.stop import Stop
@@ -243,8 +243,9 @@ class Driver:
     def _answer(self, position: int, question: Any, relay: Relay | None) -> bytes:
         provider, request, place, attempt, turn, is_inner, _ = question
         scope = Scope(self._plan.run, Trail(), Step(request.step, _elsewhere) if request.step else None)
-        call = OpenCall(request, Reply(), provider.trail_name, scope=scope, answerer=provider, place=place)
-        call.attempt, call.turn, call.from_inner_flow = attempt, turn, is_inner
+        call = stages_of(scope.run).new_call(
+            scope, provider, request, place=place, attempt=attempt, turn=turn, is_inner=is_inner
+        )
         if place is None:
             return self._made(call)[0]
         # Keyed here, because the key holds the endpoint, which comes from this process's environment.
@@ -265,10 +266,13 @@ class Driver:
     def _made(self, call: OpenCall) -> tuple[bytes, bool]:
         """The call for the worker, with any error, and whether it failed."""
         try:
-            gateway_of(self._plan.run).stages.answer(call, REPLAY)
-            return self.wire.dumps((as_it_stands(call), None)), False
+            gateway_of(self._plan.run).stages.answer(call, KEYING)
+            return self.wire.dumps((as_it_stands(call.outcome), None)), False
         except BaseException as error:
-            made, sent = as_it_stands(call), ProviderError(describe(error)) if self.wire.fault_in(error) else error
+            made, sent = (
+                as_it_stands(call.outcome),
+                ProviderError(describe(error)) if self.wire.fault_in(error) else error,
+            )
             return self.wire.dumps((None if self.wire.fault_in(made) else made, sent)), True
 
 

@@ -34,7 +34,7 @@ class Sent(NamedTuple):
 def send_here(call: OpenCall, ticket: int) -> Sent:
     headers: list[dict[str, str]] = []
     rate_limits: list[float | None] = []
-    call.on_headers, call.on_rate_limit = lambda given: headers.append(dict(given)), rate_limits.append
+    call = call._replace(on_headers=lambda given: headers.append(dict(given)), on_rate_limit=rate_limits.append)
     try:
         return Sent(ticket, ask_provider(call), headers, rate_limits)
     except Exception as error:

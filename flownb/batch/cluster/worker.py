@@ -21,7 +21,6 @@ from distributed import Event, Queue, get_client, get_worker
 from flownb.batch.cluster.relay import Send, Sent, send_here
 from flownb.batch.cluster.shipping import Lookup, Question, Report, Wire, unpack
 from flownb.batch.rows import NOT_STARTED, Row, RowPlan, Task, ThreadRunner, drained
-from flownb.calls.expected import turn_of
 from flownb.calls.open_call import Next, OpenCall, passing
 from flownb.calls.replay import Replay, SharedAnswers
 from flownb.calls.stages import Stages
@@ -66,8 +65,8 @@ def run_and_keep(packed: bytes, tasks: Sequence[Task], threads: int, inbox: str)
 
 
 def _through(line: _Line, plan: RowPlan, before_effects: bool) -> RowPlan:
-    # The recording, the budget and the pace are the driver's, whose own stages take each call on from `replay`.
-    stages = Stages(replay=Replay(shared=SharedAnswers(), has_driver=True), budget=passing, send=line.send)
+    # The recording, the budget and the pace are the driver's, whose own stages take each call on from `keying`.
+    stages = Stages(replay=Replay(shared=SharedAnswers()), lookup_only=passing, budget=passing, send=line.send)
     gateway = Gateway(stages, "stop" if before_effects else "refuse", results=_DriversResults(line))
     gateway = gateway._replace(driver=line.result_of)
     return replace(plan, run=plan.run._replace(gateway=gateway, stop=line.stop))
@@ -112,19 +111,19 @@ class _Line:
 
     def send(self, call: OpenCall, next: Next) -> Reply:
         attempt = call.attempt and replace(call.attempt, shared=SharedPlace())  # the place is taken here
-        question = Question(call.answerer, call.request, call.place, attempt, turn_of(call), call.is_inner)
-        if isinstance(call.answerer, ClientProvider):
-            question = question._replace(provider=replace(call.answerer, fetch=None), worker=self._address)
+        question = Question(call.provider, call.request, call.place, attempt, call.turn, call.is_inner)
+        if isinstance(call.provider, ClientProvider):
+            question = question._replace(provider=replace(call.provider, fetch=None), worker=self._address)
         answer = self.ask(question)
         while isinstance(answer, Send):
             answer = self.ask(send_here(call, answer.ticket))
         answered, error = answer
         for part in fields(Call) if answered is not None else ():
             if part.name not in ("request", "item"):
-                setattr(call, part.name, getattr(answered, part.name))
+                setattr(call.outcome, part.name, getattr(answered, part.name))
         if error is not None:
             raise error
-        return call.reply
+        return call.outcome.reply
 
     def result_of(self, question: Lookup | Record | Callable[[Replay], Any]) -> Any:
         answer, error = self.ask(question)

@@ -62,22 +62,21 @@ class Later:
         """Before the budget and the pace, which are for what is sent now."""
         # An effect that was left half-way would be performed again, and a model on this machine is free anyway.
         in_effect = any(scope and scope.log.performing for scope in (*call.scope.outwards(), current_scope.get()))
-        provider = call.answerer
+        provider = call.provider
         if isinstance(provider, ClientProvider) and not in_effect:
             self._stop.because(refusal := cannot_defer(call.request.step, provider.name))
             raise Stopped(str(refusal))
         is_local = provider.answers_with_vectors and not is_priced(provider) and not provider.batch_service
-        call.deferred = not in_effect and not is_local
         if in_effect:
             call.scope.log.notes.append("a request inside an effect is not deferred")
-        return next(call)
+        return next(call._replace(deferred=not in_effect and not is_local))
 
     def __call__(self, call: OpenCall, next: Next) -> Reply:
         if not call.deferred:
             return send(call, next)
-        jobs, parts = self._jobs_for(call.answerer), _parts(call)
+        jobs, parts = self._jobs_for(call.provider), _parts(call)
         if lines := {key: jobs.line(key, request) for key, request in parts.items() if key not in jobs.results}:
-            self._aside[call.wanted_key] = _Aside(call, jobs, lines)
+            self._aside[call.key] = _Aside(call, jobs, lines)
             return self._unsent(call, next)
         try:
             return send(call, next, lambda _: _joined(jobs.replies(parts)))
@@ -104,7 +103,7 @@ class Later:
         held_back = new.difference(key for aside in chosen for key in aside.lines)
         for jobs in self.jobs.values():
             jobs.wanted = {key: line for key, line in jobs.wanted.items() if key not in held_back}
-        self._earlier, self._aside = {aside.call.wanted_key: aside for aside in chosen}, {}
+        self._earlier, self._aside = {aside.call.key: aside for aside in chosen}, {}
 
     def _affordable(self, wanted: list[_Aside], new: set[str]) -> list[_Aside]:
         """Those that are submitted already, and the new ones that fit. Raises BudgetExceeded if that is none."""
@@ -151,9 +150,9 @@ def _check(provider: Provider) -> None:
 def _parts(call: OpenCall) -> dict[str, Request]:
     """By key. Each text to embed is a request of its own, as it is a record of its own."""
     request = call.request
-    if not call.answerer.answers_with_vectors:
-        return {str(call.wanted_key): request}
-    keys = vector_keys(getattr(call.answerer, "recording_key", ""), request)
+    if not call.provider.answers_with_vectors:
+        return {str(call.key): request}
+    keys = vector_keys(getattr(call.provider, "recording_key", ""), request)
     return {key: replace(request, messages=[text]) for key, text in zip(keys, request.messages, strict=True)}
 
 

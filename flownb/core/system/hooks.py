@@ -1,23 +1,23 @@
-"""The one place that patches other libraries for steps. It runs when the first step or adapter does, not on import."""
+"""Patches of other libraries that steps need. They are applied when the first step or adapter runs, not on import."""
 
 from __future__ import annotations
 
-from functools import cache
+from collections.abc import Callable
 from threading import Lock
 
+_pending: list[Callable[[], None]] = []
 _installing = Lock()
 
 
-@cache
+def before_first_step(patch: Callable[[], None]) -> Callable[[], None]:
+    """A decorator that registers a function to be called once."""
+    _pending.append(patch)
+    return patch
+
+
 def install_hooks() -> None:
-    with _installing:  # the rows of a batch arrive together, and `cache` does not make them wait
-        _install()
-
-
-@cache
-def _install() -> None:
-    from flownb.clients.hooks import follow_clients
-    from flownb.core.system.threads import follow_threads
-
-    follow_threads()
-    follow_clients()
+    if _pending:
+        with _installing:
+            while _pending:
+                _pending[0]()
+                del _pending[0]  # only now, so that other threads wait for the patch

@@ -14,7 +14,7 @@ from functools import partial, wraps
 from threading import Thread
 from typing import Any, Generic, TypeVar
 
-from flownb.core.system.hooks import install_hooks
+from flownb.core.system.hooks import before_first_step, install_hooks
 
 T = TypeVar("T")
 
@@ -83,6 +83,7 @@ def _call_with(bindings: Bindings, function: Callable[..., T], /, *args: Any, **
             token.var.reset(token)
 
 
+@before_first_step
 def follow_threads() -> None:
     """Patches `threading` and the standard pools. Outside a step, each patch only calls the original."""
     from concurrent.futures import Future, ThreadPoolExecutor
