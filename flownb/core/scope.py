@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -122,6 +123,13 @@ class Scope:
         scope: Scope = Scope(self.run, self.trail, self.step)
         scope._entries, scope._positions, scope._length = self._entries, self._positions, self._length
         scope.log, scope.item = self.log, item
+        return scope
+
+    def with_own_reads(self) -> Scope:
+        """As `afresh`, but what it reads is collected apart from what the rest of the step reads."""
+        scope = self.afresh(self.item)
+        scope.log = copy.copy(self.log)
+        scope.log.reads = set()
         return scope
 
     @property

@@ -1,1 +1,1 @@
-"""What makes a call or an effect happen once: the recording, prices and budgets."""
+"""The recording: stored model calls, vectors, cached results and effects, so that none is paid for or done twice."""

@@ -1,4 +1,4 @@
-"""Where the results of cached steps are kept: a recording, in its mode."""
+"""Reads and writes the results of `cache=True` steps in a recording, as the recording's mode allows."""
 
 from __future__ import annotations
 

@@ -19,7 +19,7 @@ def record_of(key: str, flow: str, call: Call) -> Record:
     request, reply, usage = call.request, call.reply, call.reply.usage
     answer = {
         "text": reply.text,
-        "tool_calls": [[one.id, one.name, one.arguments] for one in reply.tool_calls],
+        "tool_calls": [[tool.id, tool.name, tool.arguments] for tool in reply.tool_calls],
         "native": list(reply.native),
         "usage": usage and [usage.input_tokens, usage.output_tokens, usage.cached_tokens],
         "cache_writes": (usage and usage.cache_write_tokens) or None,
@@ -46,10 +46,12 @@ def record_of(key: str, flow: str, call: Call) -> Record:
 
 
 def _latest(messages: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """The first message, and those from the model's last one on. A conversation's others are in earlier records."""
-    last = next((at for at in range(len(messages) - 1, 1, -1) if messages[at].get("role") == "assistant"), 1)
-    left_out = last > 1 and {"messages": last - 1, "characters": length_of(messages[1:last])}
-    return {"messages": without_files([*messages[:1], *messages[last:]]), "left_out": left_out}
+    """The first message, and all from the model's last reply on. Earlier records hold those in between."""
+    last = next((at for at in reversed(range(2, len(messages))) if messages[at].get("role") == "assistant"), 1)
+    stored = {"messages": without_files([*messages[:1], *messages[last:]])}
+    if last > 1:
+        stored["left_out"] = {"messages": last - 1, "characters": length_of(messages[1:last])}
+    return stored
 
 
 def length_asked(record: Record) -> int:
@@ -59,7 +61,7 @@ def length_asked(record: Record) -> int:
 
 
 def length_of(messages: Iterable[Mapping[str, Any]]) -> int:
-    """The characters of a request's text. Files are left out: their tokens do not go by their size."""
+    """The characters of a request's text. Files are left out: a file's size says little about its tokens."""
     length = 0
     for message in messages:
         content = message.get("content") or json.dumps(message.get("tool_calls", ""))
@@ -68,13 +70,13 @@ def length_of(messages: Iterable[Mapping[str, Any]]) -> int:
 
 
 def most_written(request: Request) -> int | None:
-    """The cap that a request puts on its reply's tokens."""
+    """The most output tokens that a request allows, if it sets a limit."""
     caps = map(request.params.get, ("max_tokens", "max_completion_tokens", "max_output_tokens"))
     return next((cap for cap in caps if isinstance(cap, int)), None)
 
 
 def without_files(part: Any) -> Any:
-    """Messages with a digest and a name for each file, whose content would only fill the disk or the memory."""
+    """Messages in which each file's content is replaced by its name and digest, to save disk and memory."""
     if isinstance(part, dict):
         return {name: without_files(value) for name, value in part.items()}
     if isinstance(part, list):
@@ -88,7 +90,7 @@ def reply_of(answer: dict[str, Any]) -> Reply:
     """Raises TypeError or ValueError for an answer that `record_of` cannot have written."""
     if not isinstance(answer.get("text", ""), str) or not isinstance(answer.get("seconds"), (int, float)):
         raise TypeError("not a reply")
-    tool_calls = tuple(ToolCall(*one) for one in answer["tool_calls"]) if "tool_calls" in answer else ()
+    tool_calls = tuple(ToolCall(*fields) for fields in answer.get("tool_calls", ()))
     native, logprobs = answer.get("native", ()), answer.get("logprobs")
     raw = _raw_response(**answer["raw"]) if "raw" in answer else None
     usage = usage_of(answer)
@@ -98,10 +100,10 @@ def reply_of(answer: dict[str, Any]) -> Reply:
 def usage_of(answer: dict[str, Any]) -> Usage | None:
     if "usage" not in answer:
         return None
-    read, written, cached = answer["usage"]
+    input_tokens, output_tokens, cached = answer["usage"]
     return Usage(
-        read,
-        written,
+        input_tokens,
+        output_tokens,
         cached_tokens=cached,
         cache_write_tokens=answer.get("cache_writes", 0),
         cache_write_1h_tokens=answer.get("cache_writes_1h", 0),

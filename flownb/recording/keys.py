@@ -16,28 +16,28 @@ if TYPE_CHECKING:
 
 CALL, EFFECT, VECTOR, CACHED, JOB = "call:", "effect:", "vector:", "cached:", "job:"  # how keys begin
 AUDIT = "audit:"  # the notes of a student's running audit
-DURABLE = EFFECT, JOB  # these must outlast a power cut, lest something be done twice
+DURABLE = EFFECT, JOB  # these must outlast a power cut, or something could be done twice
 SHORT_ID = 10  # characters
-Names = tuple[str, str | None, str | None]  # an effect's: of its flow, its step and its tool
+Names = tuple[str, str | None, str | None]  # the names of an effect's flow, step and tool
 
 _CARRY_CREDENTIALS = ("extra_headers", "extra_query")
 
 
 def call_key(request: str, place: str) -> str:
-    """From a request's digest, and its place among the identical requests of its run: see `core.places`."""
+    """From a request's digest, and its place among the identical requests of its run: see `core.running.places`."""
     return f"{CALL}{request}:{place}"
 
 
 def backup_place(place: str, first_provider: str) -> str:
-    """Where a backup's answer goes: by the place of the request that the first provider did not answer.
+    """The place of a backup provider's answer: that of the failed request, marked with the first provider's name.
 
-    That provider counts by its name. Its address is not the same on a Dask worker, or where an export is tested.
+    The provider's address is not used, because it differs on a Dask worker and where an export is tested.
     """
     return f"{place}<{digest(first_provider)[-SHORT_ID:]}"
 
 
 def request_digest(recording_key: str, request: Request, *, with_timeout: bool = False) -> str:
-    """How long one would wait changes no answer. But it once was keyed, and such keys are still looked for."""
+    """A timeout changes no answer, so it is left out. Older recordings have it in their keys: see `with_timeout`."""
     params = {name: value for name, value in request.params.items() if with_timeout or name != "timeout"}
     # A model writes a schema's fields in the order given, so that order is part of the request.
     shapes = json.dumps([request.tools, request.output_schema]) if request.tools or request.output_schema else ""
@@ -45,12 +45,12 @@ def request_digest(recording_key: str, request: Request, *, with_timeout: bool =
 
 
 def vector_keys(recording_key: str, request: Request) -> list[str]:
-    """One for each text. A vector has no place: the same text has the same one."""
+    """A key for each text. It has no place, because the same text always has the same vector."""
     return _for_texts(f"{VECTOR}{digest(recording_key)[:16]}", request)
 
 
 def keys_of(call: Call) -> list[str]:
-    """Of the records that answer a call. A call for vectors has the key of its first text."""
+    """The keys of the records that answer a call. `call.key` of a call for vectors is only its first text's."""
     if call.key is None or not call.key.startswith(VECTOR):
         return [call.key] if call.key else []
     return _for_texts(call.key.rpartition(":")[0], call.request)
@@ -61,52 +61,61 @@ def _for_texts(model: str, request: Request) -> list[str]:
 
 
 def without_credentials(params: dict[str, Any]) -> dict[str, Any]:
-    return {
-        name: {key: part for key, part in value.items() if not names_a_secret(key)}
-        if name in _CARRY_CREDENTIALS and value
-        else value
-        for name, value in params.items()
-    }
+    kept = dict(params)
+    for name in _CARRY_CREDENTIALS:
+        if params.get(name):
+            kept[name] = {key: value for key, value in params[name].items() if not names_a_secret(key)}
+    return kept
 
 
 def row_suffix(input: Any, occurrence: int) -> str:
-    """Ends the places of a row that shares no answers. It goes by input, so it outlasts sorting the table."""
+    """Added to a row's keys so that it shares no answers. It depends on the input, so sorting the table keeps it."""
     return f"~{digest([dumped(input)[0], occurrence])}"
 
 
 def effect_keys(scope: Scope, names: Names, arguments: Mapping[str, Any] | None, call: int = 0) -> list[str]:
-    """An effect's key, and then any under which a record without a version may be of it, or of another like it.
+    """An effect's key, followed by any keys that the first, unversioned format may have given it.
 
     `call` counts the equal calls of a tool that came before.
-    Raises NotData if the input, the item or an argument is none.
+    Raises NotData if the input, the item or an argument is not serialisable.
     """
     run, item, (flow, step, tool) = scope.run, scope.item, names
-
-    def of_input() -> tuple[Any, str | None]:
-        import hashlib  # as in `digest`
-
-        data, more = dumped(run.input, own_text)
-        return hashlib.sha256(canonical([flow, step, data])[:-1].encode()), more
-
-    start, more_input = scope.shared(f"key {flow} {step}", of_input)
+    # `dumped` gives a value's data, and a digest of what the data leaves out, such as secrets and private fields.
+    input_data, more_input = scope.shared("dumped input", lambda: dumped(run.input, own_text))
     item_data, more_item = dumped(item and item.value, own_text)
     arguments_data, more_arguments = dumped(arguments, own_text)
+    prefix = scope.shared(f"key {flow} {step}", lambda: _DigestPrefix([flow, step, input_data]))
 
-    def key(count: Callable[[int], int], *last: Any) -> str:
-        """The `digest` of one list, whose start is hashed once for all of a step's items."""
-        rest = [count(run.occurrence), item and [item_data, count(item.occurrence)], tool, arguments_data, *last]
-        whole = start.copy()
-        whole.update(f",{canonical(rest)[1:]}".encode())
-        return f"{EFFECT}{whole.hexdigest()[:32]}"
+    def key(count: Callable[[int], int], *extra: Any) -> str:
+        item_part = item and [item_data, count(item.occurrence)]
+        return EFFECT + prefix.digest([count(run.occurrence), item_part, tool, arguments_data, *extra])
 
-    # Equal items of a step that is running this flow are apart, as equal rows are.
-    repeats = [times_the_same(one.item.occurrence) for one in scope.outwards() if one is not scope and one.item]
-    last: list[Any] = [repeats] if any(repeats) else []
+    # If an `each` step runs this flow, its equal items are separate effects, as equal rows are.
+    repeats = [times_the_same(outer.item.occurrence) for outer in scope.outwards() if outer is not scope and outer.item]
+    extra: list[Any] = [repeats] if any(repeats) else []
     if call:
-        last.append({"call": call})
-    if not any(more := [more_input, more_item, more_arguments]):
-        return [key(int, *last)]
-    return [key(times_the_same, *last, {"more": more}), key(int), key(times_the_same)]
+        extra.append({"call": call})
+    more = [more_input, more_item, more_arguments]
+    if not any(more):
+        return [key(int, *extra)]
+    return [key(times_the_same, *extra, {"more": more}), key(int), key(times_the_same)]
+
+
+class _DigestPrefix:
+    """Computes `digest([*start, *rest])` for many `rest`, and hashes `start` only once.
+
+    Every item's key includes the whole input. Hashing that again for each item would take quadratic time.
+    """
+
+    def __init__(self, start: list[Any]) -> None:
+        import hashlib  # as in `digest`
+
+        self._hash = hashlib.sha256(f"[{','.join(map(canonical, start))}".encode())
+
+    def digest(self, rest: list[Any]) -> str:
+        whole = self._hash.copy()
+        whole.update(f",{','.join(map(canonical, rest))}]".encode())
+        return whole.hexdigest()[:32]
 
 
 def keyed_effect_key(names: Names, id: str) -> str:

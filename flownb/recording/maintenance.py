@@ -34,11 +34,10 @@ def tally_calls(store: Store) -> dict[tuple[str, ...], Tally]:
     """The calls by flow, step and provider, in that order."""
     tallies: dict[tuple[str, ...], Tally] = {}
     for record in store.records(CALL):
-        group = tuple(str(record.about.get(name) or "") for name in ("flow", "step", "provider"))
         try:
             usage = reply_of(record.answer).usage
             tokens = None if usage is None else total((usage.input_tokens, usage.output_tokens))
-            tallies.setdefault(group, Tally()).add(Tally(1, tokens, record.answer.get("price")))
+            tallies.setdefault(_group_of(record), Tally()).add(Tally(1, tokens, record.answer.get("price")))
         except (TypeError, ValueError):
             raise store.damaged(f"the record {record.key} is not a reply") from None
     return dict(sorted(tallies.items()))
@@ -48,12 +47,17 @@ def tally_vectors(store: Store) -> dict[tuple[str, ...], Tally]:
     """As `tally_calls`, with each text counted as a call."""
     tallies: dict[tuple[str, ...], Tally] = {}
     for record in store.records(VECTOR):
-        group = tuple(str(record.about.get(name) or "") for name in ("flow", "step", "provider"))
         try:
-            tallies.setdefault(group, Tally()).add(Tally(1, record.answer["tokens"], record.answer["price"]))
+            tallies.setdefault(_group_of(record), Tally()).add(
+                Tally(1, record.answer["tokens"], record.answer["price"])
+            )
         except (KeyError, TypeError):
             raise store.damaged(f"the record {record.key} is not a vector") from None
     return dict(sorted(tallies.items()))
+
+
+def _group_of(record: Record) -> tuple[str, ...]:
+    return tuple(str(record.about.get(name) or "") for name in ("flow", "step", "provider"))
 
 
 def sizes_of_cached(store: Store) -> dict[tuple[str, ...], list[int]]:
@@ -71,7 +75,7 @@ def state_of(effect: Record) -> str:
 
 
 def list_effects(store: Store) -> list[Record]:
-    """Those that need settling first, then the latest first."""
+    """The effects that need settling, then the others, the latest first in each group."""
     order = ("unknown", "unstored", "done")
     return sorted(store.records(EFFECT), key=lambda effect: (order.index(state_of(effect)), -effect.at))
 
@@ -81,10 +85,10 @@ def prune(store: Store, before: float) -> tuple[int, int, int]:
     calls, vectors, cached = (
         [record.key for record in store.records(kind) if record.at < before] for kind in (CALL, VECTOR, CACHED)
     )
-    # A cached step's own record lists its uses, by which its results are found.
+    # A cached step has a parent record, through which its results are found. It stays while any result does.
     kept = {record.key for record in store.records(CACHED)}.difference(cached)
     cached = list(set(cached) - {key.rpartition(":")[0] for key in kept})
-    # A student's notes on single rows go with the calls. Its evidence and its stop stay.
+    # A learned provider's audit notes on single rows go with the calls. Its totals, and whether it stopped, stay.
     notes = [record.key for record in store.records(AUDIT) if record.at < before and "choice" in record.answer]
     if old := calls + vectors + cached + notes:
         store.delete(old)
@@ -119,7 +123,7 @@ def unknown_of_step(effects: Iterable[Record], step: str, flow: str | None) -> l
 
 
 def settle_step(store: Store, step: str, flow: str | None, *, done: bool, result: Any = NOTHING) -> list[Record]:
-    """Settle all of a step's unknown outcomes. One that is under way, and ends well meanwhile, is left alone."""
+    """Settle all of a step's unknown outcomes. A running effect that then succeeds is left alone."""
     settled = []
     for id in unknown_of_step(store.records(EFFECT), step, flow):
         with store.claim(EFFECT + id):

@@ -35,7 +35,7 @@ class Recording:
         self._relative = if_relative(path)
 
     def open(self) -> Store:
-        """Its file, as that is now. This is flownb's own, and may change."""
+        """The store of its file, checked for changes by other processes. This method is not public API."""
         self._store.refresh()
         return self._store
 

@@ -14,9 +14,13 @@ if TYPE_CHECKING:
     from flownb.recording.effects.identity import EffectIdentity
     from flownb.recording.stores.store import Store
 
-# What happens at an effect. `perform`: once. `repeat`: even if it has happened. `replay`: only its stored result may be
-# used. `stop`: the run ends before it, with EffectAhead. `refuse`: it is an error, since the run may be repeated.
-# `withhold`: it is an error, since the input is an example that nobody chose.
+# What a run does when it reaches an effect:
+#   perform   performs it unless it has happened
+#   repeat    performs it even if it has happened
+#   replay    uses its stored result, and fails if there is none
+#   stop      ends before it, with EffectAhead
+#   refuse    fails, because Dask may repeat the run
+#   withhold  fails, because the input is an example that nobody chose
 EffectPolicy = Literal["perform", "repeat", "replay", "stop", "refuse", "withhold"]
 
 
@@ -37,7 +41,7 @@ class EffectStore(Protocol):
     address: list[str]
 
     def claim(self, key: str) -> Any:
-        """A context manager, inside which no other thread or process is at work on this key."""
+        """A context manager that locks the key against other threads and processes."""
 
     def get(self, key: str) -> dict[str, Any] | None: ...
     def records(self, prefix: str = "") -> Iterable[Record]: ...
@@ -46,7 +50,7 @@ class EffectStore(Protocol):
 
 
 class Origins(Protocol):
-    """What a notebook knows of its effects beyond their names. Its namespace has it as NOTEBOOK_ORIGINS."""
+    """Tells which notebook and cell an effect comes from. A notebook's namespace holds one as NOTEBOOK_ORIGINS."""
 
     def origin(self, effect: EffectIdentity) -> dict[str, Any] | None: ...
     def under_another_name(self, effect: EffectIdentity, store: EffectStore) -> dict[str, Any] | None: ...
@@ -59,7 +63,7 @@ NOTEBOOK_ORIGINS = "_flownb_origins"
 
 
 class UsedRecords:
-    """The store of each key that this process has recorded or replayed. Only a notebook keeps them."""
+    """The store of each key that this process has recorded or replayed. Only a notebook turns this on."""
 
     stores: dict[str, Store] | None = None
 

@@ -12,10 +12,10 @@ from flownb.recording.stores.lines import as_lines
 
 
 def save_used(path: Path) -> int:
-    """Gives how many there were."""
+    """Write the records to a JSON Lines file, and return their number."""
     if path.suffix.lower() != ".jsonl":
         raise UsageError(f"Calls are saved as JSON Lines. Name the file {path.with_suffix('.jsonl')}.")
-    target = Recording(path).path  # which refuses to stand on a file that is no recording
+    target = Recording(path).path  # raises if the file exists and is not a recording
     stores = sorted((used.stores or {}).items())
     records = [record for key, store in stores for record in store.records(key) if record.key == key]
     if not records:

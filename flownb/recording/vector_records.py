@@ -15,17 +15,18 @@ from flownb.core.protocols import Vectors
 from flownb.recording.records import Record
 
 VERSION = 1
-# For a reply's text. With millions of numbers it is many times as quick as the module `json`.
+# Converts vectors to and from a reply's text. For millions of numbers it is many times faster than `json`.
 AS_JSON: TypeAdapter[Any] = TypeAdapter(Any, config=ConfigDict(ser_json_inf_nan="constants"))
 _CODES = {4: "f", 8: "d"}
 
 
 def vector_records(keys: list[str], vectors: Vectors, flow: str, call: Call) -> Iterator[Record]:
-    """One for each text of the call, with a share of its tokens, price and time that goes by the text's length."""
+    """A record for each text. The call's tokens, price and time are split in proportion to the texts' lengths."""
     about = {"flow": flow, "step": call.request.step, "provider": call.provider}
     lengths = [len(message["content"]) or 1 for message in call.request.messages]
     whole, before = sum(lengths), 0
     for key, vector, length in zip(keys, vectors, lengths, strict=True):
+        # The difference of two running totals, so that the rounded shares add up to the whole.
         tokens = call.tokens and call.tokens * (before + length) // whole - call.tokens * before // whole
         price, seconds = call.price and call.price * length / whole, round(call.seconds * length / whole, 6)
         before += length
@@ -35,7 +36,7 @@ def vector_records(keys: list[str], vectors: Vectors, flow: str, call: Call) -> 
 
 
 def _packed(vector: list[float]) -> dict[str, Any]:
-    """In four bytes a number where that loses nothing, as is so for what models give."""
+    """The vector in base64: as 32-bit floats if that is exact, as it is for most models, and otherwise as 64-bit."""
     width = 8
     with suppress(OverflowError):
         narrow = struct.Struct(f"<{len(vector)}f")

@@ -19,5 +19,6 @@ When a record leaves it open whether the effect happened, flownb refuses to run 
     identity.py  the key of an effect, with data.py
     lookup.py    finds its record, with history.py for records under other keys
     states.py    the fields of a record, and when it may be replayed
+    advice.py    the errors and notes that tell a person how to settle it
     folders.py   guards against opening another recording because the working directory changed
 """

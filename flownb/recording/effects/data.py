@@ -1,8 +1,11 @@
-"""What an effect is for: its data, the shape of its input, and the id that the step's `key` gives it."""
+"""Recognises a recorded effect after the step's `key` function, or the form of its input, has changed.
+
+A record keeps the effect's `data` (input, item and arguments, if they are small), so that a new `key` function can be
+run on it. It also keeps the input's `shape` (fields and types): an input with a new field may be an old order.
+"""
 
 from __future__ import annotations
 
-import copy
 import json
 from collections.abc import Mapping
 from contextlib import suppress
@@ -26,7 +29,7 @@ from flownb.values.text import canonical, digest, own_text
 
 Data = dict[str, Any]
 BRIEF = 200  # the characters of an input that a record shows
-_MOST_KEPT = 2000  # characters of JSON. Each item of a step has a record, and so a copy of the input.
+_MAX_STORED = 2000  # characters of JSON. Each item of a step has a record, and so a copy of the input.
 
 
 def key_version(key: Action | None) -> str | None:
@@ -40,11 +43,12 @@ def key_version(key: Action | None) -> str | None:
 
 
 def keyed_id(scope: Scope, arguments: Any, call: int, occurrence: int) -> tuple[str, set[str]]:
-    """The id under the step's key, and what the key read. An item counts beside a key that does not read it."""
+    """The id that the step's `key` function gives, and the names that it read.
+
+    If the function does not read the item, the item is added to the id, so that each item is still its own effect.
+    """
     assert scope.step is not None and scope.step.key is not None
-    own = scope.afresh(scope.item)
-    own.log = copy.copy(scope.log)
-    own.log.reads = set()
+    own = scope.with_own_reads()
     value, more = dumped(awaited(scope.step.key(context_of(own))), own_text)
     if value is None or value == "":
         raise UsageError(f"{scope.subject} has an empty key, which cannot tell effects apart. Give each input an id.")
@@ -55,7 +59,7 @@ def keyed_id(scope: Scope, arguments: Any, call: int, occurrence: int) -> tuple[
 
 
 def _as_text(key: Any) -> Any:
-    """17, 17.0 and "17" are one id, read from three kinds of file."""
+    """17, 17.0 and "17" are the same id, since each file format reads a number in its own way."""
     if isinstance(key, list):
         return [_as_text(part) for part in key]
     if isinstance(key, float) and key.is_integer():
@@ -66,21 +70,21 @@ def _as_text(key: Any) -> Any:
 def id_of_data(scope: Scope, data: Data) -> str | None:
     """The id that the step's key gives a recorded effect, or `None` if its data is not enough for the key."""
     try:
-        recorded = Scope(scope.run._replace(input=_like(data["input"], scope.run.input)), Trail(), scope.step)
+        recorded = Scope(scope.run._replace(input=_as_type_of(data["input"], scope.run.input)), Trail(), scope.step)
         if scope.item is not None:
-            recorded.item = Item(Items([_like(data["item"][0], scope.item.value)]), 0)
+            recorded.item = Item(Items([_as_type_of(data["item"][0], scope.item.value)]), 0)
         id, reads = keyed_id(recorded, data["arguments"], data["call"], data["item"][1] if data["item"] else 0)
     except Exception:  # the key is the user's code, written for today's inputs
         return None
     return id if reads <= {"input", "item"} else None
 
 
-def _like(data: Any, value: Any) -> Any:
+def _as_type_of(data: Any, value: Any) -> Any:
     return revive(data, type(value)) if kind_of(type(value)) in (MODEL, DATACLASS) else data
 
 
 def data_of(scope: Scope, arguments: Mapping[str, Any] | None, call: int) -> Data | None:
-    """What a later key needs to know an effect by, unless that is too large to keep."""
+    """The effect's input, item and arguments as JSON data, or `None` if they are too large to store."""
     input = scope.shared("kept input", lambda: _if_small([dumped(scope.run.input)[0]]))
     if input is None:
         return None
@@ -91,13 +95,16 @@ def data_of(scope: Scope, arguments: Mapping[str, Any] | None, call: int) -> Dat
 
 def _if_small(data: Any) -> Any:
     text = canonical(data)
-    return json.loads(text) if len(text) <= _MOST_KEPT else None
+    return json.loads(text) if len(text) <= _MAX_STORED else None
 
 
 def data_shown_in(record: Record) -> Data | None:
-    """For a record without an identity: the data from its description, if that gives the record's own key."""
+    """Recovers the data of a record that has no `identity`, from the text that it shows to people.
+
+    Each way to read that text is tried. A reading is right only if it gives the record's own key.
+    """
     about = record.about
-    readings = [_readings(about.get(part)) for part in ("input", "item", "arguments")]
+    readings = [_possible_values(about.get(part)) for part in ("input", "item", "arguments")]
     for row, occurrence, input, value, arguments in product(range(3), range(3), *readings):
         item = [value, occurrence] if "item" in about else None
         parts = [about.get("flow"), about.get("step"), input, row, item, about.get("tool"), arguments]
@@ -106,10 +113,10 @@ def data_shown_in(record: Record) -> Data | None:
     return None
 
 
-def _readings(text: str | None) -> list[Any]:
+def _possible_values(text: str | None) -> list[Any]:
     if text is None:
         return [None]
-    if len(text) >= BRIEF:
+    if len(text) >= BRIEF:  # it was cut short
         return []
     with suppress(ValueError):
         return [json.loads(text), text]
@@ -119,7 +126,7 @@ def _readings(text: str | None) -> list[Any]:
 def shape_of(data: Any) -> Any:
     """The fields of JSON data and their types. A shape that is too large to keep is given as its digest."""
     shape = _shape(data)
-    return shape if len(canonical(shape)) <= _MOST_KEPT else digest(shape)
+    return shape if len(canonical(shape)) <= _MAX_STORED else digest(shape)
 
 
 def _shape(data: Any) -> Any:
@@ -137,9 +144,12 @@ def difference(then: Any, now: Any, place: str = "the input") -> str | None:
             return f"{place} has the new field {added[0]!r}"
         if lost := sorted(then.keys() - now.keys()):
             return f"{place} lacks the field {lost[0]!r}"
-        return next(filter(None, (difference(then[name], now[name], f"the field {name!r}") for name in now)), None)
+        for name in now:
+            if change := difference(then[name], now[name], f"the field {name!r}"):
+                return change
+        return None
     if then == now or None in (then, now):
         return None
-    if "fraction" in (then, now) and all(one in ("fraction", "int", "float") for one in (then, now)):
+    if "fraction" in (then, now) and all(kind in ("fraction", "int", "float") for kind in (then, now)):
         return None
     return f"{place} is of another type"

@@ -1,7 +1,8 @@
-"""A relative path names another file in each working directory, and a new file knows none of the old one's effects.
+"""Refuses an effect when a change of working directory has hidden the record that it already happened.
 
-So before a module's flow performs an effect, the file's place is noted beside the module. When the same relative path
-later leads elsewhere, the effect is refused. The module's own folder always counts, whether it was noted or not.
+A relative path names a different file in each directory, and a new file knows none of the old one's effects. So before
+a run's first effect, the file's full path is noted beside the flow's module. If the same relative path later leads
+elsewhere, effects are refused. The file in the module's own folder is always checked, whether it was noted or not.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +28,13 @@ class RelativeFile:
 
     module: Path
     given: Path
-    # Where `given` leads in this process.
+    # The full path of `given` in this process.
     path: Path
-    # How the user names another file.
+    # The option that sets the path, for error messages.
     option: str
     has_effects: Callable[[Path, str], bool]
+    # The flows that have passed `before_effect`. Each run, batch or turn makes its own RelativeFile.
+    _passed: set[str] = field(default_factory=set, init=False)
 
     def check(self, flow: str) -> None:
         """Refuse if the flow has effects in a file that this path names from another folder."""
@@ -44,7 +47,13 @@ class RelativeFile:
                 )
 
     def before_effect(self, flow: str) -> None:
-        self.check(flow)
+        """Check the other folders and note this file. Only the first effect of a flow pays for that."""
+        if flow not in self._passed:
+            self.check(flow)
+            self._note(flow)
+            self._passed.add(flow)
+
+    def _note(self, flow: str) -> None:
         folder = self.module.parent
         if self.path in [(folder / self.given).resolve(), *self._noted()]:
             return

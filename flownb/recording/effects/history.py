@@ -1,7 +1,8 @@
-"""A step's other recorded effects, which say whether an effect that has no record of its own is really new.
+"""An index of a step's recorded effects, for deciding whether an effect that has no record is really new.
 
-They are read once for each process and key function. The index holds only keys, and a record is read again before it
-decides anything, since it may have been settled meanwhile.
+It may not be: the step's `key` function, its name or the form of its input may have changed since the effect happened.
+The index is built once for each process and `key` function. It holds only keys, and a record is read again before it
+decides anything, since a person may have settled it meanwhile.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from threading import Lock, RLock
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -45,7 +47,7 @@ class History:
         # Records that were made under another key, or none, and that the present key cannot identify.
         self._unidentified: set[str] = set()
         # Records without an identity whose input is cut short, by what they show of it.
-        self._cut_short: dict[str, set[str]] = defaultdict(set)
+        self._truncated: dict[str, set[str]] = defaultdict(set)
         self._by_shape: dict[str, set[str]] = defaultdict(set)
         # Records that a person let run despite a doubt, by their shape.
         self._approved: dict[str, set[str]] = defaultdict(set)
@@ -54,10 +56,11 @@ class History:
         # The flow's other steps, by the digest of their code.
         self.steps_by_code: dict[str, set[str]] = defaultdict(set)
 
-        # The key may give another value for JSON than for the real input, as it does if it formats a date.
-        data = effect.identity["data"]
-        reads_data = effect.id is not None and (data is None or id_of_data(effect.scope, data) == effect.id)
-        identify = (lambda data: id_of_data(effect.scope, data)) if reads_data else None
+        # A `key` function may give a different id for stored JSON than for the real input, as when it formats a date.
+        # So it is run on recorded data only if both agree for the present effect.
+        data, identify = effect.identity["data"], None
+        if effect.id is not None and (data is None or id_of_data(effect.scope, data) == effect.id):
+            identify = partial(id_of_data, effect.scope)
         for record in store.records(EFFECT):
             flow, step, tool = (record.about.get(part) for part in ("flow", "step", "tool"))
             if (flow, step, tool) == names:
@@ -66,6 +69,7 @@ class History:
                 self.steps_by_code[record.answer["code"]].add(str(step))
 
     def add(self, record: Record, identify: Callable[[Any], str | None] | None = None) -> None:
+        """Index a record. `identify` gives the id that the present `key` function has for a record's data."""
         key, answer = record.key, record.answer
         if not is_recorded(answer):
             return
@@ -84,7 +88,7 @@ class History:
             else:
                 self._unidentified.add(key)
             if "identity" not in answer and identity["data"] is None:
-                self._cut_short[canonical([record.about.get(part) for part in _PARTS])].add(key)
+                self._truncated[canonical([record.about.get(part) for part in _PARTS])].add(key)
             elif "doubt" not in answer:
                 self._by_shape[canonical(identity["shape"])].add(key)
             if answer.get("approved") and is_current:
@@ -109,13 +113,13 @@ class History:
         return next((key for key in keys if is_unfinished(store.get(key) or {})), None)
 
     def doubt(self, effect: EffectIdentity, store: EffectStore, *, was_asked: bool = False) -> str | None:
-        """Why this effect may be one of the recorded ones, as said of its step or tool.
+        """Why this effect may be one of the recorded ones, or `None`. The text follows the step's name in an error.
 
-        A person who lets one such effect run has approved of later ones, but not of others that were asked about.
+        Once a person has let a doubtful effect run, later ones run too, except those that `was_asked` about already.
         """
         with self._lock:
-            is_approved = not was_asked and any(_any_left(keys, store) for keys in self._approved.values())
-            if not is_approved and _any_left(self._unidentified, store):
+            is_approved = not was_asked and any(_any_recorded(keys, store) for keys in self._approved.values())
+            if not is_approved and _any_recorded(self._unidentified, store):
                 return (
                     f"did not run: its key has been added, changed or removed, and {len(self._unidentified)} of its "
                     "recorded effects cannot be matched to the present one. Run their inputs once more as they were, "
@@ -124,9 +128,10 @@ class History:
             if self.key_version is not None:
                 return None
             change: str | None
-            if _any_left(self._cut_short.get(canonical([effect.case().get(part) for part in _PARTS]), set()), store):
+            shown = canonical([effect.case().get(part) for part in _PARTS])
+            if _any_recorded(self._truncated.get(shown, set()), store):
                 change = "the input begins like a recorded one, of which the record shows no more"
-            elif not was_asked and self._is_known(effect.identity["shape"], store):
+            elif not was_asked and self._is_known_shape(effect.identity["shape"], store):
                 change = None
             else:
                 change = self._change_of_shape(effect.identity["shape"], store)
@@ -135,27 +140,29 @@ class History:
             'order an effect is for with `key=lambda ctx: ctx.input["id"]`, or --key in a notebook.'
         )
 
-    def _is_known(self, shape: Any, store: EffectStore) -> bool:
+    def _is_known_shape(self, shape: Any, store: EffectStore) -> bool:
         fitting = [keys for approved, keys in self._approved.items() if not difference(json.loads(approved), shape)]
-        return any(_any_left(keys, store) for keys in (self._by_shape.get(canonical(shape), set()), *fitting))
+        return any(_any_recorded(keys, store) for keys in (self._by_shape.get(canonical(shape), set()), *fitting))
 
     def _change_of_shape(self, shape: Any, store: EffectStore) -> str | None:
         for recorded, keys in self._by_shape.items():
-            if (change := difference(json.loads(recorded), shape)) and _any_left(keys, store):
+            if (change := difference(json.loads(recorded), shape)) and _any_recorded(keys, store):
                 return change
         return None
 
 
-def _any_left(keys: set[str], store: EffectStore) -> bool:
+def _any_recorded(keys: set[str], store: EffectStore) -> bool:
     """Whether any of these effects is still recorded. Those found to be gone are dropped."""
     while keys:
-        if is_recorded(store.get(key := next(iter(keys)))):
+        key = next(iter(keys))
+        if is_recorded(store.get(key)):
             return True
         keys.discard(key)
     return False
 
 
 def _identity_shown_in(record: Record) -> Answer:
+    """An identity for a record that was stored without one."""
     data = data_shown_in(record)
     shape = data and shape_of(data["input"])
     return {"key": None, "id": None, "input": record.key, "shape": shape, "data": data, "digest": digest(data)}

@@ -7,33 +7,35 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
-from flownb.core.errors import (
-    WrongType,
-)
+from flownb.core.errors import WrongType
 from flownb.core.reach import code_digest
 from flownb.core.scope import Scope
 from flownb.core.system.secrets import redact
 from flownb.recording.effects.data import BRIEF, data_of, key_version, keyed_id, shape_of
-from flownb.recording.effects.states import (
-    Answer,
-)
+from flownb.recording.effects.states import Answer
 from flownb.recording.keys import Names, effect_keys, keyed_effect_key
 from flownb.recording.records import NOTEBOOK_ORIGINS, Origins
 from flownb.values.equality import dumped, times_the_same
 from flownb.values.text import NotData, as_text, digest, own_text, text_or_type
 
-UNSEEN_CODE = digest(None)  # that of a prompt, or of a callable object
+UNSEEN_CODE = digest(None)  # the `code` of a prompt or a callable object, which has no bytecode to digest
 
 
 @dataclass
 class EffectIdentity:
+    """Computes an effect's key in the recording, and the description that its record keeps.
+
+    The key is made from the names of the flow, the step and the tool, and from either the value of the step's `key`
+    function (`id`) or, without one, the input, the item and the arguments (`input_keys`).
+    """
+
     scope: Scope
     function: Callable[..., Any]
     tool: str | None = None
     arguments: Mapping[str, Any] | None = None
     # How many equal calls of the tool came before, in the same function.
     call: int = field(default=0, init=False)
-    # The key of its record, where that is not its own because the step had another `key` then.
+    # The key of its record, if that was stored when the step had a different `key` function.
     found: str | None = field(default=None, init=False)
 
     @property
@@ -64,7 +66,7 @@ class EffectIdentity:
 
     @cached_property
     def id(self) -> str | None:
-        """What the step's `key` calls this effect."""
+        """The id that the step's `key` function gives this effect, or `None` if the step has no such function."""
         return self._id_with(dumped(self.arguments, own_text), self.call)
 
     def _id_with(self, arguments: Any, call: int) -> str | None:
@@ -80,7 +82,7 @@ class EffectIdentity:
 
     @cached_property
     def identity(self) -> Answer:
-        """What its record keeps so as to be found under another key. All calls for one input share the `order`."""
+        """Stored so that the record is found after the `key` function changes. `order` omits a tool's arguments."""
         scope, data = self.scope, data_of(self.scope, self.arguments, self.call)
         return {
             "key": self.key_version,
@@ -97,7 +99,7 @@ class EffectIdentity:
         return self.keys_under(self.names)
 
     def keys_under(self, names: Names) -> list[str]:
-        """The keys that it has without a `key`."""
+        """The keys that the effect would have under these names, if its step had no `key` function."""
         try:
             return effect_keys(self.scope, names, self.arguments, self.call)
         except NotData as error:
@@ -113,13 +115,14 @@ class EffectIdentity:
 
     def case(self) -> dict[str, str]:
         """What tells this effect from the step's others, for a person to read."""
-        run, item = self.scope.run, self.scope.item
-        shown = {"input": run.input, "item": item and item.value, "arguments": self.arguments}
-        return {
-            name: self.scope.shared("case", partial(_brief, value)) if name == "input" else _brief(value)
-            for name, value in shown.items()
-            if value is not None
-        }
+        scope, case = self.scope, {}
+        if scope.run.input is not None:
+            case["input"] = scope.shared("case", partial(_brief, scope.run.input))
+        if scope.item is not None and scope.item.value is not None:
+            case["item"] = _brief(scope.item.value)
+        if self.arguments is not None:
+            case["arguments"] = _brief(self.arguments)
+        return case
 
     @property
     def subject(self) -> str:

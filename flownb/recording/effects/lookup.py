@@ -4,21 +4,19 @@ from __future__ import annotations
 
 from flownb.recording.effects.history import History, history_of
 from flownb.recording.effects.identity import UNSEEN_CODE, EffectIdentity
-from flownb.recording.effects.states import (
-    VERSION,
-    Answer,
-    is_question,
-    is_recorded,
-)
+from flownb.recording.effects.states import VERSION, Answer, is_only_a_doubt, is_recorded
 from flownb.recording.keys import Names
 from flownb.recording.records import EffectStore, Record
 
 
 def look_up(effect: EffectIdentity, store: EffectStore, *, writes: bool) -> Answer | None:
-    """Its record or, if it has none but may have happened all the same, a doubtful one."""
+    """The effect's record; a `doubtful` one if another record may be of it; or `None` if it is safe to perform.
+
+    Sets `effect.found` if the record is under another key. With `writes`, a new doubt is stored, to be settled.
+    """
     effect.found = None
     own = store.get(effect.key)
-    if own is not None and not is_question(own):  # a question is asked anew, as the records may answer it by now
+    if own is not None and not is_only_a_doubt(own):  # a doubt is checked again: its cause may be gone
         return None if own.get("state") == "cleared" else own
     history = history_of(effect, store, effect.names)
     for key in history.find(effect.id, effect.identity["input"]):
@@ -48,10 +46,14 @@ def recorded_under(effect: EffectIdentity, names: Names, store: EffectStore) -> 
     """The record that this effect would have if its flow, step and tool had these names."""
     own, keys = effect.own_key(names), effect.keys_under(names)
     others = history_of(effect, store, names).find(effect.id, next(iter(keys), own))
-    return next(filter(is_recorded, map(store.get, [own, *others])), None) or _unversioned(keys, store)
+    for key in (own, *others):
+        if is_recorded(answer := store.get(key)):
+            return answer
+    return _unversioned(keys, store)
 
 
 def _unversioned(keys: list[str], store: EffectStore) -> Answer | None:
+    """A record of the first format, under one of the keys after the first: see `effect_keys`."""
     return next((answer for answer in map(store.get, keys[1:]) if answer and "version" not in answer), None)
 
 
@@ -69,12 +71,15 @@ def _under_a_former_name(effect: EffectIdentity, history: History, store: Effect
     return None
 
 
-def put(effect: EffectIdentity, store: EffectStore, answer: Answer) -> None:
+def put(effect: EffectIdentity, store: EffectStore, answer: Answer) -> Record:
+    """Store the effect's record, and keep its step's history up to date."""
     record = Record(effect.key, answer, effect.about())
     store.put(record)
     history_of(effect, store, effect.names).add(record)
+    return record
 
 
 def in_words(names: Names) -> str:
     flow, step, tool = names
-    return f"{f'tool {tool!r} of ' if tool else ''}step {step!r} of flow {flow!r}"
+    text = f"step {step!r} of flow {flow!r}"
+    return f"tool {tool!r} of {text}" if tool else text

@@ -1,15 +1,17 @@
-"""An effect as it is stored, which is part of the recording's format.
+"""An effect's record, which is part of the recording's format. The package's docstring lists the states.
 
-Its record is `started`, `failed` with its `error`, `done`, or `unstored` if it happened but gave a value that JSON
-cannot hold. One that was settled by hand is `done` and `accepted`, until a run has noted the results that it reads now.
+Beside `state`, and the result or the `error`, a record may have:
 
-A record's `identity` lets it be found after the step's key changes: see `EffectIdentity`. An effect that may be
-another record's is `doubtful` and gives its `doubt`. One that a person let run all the same is `approved`. A record is
-`counted` if it stands for one call of a tool, and not for all equal calls.
-
-A record without a `version` was keyed by no more than its input dumps. An effect that such a record may be of is
-`doubtful` until it is settled: as `done`, or as `cleared` to run. So is one that a notebook may have recorded under
-another name, which the record gives as `was`. A notebook's record also has an `origin`: its file, cell and code.
+    version   Missing from the first format, whose keys left out secrets and fields that are not dumped. Such a record
+              may be of a different input, so an effect that it matches is `doubtful`.
+    identity  What is needed to find the record after the step's `key` function changes.
+    reads     Digests of the results that the effect read. `objects` is a digest of the objects in its input.
+    accepted  A person settled it as done. The next run takes the present `reads` as right, and clears this.
+    doubt     Why the step's other records make it `doubtful`.
+    approved  A person let it run in spite of such a doubt.
+    was       The former name under which it may have been recorded.
+    counted   The record is for one call of a tool. Without this, it is for all equal calls.
+    origin    In a notebook: the file, the cell and the code.
 """
 
 from __future__ import annotations
@@ -25,9 +27,9 @@ from flownb.values.text import digest
 
 VERSION = 2
 UNKNOWN = ("started", "failed", "doubtful")  # the states that wait for a person
-Answer = dict[str, Any]
+Answer = dict[str, Any]  # the `answer` of an effect's Record
 
-_of_shared: dict[str, str] = {}
+_shared_digests: dict[str, str] = {}
 _digesting = Lock()
 
 
@@ -37,7 +39,7 @@ def circumstances(scope: Scope, arguments: Mapping[str, Any] | None, reads: Iter
     values = results | {"config": scope.run.config, "trail": list(results), "result": list(results)[-1:]}
     shared = {entry.step: entry.shared for entry in scope.entries}
     objects = others = None
-    if scope.step is None or scope.step.key is None:  # beside a key, the rest of the input does not count
+    if scope.step is None or scope.step.key is None:  # with a `key` function, the rest of the input does not count
         objects = scope.shared("objects", lambda: _objects(scope.run.input))
         others = _objects([scope.item and scope.item.value, arguments])
 
@@ -52,21 +54,21 @@ def circumstances(scope: Scope, arguments: Mapping[str, Any] | None, reads: Iter
 
 def is_recorded(answer: Answer | None) -> bool:
     """Whether a record is of an effect that has, or may have, happened."""
-    return answer is not None and answer.get("state") != "cleared" and not is_question(answer)
+    return answer is not None and answer.get("state") != "cleared" and not is_only_a_doubt(answer)
 
 
-def is_question(answer: Answer) -> bool:
+def is_only_a_doubt(answer: Answer) -> bool:
     """Whether a record only notes a doubt that came from the step's other records."""
     return answer.get("state") == "doubtful" and "doubt" in answer
 
 
 def changed_reads(answer: Answer, now: Answer) -> list[str]:
-    """Without a version, a record has only the first half of each digest."""
+    """The results that have changed since the effect read them. An unversioned record has only half of each digest."""
     return [name for name, then in answer.get("reads", {}).items() if not f"{now['reads'][name]}".startswith(f"{then}")]
 
 
-def doubt_about(answer: Answer, now: Answer) -> str | None:
-    """Why a record can be neither replayed nor performed until a person settles it, as said of its step or tool."""
+def reason_to_refuse(answer: Answer, now: Answer) -> str | None:
+    """Why a person must settle this record, or `None` if it can be replayed. The text follows the step's name."""
     state = answer.get("state")
     if state == "unstored":
         return "has happened, but its result could not be stored."
@@ -105,21 +107,23 @@ def doubt_about(answer: Answer, now: Answer) -> str | None:
 def after_settling(answer: Answer, *, done: bool, result: Any = NOTHING) -> Answer | None:
     """An effect's record once a person has said whether it happened, or `None` if it is to be forgotten."""
     if not done:
-        has_a_double = answer.get("state") in ("doubtful", "cleared") or "was" in answer  # which would be found again
-        return {"state": "cleared", "version": VERSION} if has_a_double else None
+        # Deleting the record would not do if another record caused the doubt: the next run would find that again.
+        has_other_record = answer.get("state") in ("doubtful", "cleared") or "was" in answer
+        return {"state": "cleared", "version": VERSION} if has_other_record else None
     if result is not NOTHING:
         answer = {name: part for name, part in answer.items() if name != "exact"} | {"value": result}
     return {"value": None, **answer, "state": "done", "accepted": True}
 
 
 def _digest(value: Any, shared: str | None = None) -> str:
-    """That of a result which the rows share takes seconds, so it is kept under what tells that result from others."""
+    """The digest of a result. One that all rows share may be a large index, so it is cached under its `shared` id."""
     if shared is not None:
         with _digesting:
-            return _of_shared.get(shared) or _of_shared.setdefault(shared, _digest(value))
+            return _shared_digests.get(shared) or _shared_digests.setdefault(shared, _digest(value))
     data, more = dumped(value)
     return f"{digest(data)}:{more or ''}:"
 
 
 def _objects(value: Any) -> str | None:
-    return digest(found) if (found := sorted(set(objects_in(value)))) else None
+    found = sorted(set(objects_in(value)))
+    return digest(found) if found else None
