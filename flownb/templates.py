@@ -1,4 +1,8 @@
-"""Jinja2 templates with a context's values filled in: strictly, completely, and once."""
+"""Fills Jinja2 templates from a run's context.
+
+Plain Jinja would insert `None`, a dict's repr or a set in random order. So each template's syntax tree is rewritten to
+pass inserted values through flownb's own filters, which refuse a missing value and write data in one fixed form.
+"""
 
 from __future__ import annotations
 
@@ -59,7 +63,7 @@ class Template:
         values["_ctx"] = ctx
         try:
             return fill(values)
-        except (jinja2.UndefinedError, _Unfit) as error:
+        except (jinja2.UndefinedError, _CannotInsert) as error:
             raise TemplateError(f"{scope_of(ctx).subject} {error}") from None
 
     def _look_up(self, name: str, ctx: FlowContext) -> Any:
@@ -82,7 +86,7 @@ class Template:
             return self.vars[name]
         else:
             return DEFAULT_NAMESPACE.get(name) or _Missing(_Unknown(name, ctx, self.vars))
-        return _Blank() if value is None and _is_dry(ctx) else value
+        return _DryAnswer() if value is None and _is_dry(ctx) else value
 
 
 def _is_dry(ctx: FlowContext) -> bool:
@@ -103,7 +107,9 @@ class _Unknown:
     def __str__(self) -> str:
         steps = [entry.step for entry in scope_of(self.ctx).entries]
         variables = (name for name in self.vars if name != "exit")  # IPython's own, and the nearest name to `text`
-        hint = suggest(self.name, [*RESERVED, *steps, *variables]) or " The flow's input is {{ input }}." * (not steps)
+        hint = suggest(self.name, [*RESERVED, *steps, *variables])
+        if not hint and not steps:
+            hint = " The flow's input is {{ input }}."
         return f"reads {self.name!r}, but no earlier step or variable has that name.{hint}"
 
 
@@ -112,8 +118,8 @@ class _Missing(jinja2.StrictUndefined):
         super().__init__(hint or f"reads {name!r}, which is not defined.", obj, name, exc)
 
 
-class _Blank(jinja2.ChainableUndefined):
-    """In a dry run, the answer that no model gave: it has any part, and no items."""
+class _DryAnswer(jinja2.ChainableUndefined):
+    """Stands for a model's answer in a dry run. Any attribute can be read from it, and it has no items."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self
@@ -129,15 +135,11 @@ class _Method(_Missing):
         return self.method(*args, **kwargs)
 
 
-class _Unfit(Exception):
-    pass
+class _CannotInsert(Exception):
+    """A value cannot be inserted. The message follows the step's name."""
 
 
 class _Environment(jinja2.Environment):
-    def make_globals(self, d: Any) -> dict[str, Any]:
-        """There are none, and Jinja would go through a chain of empty ones for each text."""
-        return {}
-
     def getattr(self, obj: Any, attribute: str) -> Any:
         """Keys come before attributes, so that `input.items` is the order's items rather than a dict's method."""
         keyed = isinstance(obj, Mapping) or is_instance(obj, "pandas", "Series", "DataFrame")
@@ -146,7 +148,7 @@ class _Environment(jinja2.Environment):
         try:
             found = getattr(obj, attribute)
         except AttributeError:
-            return _no_part(obj, attribute)
+            return _missing_attribute(obj, attribute)
         if isinstance(obj, Mapping) and callable(found):
             method = _Method(f"reads {attribute!r} of a {type(obj).__name__}, which has no such key.")
             method.method = found
@@ -156,7 +158,7 @@ class _Environment(jinja2.Environment):
     def getitem(self, obj: Any, argument: Any) -> Any:
         found = super().getitem(obj, argument)
         is_method = isinstance(obj, Mapping) and callable(found) and argument not in obj
-        return _no_part(obj, argument) if is_method or isinstance(found, _Missing) else found
+        return _missing_attribute(obj, argument) if is_method or isinstance(found, _Missing) else found
 
 
 def _in_order(value: Any, source: str) -> Any:
@@ -164,7 +166,7 @@ def _in_order(value: Any, source: str) -> Any:
     return sorted(value, key=lambda part: set_order(as_data(part, text_or_type))) if is_set else value
 
 
-def _no_part(owner: Any, part: Any) -> _Missing:
+def _missing_attribute(owner: Any, part: Any) -> _Missing:
     parts = map(str, owner) if isinstance(owner, Mapping) else getattr(owner, "__dict__", ())
     what = "None" if owner is None else f"a {type(owner).__name__}"
     return _Missing(f"reads {part!r} of {what}, which has no such part.{suggest(str(part), parts)}")
@@ -172,17 +174,19 @@ def _no_part(owner: Any, part: Any) -> _Missing:
 
 @jinja2.pass_context
 def _checked(context: jinja2.runtime.Context, value: Any, source: str) -> Any:
-    if isinstance(value, _Blank):
+    if isinstance(value, _DryAnswer):
         return None
     if isinstance(value, jinja2.Undefined):
         str(value)  # raises with the hint, unless it is the empty result of `x if y` without an else
         return ""
     if callable(value):
-        raise _Unfit(f"inserts {source}, which is a function or a class. Call it, or insert a value.")
+        raise _CannotInsert(f"inserts {source}, which is a function or a class. Call it, or insert a value.")
     if isinstance(value, Iterator):
         return list(value)
     if not isinstance(value, (str, list, dict)) and as_data(value, repr) is None and not _is_dry(context["_ctx"]):
-        raise _Unfit(f"inserts {source}, which is None or empty. Give it a value, or a default: {{{{ x or '' }}}}.")
+        raise _CannotInsert(
+            f"inserts {source}, which is None or empty. Give it a value, or a default: {{{{ x or '' }}}}."
+        )
     return value
 
 
@@ -195,7 +199,9 @@ def _inserted(context: jinja2.runtime.Context, value: Any, source: str) -> str:
     try:
         return "None" if value is None else as_text(value)
     except NotData as error:
-        raise _Unfit(f"inserts {source}, but a {error} has no form as text. Insert the parts you need.") from None
+        raise _CannotInsert(
+            f"inserts {source}, but a {error} has no form as text. Insert the parts you need."
+        ) from None
 
 
 @jinja2.pass_context
@@ -207,7 +213,7 @@ def _each_inserted(context: jinja2.runtime.Context, values: Any, source: str) ->
 def _to_json(context: jinja2.runtime.Context, value: Any, indent: int | None = None) -> str:
     note_lost_index(scope_of(context["_ctx"]), value, "tojson")
     return json.dumps(
-        None if isinstance(value, _Blank) else as_data(value, own_text), ensure_ascii=False, indent=indent
+        None if isinstance(value, _DryAnswer) else as_data(value, own_text), ensure_ascii=False, indent=indent
     )
 
 
@@ -237,7 +243,9 @@ def _compile(text: str) -> _Compiled:
         _guard_text_operations(tree)
         value = _as_assignment(tree)
         for output in list(tree.find_all(nodes.Output)):
-            output.nodes = [n if isinstance(n, nodes.TemplateData) else _through("_inserted", n) for n in output.nodes]
+            output.nodes = [
+                n if isinstance(n, nodes.TemplateData) else _with_filter("_inserted", n) for n in output.nodes
+            ]
         load = environment.from_string
         return _Compiled(
             load(tree.set_environment(environment)),  # type: ignore[arg-type]
@@ -255,40 +263,43 @@ def _order_sets(tree: nodes.Template) -> None:
     """A set's own order differs from process to process, and so would the prompt."""
     for call in list(tree.find_all(nodes.Filter)):
         if call.node is not None and call.name not in ("default", "d"):
-            call.node = _through("_in_order", call.node)
+            call.node = _with_filter("_in_order", call.node)
     for loop in tree.find_all(nodes.For):
-        loop.iter = _through("_in_order", cast(nodes.Expr, loop.iter))
+        loop.iter = _with_filter("_in_order", cast(nodes.Expr, loop.iter))
 
 
 def _guard_text_operations(tree: nodes.Template) -> None:
     for concat in list(tree.find_all(nodes.Concat)):
-        concat.nodes = [_through("_inserted", node) for node in concat.nodes]
+        concat.nodes = [_with_filter("_inserted", node) for node in concat.nodes]
     for call in list(tree.find_all(nodes.Filter)):
         if call.node is not None and call.name in _TEXT_FILTERS:
-            call.node = _through("_inserted", call.node)
+            call.node = _with_filter("_inserted", call.node)
         elif call.node is not None and call.name == "join" and len(call.args) < 2 and not call.kwargs:
-            call.node = _through("_each_inserted", call.node)
+            call.node = _with_filter("_each_inserted", call.node)
 
 
 def _as_assignment(tree: nodes.Template) -> nodes.Template | None:
     match tree.body:
         case [nodes.Output(nodes=[only])] if not isinstance(only, nodes.TemplateData):
-            return nodes.Template([nodes.Assign(nodes.Name("value", "store"), _through("_checked", only), lineno=1)])
+            return nodes.Template(
+                [nodes.Assign(nodes.Name("value", "store"), _with_filter("_checked", only), lineno=1)]
+            )
     return None
 
 
-def _through(name: str, node: nodes.Expr) -> nodes.Expr:
-    source = _spelling(node)
+def _with_filter(name: str, node: nodes.Expr) -> nodes.Expr:
+    """Wraps an expression in a filter, which also gets the expression's source for its errors."""
+    source = _source_of(node)
     label = repr(source) if source else f"the value on line {node.lineno}"
     return nodes.Filter(node, name, [nodes.Const(label)], [], None, None, lineno=node.lineno)
 
 
-def _spelling(node: nodes.Node | None) -> str | None:
+def _source_of(node: nodes.Node | None) -> str | None:
     match node:
         case nodes.Name(name=name):
             return name
         case nodes.Filter(name="_in_order", node=inner):
-            return _spelling(inner)
+            return _source_of(inner)
         case nodes.Getattr(node=owner, attr=part) | nodes.Getitem(node=owner, arg=nodes.Const(value=part)):
-            return f"{start}.{part}" if (start := _spelling(owner)) else None
+            return f"{start}.{part}" if (start := _source_of(owner)) else None
     return None

@@ -58,86 +58,88 @@ class Tracing:
         self._step: Span | None = None
 
     def __call__(self, event: Event) -> None:
-        """A span has to be around its work, which an event is not. So the run calls the methods below."""
+        """Events are ignored: a span must enclose its work, so the run calls the `around_` methods instead."""
 
     def around_run(self, run: Run, trail: Trail, proceed: Callable[[], None]) -> None:
-        about = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": run.flow}
-        with self._span(f"invoke_workflow {run.flow}", about):
+        attributes = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": run.flow}
+        with self._span(f"invoke_workflow {run.flow}", attributes):
             try:
                 proceed()
             finally:
-                about |= _spent([call for entry in trail.entries for call in entry.calls])
+                attributes |= _spent([call for entry in trail.entries for call in entry.calls])
 
     def around_step(self, take: Take, step: Step, run: Run, trail: Trail) -> Entry | None:
-        about: Attributes = {"gen_ai.workflow.name": run.flow, "flownb.step.name": step.name}
-        with self._span(f"step {step.name}", about) as span:
+        attributes: Attributes = {"gen_ai.workflow.name": run.flow, "flownb.step.name": step.name}
+        with self._span(f"step {step.name}", attributes) as span:
             own = object.__new__(type(self))
             vars(own).update(vars(self), _step=span)
             try:
                 return take(step, run._replace(tracer=own), trail)
             finally:
-                for entry in (last for last in trail.entries[-1:] if last.step == step.name):
-                    about |= {"flownb.step.status": entry.status, "flownb.step.round": entry.rounds}
-                    about |= _spent(list(entry.latest_calls))
+                if trail.entries and (entry := trail.entries[-1]).step == step.name:
+                    attributes |= {"flownb.step.status": entry.status, "flownb.step.round": entry.rounds}
+                    attributes |= _spent(list(entry.latest_calls))
 
     def around_call(self, call: OpenCall, next: Next) -> Reply:
         embeds = call.provider.answers_with_vectors or getattr(call.provider, "embeds", False)
         operation = "embeddings" if embeds else "chat"
         vendor, _, model = call.provider_name.partition(":")
-        about: Attributes = {
+        attributes: Attributes = {
             "gen_ai.operation.name": operation,
             "gen_ai.provider.name": _VENDORS.get(vendor, vendor),
             "gen_ai.request.model": model or None,
         }
-        with self._span(f"{operation} {model or vendor}", about, "CLIENT"):
+        with self._span(f"{operation} {model or vendor}", attributes, "CLIENT"):
             try:
                 return next(call)
             finally:
-                about |= {"flownb.cost": call.outcome.cost, "flownb.replayed": call.outcome.replayed}
+                attributes |= {"flownb.cost": call.outcome.cost, "flownb.replayed": call.outcome.replayed}
                 if (usage := call.outcome.reply.usage) is not None:
-                    about["gen_ai.usage.input_tokens"] = usage.input_tokens
-                    about["gen_ai.usage.output_tokens"] = usage.output_tokens
-                    about["gen_ai.usage.cache_read.input_tokens"] = usage.cached_tokens or None
+                    attributes["gen_ai.usage.input_tokens"] = usage.input_tokens
+                    attributes["gen_ai.usage.output_tokens"] = usage.output_tokens
+                    attributes["gen_ai.usage.cache_read.input_tokens"] = usage.cached_tokens or None
                 if self._content and operation == "chat":
-                    about |= _content_of(call.outcome)
+                    attributes |= _content_of(call.outcome)
 
     def around_tool(self, name: str, arguments: Mapping[str, Any], proceed: Callable[[], Any]) -> Any:
-        about: Attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}
-        with self._span(f"execute_tool {name}", about):
+        attributes: Attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}
+        with self._span(f"execute_tool {name}", attributes):
             if self._content:
-                about["gen_ai.tool.call.arguments"] = as_text(arguments, text_or_type)
+                attributes["gen_ai.tool.call.arguments"] = as_text(arguments, text_or_type)
             value = proceed()
             if self._content:
-                about["gen_ai.tool.call.result"] = as_text(value, text_or_type)
+                attributes["gen_ai.tool.call.result"] = as_text(value, text_or_type)
             return value
 
     @contextmanager
-    def _span(self, name: str, about: Attributes, kind: str = "INTERNAL") -> Iterator[Span]:
-        """The block may add to `about`."""
+    def _span(self, name: str, attributes: Attributes, kind: str = "INTERNAL") -> Iterator[Span]:
+        """The block may add to `attributes`."""
         from opentelemetry import trace
 
-        adrift = trace.get_current_span() is trace.INVALID_SPAN
-        parent = trace.set_span_in_context(self._step) if self._step and adrift else None
+        has_no_parent = trace.get_current_span() is trace.INVALID_SPAN
+        parent = trace.set_span_in_context(self._step) if self._step and has_no_parent else None
         # An error's message may quote a prompt.
         quiet: Attributes = {"record_exception": False, "set_status_on_exception": False}
-        with self._tracer.start_as_current_span(name, parent, trace.SpanKind[kind], _known(about), **quiet) as span:
+        with self._tracer.start_as_current_span(
+            name, parent, trace.SpanKind[kind], _exportable(attributes), **quiet
+        ) as span:
             try:
                 yield span
             except (Waiting, EffectAhead):
                 raise
             except BaseException as error:
-                about["error.type"] = type(root_cause(error)).__name__
+                attributes["error.type"] = type(root_cause(error)).__name__
                 span.set_status(trace.StatusCode.ERROR, describe(error) if self._content else None)
                 raise
             finally:
-                span.set_attributes(_known(about))
+                span.set_attributes(_exportable(attributes))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tracing, (), {"_content": self._content}  # a Dask worker has its own global provider
 
 
-def _known(about: Attributes) -> Attributes:
-    return {name: redacted(value) for name, value in about.items() if value is not None}
+def _exportable(attributes: Attributes) -> Attributes:
+    return {name: redacted(value) for name, value in attributes.items() if value is not None}
 
 
 def _spent(calls: list[Call]) -> Attributes:
@@ -149,9 +151,11 @@ def _spent(calls: list[Call]) -> Attributes:
 
 def _content_of(call: Call) -> Attributes:
     wanted = [
-        {"id": one.id, "function": {"name": one.name, "arguments": one.arguments}} for one in call.reply.tool_calls
+        {"id": tool.id, "function": {"name": tool.name, "arguments": tool.arguments}} for tool in call.reply.tool_calls
     ]
-    reason = "error" if call.error else "tool_call" if wanted else "stop"
+    reason = "tool_call" if wanted else "stop"
+    if call.error:
+        reason = "error"
     said = _message({"role": "assistant", "content": call.reply.text, "tool_calls": wanted}) | {"finish_reason": reason}
     messages = {"input": [_message(message) for message in call.request.messages], "output": [said]}
     return {f"gen_ai.{side}.messages": json.dumps(as_data(parts, text_or_type)) for side, parts in messages.items()}
@@ -164,6 +168,6 @@ def _message(message: Message) -> Attributes:
     if message["role"] == "tool":
         parts = [{"type": "tool_call_response", "id": message.get("tool_call_id"), "response": text}]
     else:
-        parts = [{"type": "text", "content": text}] * bool(text)
-    parts += [{"type": "tool_call", "id": one["id"], **one["function"]} for one in message.get("tool_calls") or ()]
+        parts = [{"type": "text", "content": text}] if text else []
+    parts += [{"type": "tool_call", "id": tool["id"], **tool["function"]} for tool in message.get("tool_calls") or ()]
     return {"role": message["role"], "parts": parts}

@@ -20,7 +20,7 @@ from flownb.plan import Plan
 
 
 def sheets_of(plan: Plan, path: Path, options: MapOptions) -> list[Sheet]:
-    """One for each step or field that has labels, up to any `until`."""
+    """Run the flow on the labelled inputs. Gives a sheet for each step or field that has labels."""
     labels, names = Labels(path).read(), [step.name for step in plan.steps_to_run(until=options.get("until"))]
     for target in labels:
         Target.named(target.step, plan.steps, f"{path.name} has labels for {target.step!r}, but flow {plan.name!r}")

@@ -46,8 +46,10 @@ def compare_flow(
             "There is nothing to score by. Name a column of right answers in `expected`, or give a `score`."
         )
     # Every variant is checked before the first is paid for.
-    budget, (table, labels, notes) = budget_of(options), _labelled(data, options.get("column"), expected)
-    ready = {name: _ready(flow, name, one, step, table, options, budget) for name, one in variants.items()}
+    budget, (table, labels, notes) = budget_of(options), _labelled_rows(data, options.get("column"), expected)
+    ready = {
+        name: _prepare_variant(flow, name, variant, step, table, options, budget) for name, variant in variants.items()
+    }
     scored: dict[str, Variant] = {}
     verdicts: list[Score] = []
     stopped_by = None
@@ -60,12 +62,12 @@ def compare_flow(
                 _check_was_asked(name, work.plan.run.steps, batch)
         else:
             batch = work
-        notes += (note for note in _about_clients(name, variants[name], batch) if note not in notes)
+        notes += (note for note in _client_notes(name, variants[name], batch) if note not in notes)
         cases = _cases(name, batch, target, labels)
         if scorer is None:
             check_comparable(target, cases)
         scores = scores_of(cases, scorer, lambda judge: Job.of(flow, [judge], options, budget))
-        batch.scores = [one.value for one in scores]
+        batch.scores = [score.value for score in scores]
         verdicts += scores
         scored[name] = Variant(batch, str(target), cases)
     first = next(iter(scored.values()))
@@ -73,10 +75,10 @@ def compare_flow(
         notes.append(
             f"This scores the last step, {first.step!r}. To score the step {expected!r}, pass step={expected!r}."
         )
-    return Comparison(scored, notes + _of_judge(verdicts))
+    return Comparison(scored, notes + _judge_notes(verdicts))
 
 
-def _labelled(data: Any, column: Hashable | None, expected: Hashable | None) -> tuple[Table, list[Any], list[str]]:
+def _labelled_rows(data: Any, column: Hashable | None, expected: Hashable | None) -> tuple[Table, list[Any], list[str]]:
     """The rows that have a label, their labels, and a note of those that have none."""
     if not isinstance(expected, Hashable) or is_instance(expected, "pandas", "Series"):
         raise UsageError("`expected` is the name of a column of the data. Add the values to the data as a column.")
@@ -96,10 +98,10 @@ def _labelled(data: Any, column: Hashable | None, expected: Hashable | None) -> 
     return Table([table.inputs[at] for at in kept], table.frame.iloc[kept]), labels, [note]
 
 
-def _ready(
+def _prepare_variant(
     flow: Plan, name: str, variant: Any, step: str | None, table: Table, options: MapOptions, budget: Budget
 ) -> tuple[Job | Results, Target]:
-    """What gives a variant's rows, and what is scored in them."""
+    """The job that runs a variant, or its results if it is an earlier batch, and the step or field to score."""
     owner = f"Variant {name!r}"
     if isinstance(variant, Batch):
         earlier = results_of(variant)
@@ -118,7 +120,8 @@ def _ready(
             f"{owner} is a {type(variant).__name__}. It must be a provider, a Flow, an earlier Batch or a dict of "
             "'provider' and 'config'."
         )
-    for key in settings.keys() - {"provider", "config"}:
+    if unknown := settings.keys() - {"provider", "config"}:
+        key = min(unknown, key=str)
         raise UsageError(
             f"{owner} has the key {key!r}, but takes only 'provider' and 'config'. "
             f"For a setting, write {{'config': {{{key!r}: ...}}}}."
@@ -134,14 +137,16 @@ def _ready(
             "Score a step that comes before the effect."
         )
     if _names_a_model(variant, flow) and all(one.provider is not None for one in steps):
-        raise _outranked(name, steps[-1].name)
+        raise _provider_unused(name, steps[-1].name)
     job = Job.of(flow, steps, cast(MapOptions, own), budget)
     job.change(gateway=job.gateway._replace(effects="stop"))
     return job, target
 
 
 def _before_effects(steps: Sequence[Step]) -> str:
-    return [steps[0], *takewhile(lambda step: not step.effect, steps)][-1].name
+    """The last step before the first effect, or the first step if that is an effect."""
+    harmless = list(takewhile(lambda step: not step.effect, steps))
+    return harmless[-1].name if harmless else steps[0].name
 
 
 def _settings_of(variant: Any) -> Any:
@@ -149,7 +154,7 @@ def _settings_of(variant: Any) -> Any:
 
 
 def _names_a_model(variant: Any, flow: Plan) -> bool:
-    """Whether it names a provider that a step's own would outrank. An offline provider replaces them all."""
+    """Whether the variant names a provider that a step's own would override. An offline provider replaces them all."""
     settings = _settings_of(variant)
     provider = settings.get("provider") if isinstance(settings, Mapping) else None
     return bool(provider) and not is_offline(resolve(provider, flow.namespace))
@@ -165,17 +170,17 @@ def _check_was_asked(name: str, steps: Sequence[Step], batch: Results) -> None:
         return
     asked = {str(call.request.step) for row in batch.rows for call in row.calls if call.reply.raw is None}
     if asked and asked <= own:
-        raise _outranked(name, min(asked))
+        raise _provider_unused(name, min(asked))
 
 
-def _outranked(name: str, step: str) -> UsageError:
+def _provider_unused(name: str, step: str) -> UsageError:
     return UsageError(
         f"Variant {name!r} names a provider, but step {step!r} has its own, so the variant's is never called. "
         "Take `provider` off that step, or compare flows that differ in it."
     )
 
 
-def _about_clients(name: str, variant: Any, batch: Results) -> list[str]:
+def _client_notes(name: str, variant: Any, batch: Results) -> list[str]:
     """Notes on the steps that a variant's provider did not reach. Refuses a variant that changed nothing at all."""
     settings = _settings_of(variant)
     if not isinstance(settings, Mapping) or not settings.get("provider"):
@@ -205,7 +210,7 @@ def _cases(name: str, batch: Results, target: Target, labels: Sequence[Any]) -> 
     return cases
 
 
-def _of_judge(scores: Sequence[Score]) -> list[str]:
+def _judge_notes(scores: Sequence[Score]) -> list[str]:
     spend, notes = Spend.of(call for score in scores for call in score.calls), []
     if spend.calls or spend.replayed:
         calls = f"{counted(spend.calls, 'call')} paid, {spend.replayed:,} replayed"

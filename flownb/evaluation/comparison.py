@@ -74,7 +74,7 @@ class Comparison(Mapping[str, Batch]):
     @cached_property
     def confusions(self) -> pd.DataFrame:
         """Where results are labels: how many `rows` gave which `result` for which `expected`, most frequent first."""
-        found = [(name, *pair, rows) for name, one in self._variants.items() for pair, rows in _confused(one)]
+        found = [(name, *pair, rows) for name, variant in self._variants.items() for pair, rows in _confused(variant)]
         return pd.DataFrame(found, columns=["variant", "expected", "result", "rows"])
 
     @property
@@ -116,15 +116,15 @@ class Comparison(Mapping[str, Batch]):
         lines = [
             (
                 name,
-                _ranged(one, "score", ""),
-                _ranged(one, "difference", "+") if position else "",
-                _ranged(one, "from_best", "+") if one["from_best_low"] or one["from_best_high"] else "best",
-                f"{one['rows']:,.0f}",
-                f"{one['failures']:,.0f}",
-                "unknown" if math.isnan(one["cost"]) else dollars(one["cost"]),
-                f"{one['latency']:.2f} s" if one["rows"] else "",
+                _with_interval(row, "score", ""),
+                _with_interval(row, "difference", "+") if position else "",
+                _with_interval(row, "from_best", "+") if row["from_best_low"] or row["from_best_high"] else "best",
+                f"{row['rows']:,.0f}",
+                f"{row['failures']:,.0f}",
+                "unknown" if math.isnan(row["cost"]) else dollars(row["cost"]),
+                f"{row['latency']:.2f} s" if row["rows"] else "",
             )
-            for position, (name, one) in enumerate(self.summary.iterrows())
+            for position, (name, row) in enumerate(self.summary.iterrows())
         ]
         header = "variant", "score", "from the first", "from the best", "rows", "failures", "cost", "latency"
         blocks.append(display.TextTable(header, lines))
@@ -132,8 +132,8 @@ class Comparison(Mapping[str, Batch]):
             blocks += [display.Title("Most frequent confusions"), display.TextTable(list(top), top.to_numpy().tolist())]
         failures = [
             (name, group.rows, group.step, group.cause)
-            for name, one in self._variants.items()
-            for group in one.batch.summary.failures[:1]
+            for name, variant in self._variants.items()
+            for group in variant.batch.summary.failures[:1]
         ]
         if failures:
             blocks += [
@@ -151,7 +151,7 @@ def _columns(name: str, interval: Interval) -> dict[str, float]:
     return dict(zip((name, f"{name}_low", f"{name}_high"), interval, strict=True))
 
 
-def _ranged(row: Any, name: str, sign: str) -> str:
+def _with_interval(row: Any, name: str, sign: str) -> str:
     mean, low, high = row[name], row[f"{name}_low"], row[f"{name}_high"]
     if math.isnan(mean):
         return ""

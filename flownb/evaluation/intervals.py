@@ -14,7 +14,7 @@ Scores = NDArray[np.float64]
 _TAILS = (0.025, 0.975)
 _Z = NormalDist().inv_cdf(_TAILS[1])
 _RESAMPLES = 4000
-# From this many rows on, a mean is as good as normal, and resampling only takes time.
+# With this many rows the mean is close to normally distributed, so resampling is not needed.
 _MANY = 2000
 
 
@@ -25,25 +25,25 @@ class Interval(NamedTuple):
 
 
 def mean_score(scores: Scores) -> Interval:
-    """For right-or-wrong scores, Wilson's interval, which stays honest at 0% and 100%. Else the bootstrap's."""
+    """For right-or-wrong scores, Wilson's (1927) interval, which is valid at 0% and 100%. Otherwise a bootstrap."""
     scores = scores[~np.isnan(scores)]
     if not len(scores) or not _is_binary(scores):
         return _bootstrap(scores)
     right, rows = scores.sum(), len(scores)
-    centre, reach = right + _Z**2 / 2, _Z * math.sqrt(right * (rows - right) / rows + _Z**2 / 4)
-    return _around(scores, *np.clip(np.array([centre - reach, centre + reach]) / (rows + _Z**2), 0, 1))
+    centre, half_width = right + _Z**2 / 2, _Z * math.sqrt(right * (rows - right) / rows + _Z**2 / 4)
+    return _around(scores, *np.clip(np.array([centre - half_width, centre + half_width]) / (rows + _Z**2), 0, 1))
 
 
 def paired_difference(scores: Scores, baseline: Scores) -> Interval:
-    """Over the rows that both have scored. For right-or-wrong scores, the interval of Agresti and Min."""
+    """Over the rows that both have scored. For right-or-wrong scores, the interval of Agresti and Min (2005)."""
     both = ~np.isnan(scores - baseline)
     gains = (scores - baseline)[both]
     if not len(gains) or not (_is_binary(scores[both]) and _is_binary(baseline[both])):
         return _bootstrap(gains)
-    # Half a row in each of the four cells, so that agreeing on a few rows does not pass for certainty.
+    # Half a row in each of the four cells, so that agreement on a few rows does not give a zero width.
     won, lost, rows = (gains > 0).sum() + 0.5, (gains < 0).sum() + 0.5, len(gains) + 2
-    centre, reach = won - lost, _Z * math.sqrt(won + lost - (won - lost) ** 2 / rows)
-    return _around(gains, *np.clip(np.array([centre - reach, centre + reach]) / rows, -1, 1))
+    centre, half_width = won - lost, _Z * math.sqrt(won + lost - (won - lost) ** 2 / rows)
+    return _around(gains, *np.clip(np.array([centre - half_width, centre + half_width]) / rows, -1, 1))
 
 
 def _is_binary(scores: Scores) -> bool:
@@ -55,8 +55,8 @@ def _bootstrap(values: Scores) -> Interval:
         return Interval(*values)
     if len(values) >= _MANY:
         t = _Z + (_Z**3 + _Z) / (4 * (len(values) - 1))  # Student's t, to six places with this many rows
-        reach = t * values.std(ddof=1) / math.sqrt(len(values))
-        return _around(values, values.mean() - reach, values.mean() + reach)
+        half_width = t * values.std(ddof=1) / math.sqrt(len(values))
+        return _around(values, values.mean() - half_width, values.mean() + half_width)
     resamples = np.random.default_rng(0).choice(values, (_RESAMPLES, len(values)))
     return _around(values, *np.quantile(resamples.mean(axis=1), _TAILS))
 

@@ -1,6 +1,6 @@
-"""A labels file: a line for each time that a person said what a step should, or should not, give for an input.
+"""Reads and writes a labels file. Each line says that a value is right or wrong for one input at one step.
 
-Lines are only added, and count in the order of their times, so two copies merge by keeping the lines of both.
+Lines are only appended, and are applied in the order of their timestamps. So two copies merge by keeping all lines.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ VERSION = 1
 
 
 class Label(NamedTuple):
-    """All that has been said of one input at one step, as plain data."""
+    """The combined labels of one input at one step, as plain data."""
 
     input: Any
     right: Any = NOTHING
@@ -39,25 +39,28 @@ class Label(NamedTuple):
         return _revived(self.exact, self.input)
 
     def verdict(self, result: Any) -> bool | None:
-        """What a person has said of this very result."""
+        """Whether this exact result has been labelled right or wrong."""
         if result is NOTHING:
             return None
         if self.right is not NOTHING and matches(result, self.right):
             return True
-        return False if any(matches(result, one) for one in self.wrong) else None
+        return False if any(matches(result, value) for value in self.wrong) else None
 
     def after(self, line: dict[str, Any]) -> Label:
+        """This label with one more line of the file applied."""
         right, wrong = line.get("right", self.right), self.wrong
         if "right" in line:
-            wrong = tuple(one for one in wrong if one != right)
+            wrong = tuple(value for value in wrong if value != right)
         if "wrong" in line:
-            wrong += (line["wrong"],) * (line["wrong"] not in wrong)
-            right = NOTHING if right == line["wrong"] else right
+            if line["wrong"] not in wrong:
+                wrong += (line["wrong"],)
+            if right == line["wrong"]:
+                right = NOTHING
         return Label(self.input, right, wrong, line.get("note", self.note), line.get("exact", self.exact))
 
 
 def _revived(exact: Any, data: Any) -> Any:
-    """The packed input if it reads as this data, and else the data. A class of the user's is for `input_type`."""
+    """The unpacked input if it agrees with the plain data, or else that data. User classes are not rebuilt here."""
     with suppress(Unreadable):
         if exact and as_data(value := unpack(exact, lambda *_: None)) == data:
             return value
@@ -75,7 +78,7 @@ class Labels:
         self._labels: dict[Target, dict[str, Label]] = {}
 
     def read(self) -> dict[Target, dict[str, Label]]:
-        """For each target, its labels by the key of their input. One whose labels have changed has a new dict."""
+        """For each target, its labels by the key of their input. A target's dict is replaced whenever it changes."""
         if (state := state_of(self.path)) != self._state:
             labels: dict[Target, dict[str, Label]] = {}
             for line in sorted(self._lines() if state else (), key=lambda line: line["at"]):
@@ -95,7 +98,7 @@ class Labels:
             line["exact"] = exact
         own, key = self.read().get(target, {}), key_of(line["input"])
         label = own.get(key, Label(line["input"])).after(line)
-        if label == own.get(key):  # as when its cell is run again
+        if label == own.get(key):  # nothing new, as when a `%flow label` cell runs again
             return
         text = json.dumps(line | {"at": datetime.now(UTC).isoformat(timespec="microseconds")}, ensure_ascii=False)
         if redact(text) != text:

@@ -1,4 +1,4 @@
-"""Score against cost."""
+"""Plots each variant's score against its cost."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-_NEAR, _APART = 0.03, 11
+_NEAR = 0.03  # of the highest cost
+_APART = 11  # points
 
 
 def plot(summary: pd.DataFrame, ax: Axes | None) -> Axes:
@@ -23,16 +24,16 @@ def plot(summary: pd.DataFrame, ax: Axes | None) -> Axes:
     marks, labels = [], []
     summary = summary[summary["rows"] > 0]
     costs = summary["cost"] / summary["rows"] * 1000
-    dearest = costs.fillna(0).max() or 1.0
-    for position, (name, one) in enumerate(summary.iterrows()):
-        colour, score, low, high = f"C{position}", one["score"], one["score_low"], one["score_high"]
-        if math.isnan(one["cost"]):  # it has a place on one axis only
+    highest_cost = costs.fillna(0).max() or 1.0
+    for position, (name, row) in enumerate(summary.iterrows()):
+        colour, score, low, high = f"C{position}", row["score"], row["score_low"], row["score_high"]
+        if math.isnan(row["cost"]):  # so it is drawn as a horizontal band
             ax.axhspan(low, high, color=colour, alpha=0.1, linewidth=0)
             marks.append(ax.axhline(score, color=colour, linestyle="--"))
             labels.append(f"{name} (cost unknown)")
         else:
             # Variants that cost about the same are set a few points apart, so that none hides another.
-            near = ((costs - (cost := costs.iloc[position])).abs() < _NEAR * dearest).to_numpy()
+            near = ((costs - (cost := costs.iloc[position])).abs() < _NEAR * highest_cost).to_numpy()
             points = _APART * (near[:position].sum() - (near.sum() - 1) / 2)
             moved = transforms.offset_copy(ax.transData, ax.figure, x=points, units="points")  # type: ignore[arg-type]
             ax.errorbar(cost, score, yerr=[[score - low], [high - score]], color=colour, capsize=4, transform=moved)
@@ -45,7 +46,7 @@ def plot(summary: pd.DataFrame, ax: Axes | None) -> Axes:
     ax.update_datalim([(0.0, edge) for edge in edges if not math.isnan(edge)])  # moved points set no limits
     ax.autoscale_view()
     ax.set(xlabel="cost (dollars for 1,000 rows)", ylabel="score, with 95% interval")
-    ax.set_xlim(-0.1 * dearest, 1.15 * dearest)
+    ax.set_xlim(-0.1 * highest_cost, 1.15 * highest_cost)
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(alpha=0.25)
     return ax

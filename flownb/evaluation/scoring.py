@@ -1,4 +1,4 @@
-"""How right a result is. Examples, `compare` and `flownb check` all score here."""
+"""Scores results against expected values. Examples, `compare` and `flownb check` all score here."""
 
 from __future__ import annotations
 
@@ -63,9 +63,15 @@ def scores_of(cases: Sequence[Case], scorer: Scorer | None, job_for: Callable[[S
         found = iter([score_of(case, scorer or matches) for case in scorable])
     else:
         found = iter(_judged(scorable, job_for(step_of_judge(scorer))) if scorable else ())
-    return [
-        Score() if case.expected is NOTHING else Score(0.0) if case.result is NOTHING else next(found) for case in cases
-    ]
+    scores = []
+    for case in cases:
+        if case.expected is NOTHING:
+            scores.append(Score())
+        elif case.result is NOTHING:
+            scores.append(Score(0.0))
+        else:
+            scores.append(next(found))
+    return scores
 
 
 def score_of(case: Case, scorer: Callable[[Any, Any], float]) -> Score:
@@ -97,7 +103,7 @@ def _verdict_in(row: Row, error: str | None) -> Score:
 
 
 def matches(result: Any, expected: Any) -> bool:
-    """Whether the two are the same data, where a table may hold a number, a date or a list as text."""
+    """Whether a result equals its expected value, which a table may hold as text for a number, date or list."""
     return equal(result, expected) or ((pair := _comparable(result, expected)) is not None and equal(*pair))
 
 
@@ -119,27 +125,27 @@ def check_comparable(target: Target, cases: Sequence[Case]) -> None:
 
 
 def _comparable(result: Any, expected: Any) -> tuple[Any, Any] | None:
-    """The two as values of one kind, if they can be."""
+    """Converts the two values to the same type, or gives `None` if that is not possible."""
     if result is None or expected is None:
         return None
     try:
         if isinstance(result, date) or isinstance(expected, date):
-            return _moment(result), _moment(expected)
+            return _as_datetime(result), _as_datetime(expected)
         pair = as_data(result, text_or_type), as_data(expected, text_or_type)
         if isinstance(pair[0], str) != isinstance(pair[1], str):
-            pair = _read(pair[0]), _read(pair[1])
+            pair = _parsed_if_text(pair[0]), _parsed_if_text(pair[1])
     except (ValueError, TypeError, RecursionError):
         return None
     return pair if type(pair[0]) is type(pair[1]) or all(isinstance(part, Real) for part in pair) else None
 
 
-def _moment(value: Any) -> datetime:
+def _as_datetime(value: Any) -> datetime:
     if isinstance(value, date):
         return value if isinstance(value, datetime) else datetime.combine(value, time())
     return datetime.fromisoformat(value)
 
 
-def _read(data: Any) -> Any:
+def _parsed_if_text(data: Any) -> Any:
     if not isinstance(data, str):
         return data
     return json.loads(data.lower() if data.strip().lower() in ("true", "false") else data)

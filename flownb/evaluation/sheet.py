@@ -1,11 +1,14 @@
-"""A sheet: one step's results on all examples, each marked right or wrong where anything says which."""
+"""Scores one step, or one field of its result, on all examples.
+
+A Sheet has a ScoredRow for each example. A person's label on that very value decides first. Otherwise the scorer
+compares the value with the expected one. `since` then compares the sheet with the previous run's.
+"""
 
 from __future__ import annotations
 
 import typing
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -22,7 +25,7 @@ from flownb.evaluation.withheld import Withheld
 from flownb.values.equality import equal_for_rows
 from flownb.values.types import name_of
 
-# What may be notable about a result, the most pressing first.
+# Why a row may need attention, the most urgent first.
 KINDS = ("broken", "failed", "wrong", "fixed", "changed")
 
 
@@ -34,8 +37,8 @@ class Example(NamedTuple):
 
 
 @dataclass(slots=True)
-class Mark:
-    """One example at one step. It has no entry until it has run."""
+class ScoredRow:
+    """One example's result at one step, and whether it is right. `entry` is `None` until the step has run."""
 
     row: int
     example: Example
@@ -58,7 +61,7 @@ class Mark:
 
     @property
     def lacks_label(self) -> bool:
-        """A label that is about an earlier value may say nothing of this one."""
+        """Whether a person still has to look at this result. A label of an earlier value may not cover it."""
         is_settled = self.right is not None and self.verdict is None
         return self.has_result and (self.example.label is None or not (is_settled or self.labelled is not None))
 
@@ -68,7 +71,7 @@ class Mark:
 
     @property
     def labelled(self) -> bool | None:
-        """What a person has said of this very value."""
+        """Whether a person has labelled this exact value right or wrong."""
         return None if self.example.label is None else self.example.label.verdict(self.value)
 
 
@@ -76,14 +79,16 @@ class Mark:
 class Sheet:
     target: Target
     step: Step
-    marks: list[Mark]
+    marks: list[ScoredRow]
     before: Sheet | None = None
     # Why some rows, or all, are not scored.
     problems: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, target: Target, step: Step, examples: Sequence[Example], entries: Sequence[Entry | None]) -> Sheet:
-        sheet = cls(target, step, [Mark(row, *pair) for row, pair in enumerate(zip(examples, entries, strict=True))])
+        sheet = cls(
+            target, step, [ScoredRow(row, *pair) for row, pair in enumerate(zip(examples, entries, strict=True))]
+        )
         for mark in sheet.marks:
             try:
                 mark.value = NOTHING if mark.entry is None else target.part_of(mark.entry.value)
@@ -94,7 +99,7 @@ class Sheet:
 
     @cached_property
     def type(self) -> Any:
-        """What the step declares that the target is, if it does."""
+        """The target's declared type, if the step has an `output`."""
         found = self.step.output
         for name in self.target.fields:
             try:
@@ -103,7 +108,7 @@ class Sheet:
                 return None
         return found if found is None or self.step.each is None else list[found]  # type: ignore[valid-type]
 
-    def _expected(self, mark: Mark) -> Any:
+    def _expected(self, mark: ScoredRow) -> Any:
         _, given, label = mark.example
         if label is None or label.right is NOTHING:
             return NOTHING if given is None or (label and label.verdict(given) is False) else given
@@ -130,27 +135,33 @@ class Sheet:
                 mark.right = None
         return self
 
-    def _right(self, mark: Mark, scorer: Scorer | None) -> bool | None:
+    def _right(self, mark: ScoredRow, scorer: Scorer | None) -> bool | None:
         if (labelled := mark.labelled) is not None:
             return labelled
-        has_expected, is_left_out = mark.expected is not NOTHING, scorer is None or mark.example.expected is not None
-        if mark.value is NOTHING:  # to be skipped is wrong only where a value is expected
-            return False if has_expected or (mark.failed and (mark.example.label or not is_left_out)) else None
+        has_expected = mark.expected is not NOTHING
+        # With a scorer and no column of expected values, the scorer judges every row by its result alone.
+        scores_every_row = scorer is not None and mark.example.expected is None
+        if mark.value is NOTHING:  # a skipped step is wrong only where a value is expected
+            counts = has_expected or (mark.failed and (mark.example.label or scores_every_row))
+            return False if counts else None
         if isinstance(scorer, Judge):
             return None if mark.verdict is None else mark.verdict.right
         case = Case(f"row {mark.row}", mark.example.input, mark.value, mark.expected if has_expected else None)
-        if has_expected or not is_left_out:
-            # A scorer may need no expected value, or may be meant for the rows that have a label.
-            with suppress(*[UsageError] * (not has_expected and self._has_expected)):
-                return score_of(case, scorer or matches).right
-        return None
+        if not (has_expected or scores_every_row):
+            return None
+        try:
+            return score_of(case, scorer or matches).right
+        except UsageError:
+            if has_expected or not self._has_expected:
+                raise
+            return None  # the scorer is meant for the rows that have a label
 
     @cached_property
     def _has_expected(self) -> bool:
         return any(mark.expected is not NOTHING for mark in self.marks)
 
     def since(self, before: Sheet | None) -> Sheet:
-        """Note what is notable about each row, beside the run before."""
+        """Set each row's `kinds` by comparing it with the previous run."""
         self.before, equal = before, equal_for_rows()
         for mark in (mark for mark in self.marks if mark.entry is not None):
             old = mark if before is None else before.marks[mark.row]
@@ -172,7 +183,7 @@ class Sheet:
 
     @cached_property
     def counts(self) -> Counter[str]:
-        """Of each of KINDS, and of the rows that are `scored` and `right`."""
+        """How many rows there are of each of KINDS, and how many are `scored` and `right`."""
         counts = Counter({kind: len(rows) for kind, rows in self.rows_of.items()})
         rights = [mark.right for mark in self.marks if mark.right is not None]
         counts.update(scored=len(rights), right=sum(rights))

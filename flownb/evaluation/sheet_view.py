@@ -1,4 +1,4 @@
-"""A sheet as people read it: one line, and the rows that matter."""
+"""Shows a sheet: a line with the score, some remarks, and a table of the rows that need attention."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from flownb.display.previews import brief
 from flownb.display.style import badge
 from flownb.display.tables import cell_text, named_table
 from flownb.evaluation.scoring import matches
-from flownb.evaluation.sheet import KINDS, Mark, Sheet
+from flownb.evaluation.sheet import KINDS, ScoredRow, Sheet
 from flownb.evaluation.withheld import Withheld
 
 # The status whose sign and colour each kind takes.
@@ -26,14 +26,8 @@ _MOST_VALUES = 8
 def line_of(sheet: Sheet, *more: str) -> str:
     """Such as "43 of 50 right (was 41: 3 fixed, 1 broken) · 1 failed"."""
     counts, entries = sheet.counts, [mark.entry for mark in sheet.marks]
-    moved, parts = ", ".join(f"{counts[kind]} {kind}" for kind in ("fixed", "broken") if counts[kind]), []
-    if counts["scored"]:
-        parts.append(f"{counts['right']} of {counts['scored']} right")
-        if sheet.before is not None and (was := sheet.before.counts)["scored"]:
-            out_of = f" of {was['scored']}" * (was["scored"] != counts["scored"])
-            parts[0] += f" (was {was['right']}{out_of}{': ' * bool(moved)}{moved})"
-    else:
-        parts.append(counted(len(entries), "example"))
+    moved = ", ".join(f"{counts[kind]} {kind}" for kind in ("fixed", "broken") if counts[kind])
+    parts = [_score_line(sheet, moved) if counts["scored"] else counted(len(entries), "example")]
     if sheet.before is not None and (not moved or counts["changed"] > counts["fixed"] + counts["broken"]):
         parts.append(f"{counts['changed'] or 'none'} changed")
     statuses = Counter("not run" if entry is None else entry.status for entry in entries)
@@ -44,17 +38,29 @@ def line_of(sheet: Sheet, *more: str) -> str:
     return " · ".join(filter(None, (*parts, *more)))
 
 
+def _score_line(sheet: Sheet, moved: str) -> str:
+    now = sheet.counts
+    line = f"{now['right']} of {now['scored']} right"
+    if sheet.before is None or not sheet.before.counts["scored"]:
+        return line
+    before = sheet.before.counts
+    was = f"was {before['right']}"
+    if before["scored"] != now["scored"]:
+        was += f" of {before['scored']}"
+    return f"{line} ({was}: {moved})" if moved else f"{line} ({was})"
+
+
 def remarks_of(sheet: Sheet) -> Iterator[str]:
     entries = [mark.entry for mark in sheet.marks]
-    yield from {f"Skipped: {entry.note}.": None for entry in entries if isinstance(entry, Withheld)}
+    yield from dict.fromkeys(f"Skipped: {entry.note}." for entry in entries if isinstance(entry, Withheld))
     verdicts = [(mark.verdict, mark.labelled) for mark in sheet.marks if mark.verdict and mark.value is not NOTHING]
-    if agreed := [one.right == said for one, said in verdicts if one.right is not None and said is not None]:
+    if agreed := [score.right == label for score, label in verdicts if None not in (score.right, label)]:
         yield f"The judge agrees with {sum(agreed)} of {counted(len(agreed), 'label')}."
-    if missing := [one.reason for one, _ in verdicts if one.right is None and one.reason]:
+    if missing := [score.reason for score, _ in verdicts if score.right is None and score.reason]:
         yield f"The judge gave no verdict on {counted(len(missing), 'row')}: {brief(missing[0], 300)}"
     if (labels := get_args(sheet.type)) and get_origin(sheet.type) is Literal:
         wanted = (mark.expected for mark in sheet.marks if mark.right is False and mark.expected is not NOTHING)
-        if odd := [one for one in wanted if not any(matches(label, one) for label in labels)]:
+        if odd := [value for value in wanted if not any(matches(label, value) for label in labels)]:
             yield f"The step cannot give the expected value of {counted(len(odd), 'row')}, such as {odd[0]!r:.60}."
     values = [mark.value for mark in sheet.marks if mark.value is not NOTHING]
     if sheet.counts["scored"] < len(values) / 2:
@@ -65,30 +71,36 @@ def remarks_of(sheet: Sheet) -> Iterator[str]:
             yield f"All {len(values)} values differ."
         else:
             common = [f"{brief(text, 40)} ({count})" for text, count in spread.most_common(_MOST_VALUES)]
-            yield " · ".join(common + [counted(len(spread) - len(common), "other value")] * (len(spread) > len(common)))
+            if len(spread) > len(common):
+                common.append(counted(len(spread) - len(common), "other value"))
+            yield " · ".join(common)
 
 
 def problem_of(sheet: Sheet) -> str:
+    if not sheet.problems:
+        return ""
     others = len(set(sheet.problems)) - 1
-    return "".join(sheet.problems[:1]) + f" There are {others} more like it." * (others > 0)
+    return f"{sheet.problems[0]} There are {others} more like it." if others else sheet.problems[0]
 
 
-def outcome_of(mark: Mark) -> str:
-    return mark.kinds[0] if mark.kinds else "right" if mark.right else ""
+def outcome_of(mark: ScoredRow) -> str:
+    if mark.kinds:
+        return mark.kinds[0]
+    return "right" if mark.right else ""
 
 
-def why_of(mark: Mark) -> str:
+def why_of(mark: ScoredRow) -> str:
     label, entry = mark.example.label, mark.entry
     note = entry.note if entry is not None and entry.status != "ok" else ""
     return " · ".join(filter(None, (note, label and label.note, mark.verdict and mark.verdict.reason)))
 
 
-def notable(sheet: Sheet) -> list[Mark]:
+def notable(sheet: Sheet) -> list[ScoredRow]:
     return sorted((mark for mark in sheet.marks if mark.kinds), key=lambda mark: KINDS.index(mark.kinds[0]))
 
 
-def view_of(sheet: Sheet, marks: Sequence[Mark], *more: str) -> tuple[Html, list[str]]:
-    """As HTML and as lines of text, with these of its rows. `more` goes on the end of its line."""
+def view_of(sheet: Sheet, marks: Sequence[ScoredRow], *more: str) -> tuple[Html, list[str]]:
+    """The sheet as HTML and as lines of text, listing the given rows. `more` is appended to the score line."""
     line, remarks, problem = line_of(sheet, *more), list(remarks_of(sheet)), problem_of(sheet)
     html = [div("head", span("name", str(sheet.target)), span("", line)), problem and div("alert", problem)]
     plain = [f"{sheet.target}   {line}", *filter(None, [problem]), *remarks]
@@ -105,7 +117,7 @@ def view_of(sheet: Sheet, marks: Sequence[Mark], *more: str) -> tuple[Html, list
     return escape(*html), plain
 
 
-def _cells(mark: Mark) -> dict[str, str]:
+def _cells(mark: ScoredRow) -> dict[str, str]:
     values = {
         "input": mark.example.input,
         "result": mark.value,

@@ -1,4 +1,7 @@
-"""How an example passes a step that must not run for it, such as an effect, and goes on to the steps after."""
+"""Runs steps on examples without performing effects.
+
+An effect or a chat step is withheld: the example skips it and goes on. So is a step that reads a withheld one.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,7 @@ class Withheld(Entry):
 def job_without_effects(
     plan: Plan, steps: Sequence[Step], options: MapOptions, take: Take | None = None, watch: Watch | None = None
 ) -> Job:
-    job = Job.of(plan, (), options, budget_of(options), watch)  # which would refuse a chat step
+    job = Job.of(plan, (), options, budget_of(options), watch)  # with no steps, as it would refuse a chat step
     job.change(steps=steps, later_steps=None, keeps_logs=True, gateway=job.gateway._replace(effects="stop"))
     job.plan = replace(job.plan, new_take=lambda: take or advance_or_withhold)
     return job
@@ -65,8 +68,8 @@ def withhold(step: Step, trail: Trail, why: str, tried: Entry | None = None) -> 
 
 
 def entry_in(row: Row, step: str) -> Entry | None:
-    """What came of a step, which counts as failed if the row failed before it. `None` if the row did not finish."""
-    entry, failed = row.entry(step), next((one for one in row.entries if one.status == "failed"), None)
+    """A step's entry in a row. It counts as failed if the row failed before it. `None` if the row did not finish."""
+    entry, failed = row.entry(step), next((entry for entry in row.entries if entry.status == "failed"), None)
     if not row.finished:
         return None
     if failed is not None and (entry is None or entry.status == "stale" or entry.goto is not None):

@@ -1,4 +1,8 @@
-"""The promise: from what lead on a classifier may answer, judged once, on random rows that it never saw."""
+"""Chooses the student's threshold: how far its best label must lead the second best before it may answer.
+
+The threshold is chosen once, on random rows that the student was not trained on, so that its agreement with the model
+has a valid lower bound.
+"""
 
 from __future__ import annotations
 
@@ -14,21 +18,22 @@ from scipy.stats import beta
 from flownb.learning.classifier import Guess
 from flownb.learning.report import CONFIDENCE, Findings, Point
 
-# Coin tosses on a few rows would keep the promise too. So its own answers must be right at least this often.
+# Guessing on a few rows would also meet the overall bound, so the student's own answers must be right this often.
 _BETTER_THAN_CHANCE = 2 / 3
 _POINTS = 50
 
 
 def audit_size(rows: int, agree: float) -> int:
-    """At least enough to allow two disagreements.
+    """How many rows to audit: at least enough for the bound to allow two disagreements.
 
-    Beyond that, an audit of n rows costs n, and its caution sends about rows/√n more to the model.
+    An audit of n rows costs n calls, and its margin of error sends about rows/√n more to the model. The sum is least
+    near rows^(2/3).
     """
     return max(math.ceil(6.3 / (1 - agree)), min(round(rows ** (2 / 3)), 3000))
 
 
 def least_agreement(wrong: int, rows: int) -> float:
-    """The exact one-sided bound of Clopper and Pearson."""
+    """The exact one-sided bound of Clopper and Pearson (1934)."""
     return float(beta.ppf(1 - CONFIDENCE, rows - wrong, wrong + 1)) if wrong < rows else 0.0
 
 
@@ -41,7 +46,7 @@ def most_wrong(rows: int, agree: float) -> int:
 @dataclass
 class Audit:
     guesses: Sequence[Guess]
-    # The model's. `None` where it failed, which no guess agrees with.
+    # The model's answers. `None`, where it failed, counts as a disagreement.
     answers: Sequence[str | None]
 
     def findings(self, agree: float) -> Findings | None:
@@ -66,5 +71,7 @@ class Audit:
         chosen = point(threshold)._replace(bound=least_agreement(allowed, rows))
         curve = [point(lead) for lead in (0.0, *np.quantile(leads, np.linspace(0, 1, _POINTS)))]
         missed, seen = Counter(np.array(self.answers, object)[own & wrong]), Counter(self.answers)
-        overruled = {one: (count, seen[one]) for one, count in missed.items() if one and 2 * count > seen[one]}
+        overruled = {
+            label: (count, seen[label]) for label, count in missed.items() if label and 2 * count > seen[label]
+        }
         return Findings(threshold, rows, chosen, curve, overruled)

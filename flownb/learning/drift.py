@@ -35,7 +35,7 @@ _BETS = (2, 5, 14)
 _RECENT, _LOW_WEIGHT, _HIGH_WEIGHT = 60, 2.2, 0.6
 
 
-class Sample(NamedTuple):
+class AuditSample(NamedTuple):
     """An audited row: its weight, and the sum of the rates of the rows since the audit before."""
 
     weight: float
@@ -69,7 +69,7 @@ class Detector:
         self.exposure += rate
         return rate
 
-    def choose(self, lead: float, draw: float) -> Sample | None:
+    def choose(self, lead: float, draw: float) -> AuditSample | None:
         """Count a sure row, and say whether to audit it. `draw` is uniform from 0 to 1."""
         rate = self.count_row()
         is_low = 4 * sum(other < lead for other in self.leads) <= len(self.leads)
@@ -77,12 +77,12 @@ class Detector:
         self.leads = [*self.leads[1 - _RECENT :], lead]
         if draw >= rate * weight:
             return None
-        sample = Sample(weight, self.exposure)
+        sample = AuditSample(weight, self.exposure)
         # The debt is bounded, so that a suspicion that passes does not suspend the audit for long.
         self.exposure, self.credit = 0.0, max(self.credit - 1, -_SAVED_UP)
         return sample
 
-    def add(self, sample: Sample, *, wrong: bool) -> None:
+    def add(self, sample: AuditSample, *, wrong: bool) -> None:
         for position, bet in enumerate(_BETS):
             factor = exp(-bet * (1 - self.agree) * sample.exposure)
             if wrong:

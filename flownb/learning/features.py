@@ -1,4 +1,4 @@
-"""A text as numbers: TF-IDF of its words, pairs of words and pieces of words. A saved student depends on all of it."""
+"""Turns a text into TF-IDF features: words, word pairs and character n-grams. Changing this breaks saved students."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 Numbers = NDArray[Any]
 
 _MOST_TERMS = 50_000
-_END = 1000  # of a longer text, so many characters are read at each end
+_END = 1000  # of a long text, only this many characters at each end are read
 _WORD = re.compile(r"\w+|[^\w\s]")
 
 
@@ -29,7 +29,7 @@ class Features(NamedTuple):
 class Vocabulary:
     def __init__(self, terms: Sequence[str], rarity: Numbers) -> None:
         self.columns = {term: column for column, term in enumerate(terms)}
-        # One more than there are terms: the last is for those that it does not know.
+        # The inverse document frequency of each term, and a last one for unknown terms.
         self.rarity = rarity
 
     @classmethod
@@ -59,6 +59,6 @@ def _terms(text: str) -> tuple[list[str], list[str]]:
 
 @lru_cache(maxsize=20_000)
 def _pieces(word: str) -> list[str]:
-    """Marked, to keep them apart from words. Pairs of letters serve scripts that have no spaces."""
+    """Character n-grams, prefixed to keep them apart from words. Bigrams help with scripts that have no spaces."""
     padded = f" {word} "
     return [f"#{padded[start : start + size]}" for size in (2, 3, 4) for start in range(len(padded) - size + 1)]

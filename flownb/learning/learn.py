@@ -1,4 +1,8 @@
-"""`Flow.learn`: a flow's rows and its model, as the rounds need them."""
+"""`Flow.learn`: trains a local classifier, the student, on a model's answers to one labelling step.
+
+This file collects the step's requests and asks the model through the flow. `rounds.py` chooses which rows to ask about,
+and `audit.py` decides how sure the student must be before it may answer.
+"""
 
 from __future__ import annotations
 
@@ -26,8 +30,8 @@ from flownb.learning.features import Numbers
 from flownb.learning.lesson import About, Lesson
 from flownb.learning.provider import Embedder, LearnedProvider, name_of_embedder
 from flownb.learning.question import Frame, marks_of
-from flownb.learning.report import Report
-from flownb.learning.rounds import CannotCertify, Rounds, check_size
+from flownb.learning.report import StudentReport
+from flownb.learning.rounds import ActiveLearning, CannotCertify, check_size
 from flownb.llm.actions import PromptAction
 from flownb.plan import Plan
 from flownb.providers.adapters.adapter import ProviderAdapter
@@ -35,7 +39,7 @@ from flownb.providers.choice import choose
 from flownb.providers.provider import MOST_TEXTS, EmbeddingProvider, Provider
 from flownb.values.types import name_of
 
-_SAMPLE = 20_000  # of a larger table, so many random rows are looked at
+_SAMPLE = 20_000  # a larger table is sampled down to this many rows
 
 
 def learn_flow(
@@ -51,8 +55,9 @@ def learn_flow(
     if model is None or model.answers_offline:
         raise UsageError(f"Step {step.name!r} has no model to learn from. Pass one, as in provider='openai:MODEL'.")
     model, table = _without_student(model, step.name), Table.of(data, options.get("column"))
-    spec = named if isinstance(named := step.provider or own, str) else None
-    lesson = Lesson(About(report := Report(step.name, float(agree), len(table)), spec, name_of_embedder(embed)))
+    named = step.provider or own
+    report = StudentReport(step.name, float(agree), len(table))
+    lesson = Lesson(About(report, named if isinstance(named, str) else None, name_of_embedder(embed)))
     if step.provider is not None:
         report.warnings.append(f"Step {step.name!r} names its own provider, so put the student there.")
     job = Job.of(plan, [*steps[:-1], replace(step, provider=model)], options, budget_of(options))
@@ -82,7 +87,7 @@ def _steps_until(plan: Plan, name: str | None) -> list[Step]:
     for option, value in {"each": step.each, "tools": action.tools, "files": action.files}.items():
         if value:
             raise UsageError(f"Step {name!r} has `{option}`, but a student gives one label for a row's text alone.")
-    for effect in (one.name for one in steps if one.effect):
+    if effect := next((earlier.name for earlier in steps if earlier.effect), None):
         raise UsageError(f"`learn` performs no effect, and {effect!r} is one. Put effects after {name!r}.")
     return steps
 
@@ -105,8 +110,8 @@ def _without_student(provider: Provider, step: str) -> Provider:
     return provider
 
 
-class _Unasked(Provider):
-    """In the model's place while requests are collected, so that they are as a student will get them."""
+class _PlaceholderProvider(Provider):
+    """Replaces the model while requests are collected, so that no adapter or default parameter changes them."""
 
     def complete(self, request: Request) -> Reply:
         raise NotImplementedError
@@ -128,7 +133,7 @@ class _Teacher:
         check_size(len(requests), report.agree)
         about.frame = Frame.of(requests)
         texts = [about.frame.inside(request) or "" for request in requests]
-        rounds = Rounds(texts, self._vectors(texts, embed), report.rows, report.agree, self._ask)
+        rounds = ActiveLearning(texts, self._vectors(texts, embed), report.rows, report.agree, self._ask)
         recorded = {texts[row] for row in self._recorded()}
         self._lesson.classifier, report.findings = rounds.learn()
         scale = report.rows / len(texts)  # the texts may be a sample of the table
@@ -140,13 +145,13 @@ class _Teacher:
             report.warnings.append("The budget ended the learning early.")
 
     def _requests(self) -> list[Request]:
-        """One for each row that reaches the step. The other rows are dropped."""
+        """The request of each row that reaches the step. The other rows are dropped."""
         name, title = self._step.name, f"{self._job.plan.run.flow} (reading the rows)"
-        job = self._job_for([*self._earlier, replace(self._step, provider=_Unasked())])
+        job = self._job_for([*self._earlier, replace(self._step, provider=_PlaceholderProvider())])
         results, _ = collect(job, Table(self._inputs), title)
-        if self._waits(results):
+        if self._lacks_earlier_answers(results):
             self._run(self._job_for(self._earlier), self._inputs, "earlier steps", whole=True)
-            if self._waits(results := collect(job, Table(self._inputs), title)[0]):
+            if self._lacks_earlier_answers(results := collect(job, Table(self._inputs), title)[0]):
                 raise UsageError(f"Step {name!r} reads an earlier call, which is not recorded. `learn` needs it to be.")
         entries = ((at, row.entry(name)) for at, row in enumerate(results.rows))
         found = {at: calls[0].request for at, entry in entries if entry and (calls := unanswered(entry.calls))}
@@ -165,7 +170,7 @@ class _Teacher:
         entries = (row.entry(self._step.name) for row in results.rows)
         return [position for position, entry in enumerate(entries) if entry and entry.status == "ok"]
 
-    def _waits(self, results: Results) -> bool:
+    def _lacks_earlier_answers(self, results: Results) -> bool:
         entries = (row.entry(self._step.name) for row in results.rows)
         return any(entry and entry.status == "waiting" and not entry.calls for entry in entries)
 
@@ -200,13 +205,13 @@ class _Teacher:
         return answers
 
     def _job_for(self, steps: Sequence[Step]) -> Job:
-        """The same budget, pace and recording."""
+        """A job for other steps, with the same budget, pace and recording."""
         job, later = replace(self._job), self._job.plan.run.later_steps or ()
         job.change(steps=steps, later_steps=[self._step.name, *later] if steps is self._earlier else later)
         return job
 
     def _run(self, job: Job, inputs: Sequence[Any], title: str, *, whole: bool = False) -> Results:
-        """Once it has bought something, learning makes do with what the budget allows. Any other stop is raised."""
+        """A used-up budget ends the learning early, provided that some answers were bought. Other stops are raised."""
         results = job.run(Table(inputs), f"{job.plan.run.flow} (learning: {title})", keep_bar=False)
         spent = self._prices or any(call.price for row in results.rows for call in row.calls)
         if job.stop.is_set() and not (isinstance(job.stop.signal, BudgetExceeded) and spent):

@@ -1,4 +1,4 @@
-"""All that a student has learned, and its file: numpy's zip of arrays, one of which is JSON."""
+"""What a student has learned, and its file: an .npz archive of the weights and a JSON header."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from flownb.core.system.files import make_folder_for, replacing
 from flownb.learning.classifier import Classifier
 from flownb.learning.features import Vocabulary
 from flownb.learning.question import Frame
-from flownb.learning.report import Report
+from flownb.learning.report import StudentReport
 from flownb.values.text import digest
 
 VERSION = 1
@@ -27,7 +27,7 @@ VERSION = 1
 
 @dataclass
 class About:
-    report: Report
+    report: StudentReport
     # The spec that names the model, if one does, and the name of what made the vectors.
     spec: str | None = None
     embedder: str | None = None
@@ -46,9 +46,10 @@ class Lesson:
     def save(self, path: Path) -> None:
         header = {"version": VERSION, "about": _ABOUT.dump_python(self.about)}
         arrays: dict[str, Any] = {}
-        if (one := self.classifier) is not None:
-            header |= {"terms": list(one.vocabulary.columns), "answers": one.answers, "least_known": one.least_known}
-            arrays = {"rarity": one.vocabulary.rarity, "weights": one.weights}
+        if (classifier := self.classifier) is not None:
+            terms = list(classifier.vocabulary.columns)
+            header |= {"terms": terms, "answers": classifier.answers, "least_known": classifier.least_known}
+            arrays = {"rarity": classifier.vocabulary.rarity, "weights": classifier.weights}
         make_folder_for(path)
         with replacing(path) as draft, draft.open("wb") as file:
             np.savez_compressed(file, student=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
@@ -65,7 +66,7 @@ class Lesson:
         raise UsageError(f"{path} has format {header['version']}, and this flownb reads {VERSION}. Upgrade flownb.")
 
     def identity(self) -> str:
-        """The same for students that answer alike, so also after learning again on the same table."""
+        """A digest that is equal for students that answer alike, as after learning again on the same table."""
         findings = self.about.report.findings
         if self.classifier is None or findings is None:
             return "uncertified"
@@ -73,7 +74,7 @@ class Lesson:
         return digest([weights, findings.threshold, self.about.report.agree, self.about.marks])[-16:]
 
     def fingerprint_parts(self, namespace: Mapping[str, Any]) -> tuple[Any, set[str]]:
-        """The audit's figures tell one classifier from another, and are far quicker to go through."""
+        """The audit's figures tell one classifier from another, and are quicker to digest than its weights."""
         return _ABOUT.dump_python(self.about), set()
 
 

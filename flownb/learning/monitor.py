@@ -1,7 +1,7 @@
-"""A student's running audit, and its notes in the recording.
+"""Audits a student while it answers: a random few of the rows that it is sure of also go to the model.
 
-Which rows are audited, and where the student stops, depend on the order in which rows come. So the recording keeps who
-was to answer each sure row, and a second run follows that at any concurrency.
+Which rows are audited, and when the student stops, depend on the order in which rows arrive. So each choice is stored
+in the recording, and a second run repeats those choices at any concurrency.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from threading import Condition
 from typing import TYPE_CHECKING, Any, Literal
 
 from flownb.calls.replay import Replay, SharedAnswers
-from flownb.learning.drift import USUAL_SHARE, Detector, Sample
+from flownb.learning.drift import USUAL_SHARE, AuditSample, Detector
 from flownb.recording.keys import AUDIT
 from flownb.recording.records import Record
 from flownb.values.text import digest
@@ -42,7 +42,7 @@ class Monitor:
         self.stopped = False
 
     def choose(self, replay: Replay, text: str, lead: float, may_wait: bool) -> Choice:
-        """Who answers a sure row that the model has not answered."""
+        """Decide who answers a row that the student is sure of, and that has no recorded answer."""
         key, notes = self._key_of(text), replay.store or self._unrecorded
         with self._lock:
             if not self._lock.wait_for(lambda: len(self._under_way) < _MOST_UNDER_WAY, _LOST_AFTER):
@@ -75,13 +75,13 @@ class Monitor:
             self._lock.notify_all()
 
     def count_unsure(self, replay: Replay) -> None:
-        """The promise is about all rows, and one that goes to the model agrees with it."""
+        """The promised agreement is over all rows, and a row that the model answers counts as agreeing."""
         if _may_write(replay):
             with self._lock:
                 self._detector.count_row()
 
     def compare(self, replay: Replay, text: str, wrong: bool) -> Choice | None:
-        """Take in the model's answer to a sure row. Gives why the model has it, if that was this student's choice."""
+        """Count the model's answer to an audited row. Gives the row's choice, or `None` if this student made none."""
         key, notes = self._key_of(text), replay.store or self._unrecorded
         with self._lock:
             if (known := notes.get(key)) is None:
@@ -93,7 +93,7 @@ class Monitor:
             if not _may_write(replay):
                 return choice
             if not self.stopped:
-                self._detector.add(Sample(*known["sample"]), wrong=wrong)
+                self._detector.add(AuditSample(*known["sample"]), wrong=wrong)
                 notes.put(Record(self._key, asdict(self._detector) | {"leads": []}, {}))
                 if self._detector.alarmed:
                     self.stopped, choice = True, "stopped"
@@ -102,7 +102,7 @@ class Monitor:
             return choice
 
     def _catch_up(self, notes: Store | SharedAnswers) -> None:
-        """With an earlier process, or with another that shares the recording."""
+        """Load the state that an earlier process, or another one that shares the recording, has stored."""
         self.stopped = self.stopped or notes.get(f"{self._key}:stopped") is not None
         if (saved := notes.get(self._key)) is not None and saved["rows"] > self._detector.rows:
             self._detector = replace(Detector(**saved), leads=self._detector.leads)

@@ -22,7 +22,7 @@ from flownb.learning.classifier import Guess, unit
 from flownb.learning.lesson import Lesson
 from flownb.learning.monitor import Choice, Monitor
 from flownb.learning.question import marks_of
-from flownb.learning.report import Report
+from flownb.learning.report import StudentReport
 from flownb.llm.extraction import extraction_of
 from flownb.llm.gateway import gateway_of
 from flownb.llm.reading import Invalid
@@ -46,11 +46,11 @@ _NOTES = {
 
 
 class _ForTheModel(Exception):
-    """The message says why, for the trail."""
+    """The student leaves this request to the model. The message is the note for the trail."""
 
 
 class _Unsure(_ForTheModel):
-    """The cause is the row's own text."""
+    """The student is not sure of this row's text."""
 
 
 class _OwnAnswer(Provider):
@@ -215,7 +215,7 @@ class LearnedProvider(ProviderAdapter):
     def _repr_html_(self) -> str:
         return self._report().as_html()
 
-    def _report(self) -> Report:
+    def _report(self) -> StudentReport:
         report = self._lesson.about.report
         if not self._monitor.stopped:
             return report

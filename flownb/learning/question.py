@@ -22,7 +22,7 @@ _SETTING = re.compile(r"""\bconfig(?:\.get\(["']|\.|\[["'])(\w+)""")
 
 
 def marks_of(request: Request, template: Template | None, ctx: FlowContext, model: Provider) -> dict[str, str]:
-    """A digest of each thing besides the row that decides an answer, under the words for its change."""
+    """Digests of the model, labels, parameters and prompt. Each key begins the note that reports a change."""
     model, wording = innermost(model), None
     # A service's address is left out, since it differs on a Dask worker and where an export is tested.
     identity = None if model.price_listing else getattr(model, "recording_key", None)

@@ -1,4 +1,4 @@
-"""What a student says about itself."""
+"""The summary of a student that `print` and a notebook show, with its plot."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True)
 class Findings:
-    """Of an audit. `overruled` has the answers that it mostly replaced with others: how often, and out of how many."""
+    """An audit's results. `overruled` has each label that the student mostly missed, as (misses, rows)."""
 
     threshold: float
     rows: int
@@ -39,11 +39,11 @@ class Findings:
 
 
 @dataclass
-class Report:
+class StudentReport:
     step: str
     agree: float
     rows: int
-    # The requests that were asked, those of the table still to be, and the dollars for one.
+    # How many requests the model has answered, how many more it will get, and the dollars for each.
     asked: int = 0
     left: int = 0
     price: float | None = None

@@ -1,4 +1,7 @@
-"""Which rows the model is asked about, and when that stops paying."""
+"""Active learning: each round asks the model about the rows that the classifier is least sure of.
+
+The rounds stop when another one would no longer lower the expected bill.
+"""
 
 from __future__ import annotations
 
@@ -30,18 +33,19 @@ def check_size(rows: int, agree: float) -> None:
         raise CannotCertify(f"that takes a table of at least {least:,} rows, and this has {rows:,}")
 
 
-class Rounds:
-    """The texts are in random order, and stand for a table of `rows`. They fall into three parts.
+class ActiveLearning:
+    """The texts are in random order, and stand for a table of `rows`. They are split in three.
 
-    The audit decides the threshold, once all else is settled. The trial rows tell how each round went, and are learned
-    from only in the end. The pool is where the rounds pick rows.
+    The audit rows set the final threshold, and are never trained on. The trial rows measure each round, and join the
+    training set only at the end. The pool is what the rounds pick their rows from.
     """
 
     def __init__(self, texts: Sequence[str], vectors: Numbers, rows: int, agree: float, ask: Ask) -> None:
         check_size(len(texts), agree)
         self._texts, self._vectors, self._agree, self._ask = texts, vectors, agree, ask
         self._scale = rows / len(texts)
-        self._audit = range(size := min(audit_size(rows, agree), len(texts) // 3))
+        size = min(audit_size(rows, agree), len(texts) // 3)
+        self._audit = range(size)
         audited = set(texts[:size])
         others = list({texts[row]: row for row in range(size, len(texts)) if texts[row] not in audited}.values())
         self._trial, self._pool = others[: size // 2], others[size // 2 :]
@@ -62,7 +66,7 @@ class Rounds:
             unsure = self._unsure(self._trained(self._pool))
             bills.append(len(self.answers) + len(unsure) * self._scale)
             learned = len(self.answers) - len(self._audit)
-            # One round's forecast is too rough to stop on, so it is held against that of two rounds ago.
+            # One round's forecast is too rough to stop on, so it is compared with that of two rounds ago.
             if len(unsure) * self._scale < learned / 10 or (len(bills) > 2 and bills[-1] > 0.98 * bills[-3]):
                 break
             # These would go to the model anyway, and their answers may settle the other half.
@@ -84,7 +88,9 @@ class Rounds:
         return round(unsure + beyond * (self._scale - 1) * len(self._texts))
 
     def _answered(self, rows: Sequence[int], title: str) -> bool:
-        self.answers |= (answers := self._ask(rows, title))
+        """Ask the model, and say whether the budget allowed every row."""
+        answers = self._ask(rows, title)
+        self.answers |= answers
         return len(answers) == len(rows)
 
     def _guesses(self, classifier: Classifier, rows: Sequence[int]) -> list[Guess]:
@@ -95,7 +101,7 @@ class Rounds:
         guesses = self._guesses(classifier, self._trial)
         leads = np.array([guess.lead for guess in guesses])
         wrong = np.array([guess.answer != self.answers[row] for guess, row in zip(guesses, self._trial, strict=True)])
-        # A curve through the few disagreements is steadier than their count.
+        # A fitted curve estimates the rate of disagreement better than the few disagreements themselves.
         if 0 < wrong.sum() < len(wrong):
             wrong = LogisticRegression(C=100).fit(leads[:, None], wrong).predict_proba(leads[:, None])[:, 1]
         surest_first = np.argsort(-leads)
@@ -117,7 +123,7 @@ class Rounds:
             starts = np.cumsum([0, *map(len, columns)], dtype=np.int32)
             words = sparse.csr_array((np.concatenate(values), np.concatenate(columns), starts), (len(rows), terms))
             matrix = sparse.hstack([words, sparse.csr_array(self._vectors[rows])], format="csr")
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the audit is the judge
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the audit checks the result
                 model = LinearSVC(dual=True, tol=0.1, random_state=0).fit(matrix, targets)
             # For two answers it gives only the second one's weights, which leaves the first a score of 0.
             weights[:, -len(model.coef_) :] = np.vstack([model.coef_.T, model.intercept_])

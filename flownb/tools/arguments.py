@@ -1,4 +1,7 @@
-"""Arguments as they were written, and their conversion by a tool's declared types."""
+"""Converts a tool's arguments, as YAML or a model wrote them, to the types that the tool declares.
+
+An unquoted `01234` or `NO` may be text, a number or a boolean. It is kept as text until the tool's JSON schema decides.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _JSON_TYPES = {type(None): "null", bool: "boolean", int: "integer", float: "number"}
 
 
-class Written(str):
+class UnquotedText(str):
     """An unquoted value, such as `01234` or `NO`. It stays text until a declared type says what it is."""
 
 
@@ -28,7 +31,7 @@ def read_json_arguments(tool: str, arguments: str | dict[str, Any]) -> dict[str,
         return arguments
     source = arguments.strip() or "{}"
     try:
-        found = json.loads(with_backslashes(source), parse_int=Written, parse_float=Written)
+        found = json.loads(with_backslashes(source), parse_int=UnquotedText, parse_float=UnquotedText)
         doubt = doubt_in_text(source)
     except (ValueError, RecursionError) as error:
         raise ToolError(f"The arguments for {tool!r} are not valid JSON ({error}), so it did not run.") from None
@@ -40,11 +43,11 @@ def read_json_arguments(tool: str, arguments: str | dict[str, Any]) -> dict[str,
 
 
 def by_schema(value: Any, schema: Schema, definitions: dict[str, Schema]) -> Any:
-    """Settle each written value as text, a number, a truth value or null. Pydantic converts and checks the rest."""
+    """Convert each unquoted value to text, a number, a boolean or null. Pydantic converts and checks the rest."""
     options = options_of(schema, definitions)
     allowed = {kind for option in options for kind in types_of(option)}
-    if isinstance(value, Written):
-        return _settle(str(value), allowed)
+    if isinstance(value, UnquotedText):
+        return _convert(str(value), allowed)
     if value is not None and not isinstance(value, (str, bytes)) and allowed - {"null"} == {"string"}:
         return as_text(value) if not any("format" in option or "enum" in option for option in options) else value
     if isinstance(value, dict):
@@ -71,7 +74,7 @@ def takes_any_text(option: Schema) -> bool:
     return bool(types_of(option) & {"string", "any"}) and option.keys().isdisjoint(("enum", "const"))
 
 
-def _settle(text: str, allowed: set[str]) -> Any:
+def _convert(text: str, allowed: set[str]) -> Any:
     if text.lower() in _WORDS:
         meant = _WORDS[text.lower()]
     elif _NUMBER.fullmatch(text):
@@ -108,4 +111,9 @@ def member_of(options: list[Schema], key: str) -> Schema:
 
 def element_of(options: list[Schema], position: int) -> Schema:
     arrays = [option for option in options if option.get("type") == "array"]
-    return {"anyOf": [[*option.get("prefixItems", ())[position:], option.get("items")][0] for option in arrays]}
+    return {"anyOf": [_schema_at(option, position) for option in arrays]}
+
+
+def _schema_at(array: Schema, position: int) -> Any:
+    by_position = array.get("prefixItems", ())
+    return by_position[position] if position < len(by_position) else array.get("items")

@@ -108,11 +108,11 @@ def _performed_once(function: Callable[..., Any], name: str) -> Callable[..., An
 def plain_partial(function: Callable[..., Any]) -> Callable[..., Any]:
     """A partial without the wrappers around it, and any other function as it is.
 
-    After `update_wrapper(partial(find, "east"), find)`, `inspect` sees only `find`, with the settled argument.
+    After `update_wrapper(partial(find, "east"), find)`, `inspect` sees only `find`, with the bound argument.
     """
 
-    def wraps_its_function(one: Any) -> bool:
-        return isinstance(one, partial) and inspect.unwrap(one) == inspect.unwrap(one.func)
+    def wraps_its_function(wrapper: Any) -> bool:
+        return isinstance(wrapper, partial) and inspect.unwrap(wrapper) == inspect.unwrap(wrapper.func)
 
     bare = inspect.unwrap(function, stop=wraps_its_function)
     return partial(plain_partial(bare.func), *bare.args, **bare.keywords) if isinstance(bare, partial) else function

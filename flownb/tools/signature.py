@@ -33,7 +33,7 @@ class _Schema(GenerateJsonSchema):
 
 class Signature:
     def __init__(self, function: Callable[..., Any]) -> None:
-        # A partial has settled some arguments. A model must neither see nor change them.
+        # A partial has bound some arguments. A model must neither see nor change them.
         function = plain_partial(function)
         bare = inspect.unwrap(function)
         inner, self._fixed = getattr(bare, "func", function), {*getattr(bare, "keywords", ())}
@@ -103,9 +103,9 @@ def _field(parameter: inspect.Parameter, function: Any, description: str | None)
 
 
 def signature_of(function: Callable[..., Any]) -> Signature:
-    # A quoted annotation may mean another class the next time.
+    # In a notebook a quoted annotation may name a class that is defined again, so the cache is keyed by those classes.
     inner = inspect.unwrap(getattr(function, "func", function))
-    quoted = (name for one in getattr(inner, "__annotations__", {}).values() for name in names_quoted(one))
+    quoted = (name for hint in getattr(inner, "__annotations__", {}).values() for name in names_quoted(hint))
     return _cached(function, frozenset(id(getattr(inner, "__globals__", {}).get(name)) for name in quoted))
 
 

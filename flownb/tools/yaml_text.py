@@ -1,7 +1,7 @@
 """Reads YAML as people and models write it, into plain data in which nothing has been guessed or dropped.
 
-Unquoted values stay text (`Written`), keys keep their lines, and templates are set aside while the YAML is parsed, so
-that whatever fills them later cannot change its structure.
+Unquoted values stay text (`UnquotedText`), keys keep their lines, and templates are set aside while the YAML is parsed,
+so that whatever fills them later cannot change its structure.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import yaml
 
 from flownb.core.errors import TemplateError
 from flownb.templates import Template
-from flownb.tools.arguments import Written
+from flownb.tools.arguments import UnquotedText
 
 MAX_CHARACTERS = 16_000_000
 MAX_VALUES = 200_000
@@ -29,7 +29,7 @@ _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _QUOTE_IT = "Put a value in quotes if it holds ': ' or starts with a symbol, and indent with spaces."
 
 
-class Lined(dict[str, Any]):
+class LinedMapping(dict[str, Any]):
     """A mapping that knows the line of each key."""
 
     def __init__(self, line: int = 1) -> None:
@@ -39,23 +39,23 @@ class Lined(dict[str, Any]):
 
 
 @dataclass(frozen=True)
-class Blank:
+class TemplateValue:
     """A value with templates in it. Unquoted, a lone `{{ x }}` gives the data itself; otherwise it gives text."""
 
     template: Template
     quoted: bool
 
 
-def mistake(line: int, message: str) -> TemplateError:
+def error_on_line(line: int, message: str) -> TemplateError:
     return TemplateError(f"Line {line}: {message}")
 
 
 def read_yaml(text: str, vars: Mapping[str, Any] | None = None) -> Any:
     """One document, or `None` if there is none. Only with `vars`, even empty ones, is `{{ x }}` a template."""
     if len(text) > MAX_CHARACTERS:
-        raise mistake(1, f"The YAML is over {MAX_CHARACTERS:,} characters. Pass large data by file name.")
+        raise error_on_line(1, f"The YAML is over {MAX_CHARACTERS:,} characters. Pass large data by file name.")
     text = text.removeprefix("\ufeff").replace("\r\n", "\n")
-    if text.lstrip("\n")[:1].isspace():  # not otherwise, as this also empties a value's lines of spaces
+    if text.lstrip("\n")[:1].isspace():  # only then, since dedent also strips lines that hold just spaces
         text = textwrap.dedent(text)
     text = _unfenced(text)
     templates: list[str] = []
@@ -72,10 +72,12 @@ def read_yaml(text: str, vars: Mapping[str, Any] | None = None) -> Any:
         return _Reader(yaml.parse(text, _LOADER), templates, vars).document()
     except yaml.MarkedYAMLError as error:
         line = min(error.problem_mark.line if error.problem_mark else 0, text.rstrip().count("\n")) + 1
-        raise mistake(line, f"This is not valid YAML: {error.problem}. {_QUOTE_IT}") from None
+        raise error_on_line(line, f"This is not valid YAML: {error.problem}. {_QUOTE_IT}") from None
     except (yaml.YAMLError, UnicodeError) as error:
         line = text.count("\n", 0, getattr(error, "position", 0)) + 1
-        raise mistake(line, "YAML cannot hold a control character. Write it as an escape in double quotes.") from None
+        raise error_on_line(
+            line, "YAML cannot hold a control character. Write it as an escape in double quotes."
+        ) from None
 
 
 def _from_json(text: str) -> str:
@@ -89,15 +91,16 @@ def _from_json(text: str) -> str:
 
 
 def _unfenced(text: str) -> str:
-    """What a code fence holds, on its own lines. Remarks around the fence are left out."""
+    """The contents of a code fence, with their line numbers kept. Text around the fence is dropped."""
     lines = text.split("\n")
     fences = [number for number, line in enumerate(lines) if _FENCE.fullmatch(line)]
     if not fences:
         return text
     start, end = fences[0], [*fences, len(lines)][1]
     outside = (number for number, line in enumerate(lines) if not start <= number <= end and line.startswith("tool:"))
-    if (second := next(outside, None) if len(fences) <= 2 else fences[2]) is not None:
-        raise mistake(second + 1, "This is a second request. Send one request at a time.")
+    second = fences[2] if len(fences) > 2 else next(outside, None)
+    if second is not None:
+        raise error_on_line(second + 1, "This is a second request. Send one request at a time.")
     return "\n" * (start + 1) + "\n".join(lines[start + 1 : end]) + "\n"
 
 
@@ -115,7 +118,7 @@ class _Reader:
             if isinstance(event, yaml.DocumentStartEvent):
                 line, value = event.start_mark.line + 1, self._node(next(self._events), 0)  # type: ignore[union-attr]
                 if found and value:
-                    raise mistake(line, "This is a second document. Send one request at a time.")
+                    raise error_on_line(line, "This is a second document. Send one request at a time.")
                 found = found or value
         return found or None
 
@@ -124,9 +127,11 @@ class _Reader:
         if isinstance(event, yaml.AliasEvent):
             return self._alias(str(event.anchor), line)
         if depth > MAX_DEPTH:
-            raise mistake(line, f"The YAML is nested over {MAX_DEPTH} levels deep. Flatten it.")
+            raise error_on_line(line, f"The YAML is nested over {MAX_DEPTH} levels deep. Flatten it.")
         if event.tag not in (None, "tag:yaml.org,2002:str"):
-            raise mistake(line, f"YAML reads {event.tag} as a tag, and requests have none. Put the value in quotes.")
+            raise error_on_line(
+                line, f"YAML reads {event.tag} as a tag, and requests have none. Put the value in quotes."
+            )
         values, characters = self._values, self._characters
         self._count(1, len(getattr(event, "value", "")), line)
         value: Any
@@ -144,29 +149,33 @@ class _Reader:
         while not isinstance(event := next(self._events), end):
             yield event
 
-    def _mapping(self, line: int, depth: int) -> Lined:
-        mapping = Lined(line)
+    def _mapping(self, line: int, depth: int) -> LinedMapping:
+        mapping = LinedMapping(line)
         for event in self._until(yaml.MappingEndEvent):
             line, key = event.start_mark.line + 1, self._node(event, depth + 1)
             if not isinstance(key, str):
-                raise mistake(line, f"A key must be a plain name. {_QUOTE_IT}")
+                raise error_on_line(line, f"A key must be a plain name. {_QUOTE_IT}")
             if key in mapping:
-                raise mistake(line, f"{key!r} is given twice, first on line {mapping.lines[key]}. Keep one.")
+                raise error_on_line(line, f"{key!r} is given twice, first on line {mapping.lines[key]}. Keep one.")
             mapping.lines[str(key)] = line
             mapping[str(key)] = self._node(next(self._events), depth + 1)
         return mapping
 
     def _scalar(self, text: str, quoted: bool, line: int) -> Any:
         if not self._templates or not _SET_ASIDE.search(text):
-            return text if quoted else Written(text)
+            return text if quoted else UnquotedText(text)
         try:
-            return Blank(Template(_SET_ASIDE.sub(lambda at: self._templates[int(at[1])], text), self._vars), quoted)
+            return TemplateValue(
+                Template(_SET_ASIDE.sub(lambda at: self._templates[int(at[1])], text), self._vars), quoted
+            )
         except TemplateError as error:
-            raise mistake(line, str(error).replace("Line 1 of the", "The")) from None
+            raise error_on_line(line, str(error).replace("Line 1 of the", "The")) from None
 
     def _alias(self, anchor: str, line: int) -> Any:
         if anchor not in self._anchors:
-            raise mistake(line, f"*{anchor} names no finished value: none can hold itself. If it is text, quote it.")
+            raise error_on_line(
+                line, f"*{anchor} names no finished value: none can hold itself. If it is text, quote it."
+            )
         value, values, characters = self._anchors[anchor]
         self._count(values, characters, line)
         return value
@@ -176,4 +185,4 @@ class _Reader:
         self._characters += characters
         if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
             limits = f"{MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters"
-            raise mistake(line, f"With its aliases written out, the YAML is over {limits}. Send less.")
+            raise error_on_line(line, f"With its aliases written out, the YAML is over {limits}. Send less.")

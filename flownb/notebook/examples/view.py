@@ -10,7 +10,7 @@ from flownb.core.calls import Call, Spend
 from flownb.core.formatting import counted, dollars
 from flownb.core.trail import NOTHING
 from flownb.display.html import Html, div, escape
-from flownb.evaluation.sheet import KINDS, Mark, Sheet
+from flownb.evaluation.sheet import KINDS, ScoredRow, Sheet
 from flownb.evaluation.sheet_view import notable, view_of, why_of
 from flownb.notebook.examples.examples import Examples
 from flownb.values.copies import own_copy
@@ -58,9 +58,9 @@ def summary(
     return div("examples", *html, escape(*(div("why dim", note) for note in notes))), [*plain, *notes, ""]
 
 
-def _some_of_each_kind(marks: list[Mark]) -> list[Mark]:
+def _some_of_each_kind(marks: list[ScoredRow]) -> list[ScoredRow]:
     """The kinds take turns, so that many wrong rows do not hide the one that was fixed. A cause shows once."""
-    causes: dict[str, Mark] = {}
+    causes: dict[str, ScoredRow] = {}
     marks = [mark for mark in marks if not mark.failed or causes.setdefault(why_of(mark), mark) is mark]
     turns = zip_longest(*(list(group) for _, group in groupby(marks, lambda mark: mark.kinds[0])))
     chosen = [mark for turn in turns for mark in turn if mark is not None][:_MOST_ROWS]
@@ -77,7 +77,7 @@ def frame_of(examples: Examples) -> pd.DataFrame:
 
     stale, sheets = stale_steps(examples), examples.sheets()
 
-    def row_of(sheet: Sheet, mark: Mark) -> tuple[object, ...]:
+    def row_of(sheet: Sheet, mark: ScoredRow) -> tuple[object, ...]:
         status = "stale" if mark.entry is None or sheet.target.step in stale else mark.entry.status
         values = [None if value is NOTHING else own_copy(value) for value in (mark.value, mark.expected)]
         return mark.row, own_copy(mark.example.input), str(sheet.target), status, *values, mark.right

@@ -1,4 +1,7 @@
-"""What the controls do to a draft, and what they say afterwards: the magic that does the same, and any refusal."""
+"""Carries out the panel's controls: set the input or the provider, pin, run and export.
+
+Each action leaves a Feedback, with the magic that does the same and any error.
+"""
 
 from __future__ import annotations
 
@@ -22,13 +25,13 @@ class Feedback:
     remark: str = ""
     result: str = ""
     failed: bool = False
-    # The workspace's count of edits. A refusal may no longer hold after the next.
+    # The workspace's count of edits at the time. An error is dropped after the next edit.
     at: int = 0
     # The setting whose text was refused.
     refused: str | None = None
 
 
-class Actions:
+class PanelActions:
     """None of them performs an effect. Those that take time work on a thread, where the host allows it."""
 
     def __init__(self, draft: Draft, changed: Callable[[], None]) -> None:
@@ -91,7 +94,7 @@ class Actions:
                 raise Stopped
             return export(self._draft, path, tests=tests)
 
-        self._start(work, f"%flow export {shlex.quote(path)}{' --tests' * tests}", exporting=True)
+        self._start(work, f"%flow export {shlex.quote(path)}{' --tests' if tests else ''}", exporting=True)
 
     def halt(self) -> None:
         if (stop := self.stop) is not None:

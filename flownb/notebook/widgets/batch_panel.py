@@ -17,7 +17,7 @@ from flownb.display.previews import brief
 from flownb.display.style import badge, heading
 from flownb.display.tables import cell_text, named_table
 from flownb.display.trail import Bundle
-from flownb.notebook.widgets.controls import Pager, Picker, box, classed, html, on_change, painting, reveal
+from flownb.notebook.widgets.controls import Pager, Picker, box, html, on_change, painting, set_visible, with_classes
 from flownb.notebook.widgets.steps import Steps, TrailState
 
 _PAGE = 10
@@ -33,7 +33,7 @@ class BatchPanel:
         self._rows, self._position = groups["All"], 0
         title, self._caption = html("grow", self._title(len(failed), len(unfinished))), html("caption")
         totals = html("grow dim", escape(spend_line([call for row in results_of(batch).rows for call in row.calls])))
-        tabs = classed(ipywidgets.ToggleButtons(options=list(self._groups)), "tabs filter")
+        tabs = with_classes(ipywidgets.ToggleButtons(options=list(self._groups)), "tabs filter")
         on_change(tabs, self._filter)
         self._picker, self._pager, self._steps = Picker("rows", self._open), Pager("page", self._paint_rows), Steps()
         foot = box("bar foot", totals, self._pager.view)
@@ -48,8 +48,8 @@ class BatchPanel:
 
     def _title(self, failed: int, unfinished: int) -> str:
         batch = self._batch
-        chips = [badge("failed", f"{failed:,} failed", "chip")] * bool(failed)
-        chips += [badge("waiting", f"{unfinished:,} not finished", "chip")] * bool(unfinished)
+        counts = [("failed", failed, "failed"), ("waiting", unfinished, "not finished")]
+        chips = [badge(status, f"{count:,} {words}", "chip") for status, count, words in counts if count]
         stopped = div("stale", f"Stopped: {brief(batch.stopped, 400)}") if batch.stopped else ""
         return escape(heading(results_of(batch).run.flow, span("dim", counted(len(batch), "row")), *chips), stopped)
 
@@ -61,7 +61,7 @@ class BatchPanel:
         with painting():
             self._position = position
             self._paint_rows()
-            reveal(self._caption, self._rows)
+            set_visible(self._caption, self._rows)
             if not self._rows:
                 self._steps.show(TrailState())
                 return
@@ -73,7 +73,9 @@ class BatchPanel:
     def _paint_rows(self) -> None:
         self._pager.show(ceil(len(self._rows) / _PAGE))
         page = self._rows[self._pager.page * _PAGE : (self._pager.page + 1) * _PAGE]
-        columns = ["row", "status", "input", "result", *["cost"] * bool(self._batch.usage.calls)]
+        columns = ["row", "status", "input", "result"]
+        if self._batch.usage.calls:
+            columns.append("cost")
         self._picker.show(named_table(columns, map(self._cells, page)), page, self._position)
 
     def _cells(self, position: int) -> dict[str, str]:

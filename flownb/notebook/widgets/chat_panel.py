@@ -15,7 +15,7 @@ from flownb.display.style import badge, heading, styled
 from flownb.display.trail import Bundle, TrailView
 from flownb.notebook.draft import Draft
 from flownb.notebook.talk import Talk
-from flownb.notebook.widgets.controls import RoundTrip, box, button, classed, html, on_enter, painting
+from flownb.notebook.widgets.controls import RoundTrip, box, button, html, on_enter, painting, with_classes
 from flownb.notebook.widgets.panel_widget import PanelWidget
 
 _MOST_LINES = 200
@@ -28,8 +28,8 @@ class ChatPanel:
         self._trip = RoundTrip()
         self._talk = Talk(draft, self._paint)
         self._head, self._transcript, self._trail = html("grow"), html(), html()
-        # It reports each key, because a browser drops text that it has not reported when anything else about it is set.
-        self._box = classed(ipywidgets.Text(), "input")
+        # The box reports every keystroke, because a browser drops unreported text when any of its traits is set.
+        self._box = with_classes(ipywidgets.Text(), "input")
         send = partial(self._trip.then, self._take_turn)
         self._send = button("primary", send, description="Send")
         on_enter(self._box, send)
@@ -72,10 +72,10 @@ class ChatPanel:
             said, _ = transcript([*talk.lines, *talk.latest], _MOST_LINES)
             hint = div("dim", "The first message starts a session, and is the flow's input.")
             self._transcript.value = div("chat", said or hint)
-            state = badge("ok", "done") if talk.done else badge("waiting", "answering" * talk.busy)
+            state = badge("ok", "done") if talk.done else badge("waiting", "answering" if talk.busy else "")
             self._head.value = heading(talk.step or self._draft.name, state if talk.lines else "")
-            ahead = [] if talk.done else names[names.index(talk.step) + 1 :] if talk.step in names else names
-            coming = div("why dim", "To come: ", brief(" → ".join(ahead), 400)) if ahead else ""
+            ahead = names[names.index(talk.step) + 1 :] if talk.step in names else names
+            coming = div("why dim", "To come: ", brief(" → ".join(ahead), 400)) if ahead and not talk.done else ""
             self._trail.value = escape(TrailView(self._draft.name, talk.trail).table() if talk.trail else "", coming)
             self._box.disabled = talk.done
             self._box.placeholder = "Finished. Restart to talk again." if talk.done else "Message"

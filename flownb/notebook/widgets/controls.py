@@ -14,15 +14,15 @@ from IPython.core.getipython import get_ipython
 from flownb.versions import shows_updates_from_threads
 
 _painting = ContextVar("painting", default=False)
-# Clicks, cells, runs and timers each have a thread of their own.
-_one_painter = RLock()
-_LONGEST_TRIP = 3  # seconds; not every front end follows links
+# Clicks, cells, runs and timers update widgets from different threads.
+_paint_lock = RLock()
+_ECHO_TIMEOUT = 3  # seconds; not every front end follows links
 
 
 @contextmanager
 def painting() -> Iterator[None]:
-    """What is set inside this block is not the user's doing, so no `on_change` hears of it."""
-    with _one_painter:
+    """Around updates that flownb makes to widgets: one thread at a time, and without calling `on_change` handlers."""
+    with _paint_lock:
         outer = _painting.set(True)
         try:
             yield
@@ -34,31 +34,38 @@ def on_change(widget: Any, handle: Callable[[Any], None], trait: str = "value") 
     widget.observe(lambda change: None if _painting.get() else handle(change["new"]), trait)
 
 
-def classed(widget: Any, names: str) -> Any:
+def with_classes(widget: Any, names: str) -> Any:
     for name in names.split():
         widget.add_class(f"fnb-{name}")
     return widget
 
 
 def box(names: str, *children: Any) -> Any:
-    return classed(ipywidgets.Box(children), names)
+    return with_classes(ipywidgets.Box(children), names)
 
 
 def html(names: str = "", value: str = "") -> Any:
-    return classed(ipywidgets.HTML(value), names)
+    return with_classes(ipywidgets.HTML(value), names)
 
 
 def button(names: str, press: Callable[[], None], **traits: Any) -> Any:
-    made = classed(ipywidgets.Button(**traits), names)
+    made = with_classes(ipywidgets.Button(**traits), names)
     made.on_click(lambda _: press())
     return made
 
 
-def reveal(widget: Any, visible: object) -> None:
-    (widget.remove_class if visible else widget.add_class)("fnb-gone")
+def set_visible(widget: Any, visible: object) -> None:
+    set_class(widget, "fnb-gone", not visible)
 
 
-def offer(widget: Any, options: Sequence[Any], index: int | None) -> None:
+def set_class(widget: Any, name: str, wanted: object) -> None:
+    if wanted:
+        widget.add_class(name)
+    else:
+        widget.remove_class(name)
+
+
+def set_options(widget: Any, options: Sequence[Any], index: int | None) -> None:
     """Set a selection widget's options and its choice together."""
     with widget.hold_sync():
         if tuple(options) != tuple(widget.options):
@@ -71,9 +78,10 @@ def on_enter(text_box: Any, handle: Callable[[], None]) -> None:
 
 
 class RoundTrip:
-    """A browser reports Enter or a click ahead of the text typed just before, by any length of time.
+    """Delays an action until the text that the user has just typed has reached the kernel.
 
-    So a number is sent to the browser, which links it back. By its return, all that was typed has arrived.
+    A browser may report Enter or a click before that text. So a counter is sent to the browser, which echoes it
+    through a link. When the echo arrives, so has the text.
     """
 
     def __init__(self) -> None:
@@ -97,7 +105,7 @@ class RoundTrip:
                 act()
 
         def wait() -> None:
-            self._back.wait(_LONGEST_TRIP)
+            self._back.wait(_ECHO_TIMEOUT)
             act_once()
 
         if not shows_updates_from_threads(get_ipython()):
@@ -124,7 +132,7 @@ class Pager:
         self.page = min(max(self.page, 0), self._count - 1)
         self._number.value, self._of.value = self.page + 1, f"of {self._count:,}"
         self._back.disabled, self._next.disabled = self.page == 0, self.page == self._count - 1
-        reveal(self.view, count > 1)
+        set_visible(self.view, count > 1)
 
     def _turn(self, page: int) -> None:
         with painting():
@@ -134,7 +142,7 @@ class Pager:
 
 
 class Picker:
-    """HTML cannot report a click, so an invisible radio button lies over each row."""
+    """A table whose rows can be clicked. HTML cannot report a click, so an invisible radio button covers each row."""
 
     def __init__(self, names: str, picked: Callable[[Any], None]) -> None:
         self._table, self._radios = html(), ipywidgets.RadioButtons()
@@ -143,4 +151,4 @@ class Picker:
 
     def show(self, table: str, keys: Sequence[Any], chosen: Any) -> None:
         self._table.value = table
-        offer(self._radios, [(str(key), key) for key in keys], keys.index(chosen) if chosen in keys else None)
+        set_options(self._radios, [(str(key), key) for key in keys], keys.index(chosen) if chosen in keys else None)

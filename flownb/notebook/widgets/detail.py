@@ -1,4 +1,4 @@
-"""All about one step: its value, its calls, its error, and how it changed."""
+"""The tabs that show one step's value, calls, error, output and latest change."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from flownb.display.values import TEXT, picture, value_pages
 from flownb.notebook.draft import StepProgress
 from flownb.notebook.step_output import Output
 from flownb.notebook.tracebacks import traceback_text
-from flownb.notebook.widgets.controls import Pager, box, classed, html, offer, on_change, painting
+from flownb.notebook.widgets.controls import Pager, box, html, on_change, painting, set_options, with_classes
 from flownb.values.text import as_text, text_or_type
 from flownb.versions import cell_name
 
@@ -32,11 +32,11 @@ Tab = tuple[str, tuple[Any, ...], Callable[..., Pages]]
 
 
 class Detail:
-    """Only the page in sight is made and sent, and only when what it shows has changed."""
+    """Renders only the visible page of the open tab, and only when its contents have changed."""
 
     def __init__(self, *actions: Any) -> None:
         self._head, self._note, self._body = html("grow"), html(), html("body")
-        self._tabs = classed(ipywidgets.ToggleButtons(), "tabs grow")
+        self._tabs = with_classes(ipywidgets.ToggleButtons(), "tabs grow")
         self._down, self._across = Pager("page", self._paint_page), Pager("columns", self._paint_page)
         bar = box("bar tabbar", self._tabs, self._across.view, self._down.view)
         self.view = box("detail", box("bar", self._head, *actions), self._note, bar, self._body)
@@ -77,7 +77,7 @@ class Detail:
     def _paint_tab(self) -> None:
         names = list(self._offered)
         name = self._wanted if self._wanted in names else names[0]
-        offer(self._tabs, [(tab[0], name) for name, tab in self._offered.items()], names.index(name))
+        set_options(self._tabs, [(tab[0], name) for name, tab in self._offered.items()], names.index(name))
         _, objects, make = self._offered[name]
         if list(map(id, (make, *objects))) == list(map(id, self._made_from)):
             return
@@ -126,7 +126,8 @@ def _remark(text: str) -> Pages:
 
 
 def _stream(text: str) -> Pages:
-    return paged([Line("… " * (len(text) > TEXT) + shown(text)[-TEXT:])], "prose streaming")
+    end = shown(text)[-TEXT:]
+    return paged([Line(f"… {end}" if len(text) > TEXT else end)], "prose streaming")
 
 
 def _output(output: Output) -> Pages:
@@ -152,5 +153,7 @@ def _error(error: BaseException | None, note: str) -> Pages:
 
 
 def _as_cell(file: re.Match[str]) -> str:
-    """A cell's code has the name of a temporary file."""
-    return (cell_name(shell, file[1]) if (shell := get_ipython()) else None) or file[0]
+    """Replaces the temporary file that a traceback names for a cell with "Cell In[3]"."""
+    shell = get_ipython()
+    name = cell_name(shell, file[1]) if shell else None
+    return name or file[0]

@@ -13,10 +13,19 @@ from flownb.display.html import div, element, escape, span
 from flownb.display.style import SIGNS, badge, heading
 from flownb.display.trail import Bundle
 from flownb.notebook.draft import Draft
-from flownb.notebook.widgets.actions import Actions, Feedback
-from flownb.notebook.widgets.controls import box, button, classed, html, on_change, painting, reveal
+from flownb.notebook.widgets.actions import Feedback, PanelActions
+from flownb.notebook.widgets.controls import (
+    box,
+    button,
+    html,
+    on_change,
+    painting,
+    set_class,
+    set_visible,
+    with_classes,
+)
 from flownb.notebook.widgets.following import Follower
-from flownb.notebook.widgets.grid.grid import Grid
+from flownb.notebook.widgets.grid.grid import ExampleGrid
 from flownb.notebook.widgets.settings import Settings
 from flownb.notebook.widgets.static_copy import trail_bundle
 from flownb.notebook.widgets.steps import Steps, TrailState
@@ -32,21 +41,21 @@ class FlowPanel:
     def __init__(self, draft: Draft, update_copy: Callable[[Bundle], None]) -> None:
         self._draft, self._update_copy = draft, update_copy
         self._follower = Follower(draft, self._paint, self._review_examples)
-        actions = self._actions = Actions(draft, self._follower.paint_soon)
+        actions = self._actions = PanelActions(draft, self._follower.paint_soon)
         self._title, self._feedback, self._empty = html("grow"), html("feedback"), html("empty", _EMPTY)
         self._settings = Settings(draft, actions)
         self._run = button("run", self._run_stale, icon="play", tooltip="%flow run, without effects")
         self._stop = button("stop", actions.halt, icon="stop", tooltip="Stop at once, or after running Python code")
         actions.stop_button = self._stop.model_id
         self._export = button("export", self._toggle_export, description="Export…", tooltip="%flow export PATH")
-        self._path = classed(ipywidgets.Text(description="Module"), "input")
+        self._path = with_classes(ipywidgets.Text(description="Module"), "input")
         self._tests = ipywidgets.Checkbox(description="with tests", indent=False)
         self._write = button("write primary", self._write_module, description="Write")
         self._export_bar, self._asking_where = box("bar settings gone", self._path, self._tests, self._write), False
         self._afresh = button("afresh", lambda: self._on_step(actions.ask_afresh), icon="redo")
         self._pin = button("pin", lambda: self._on_step(actions.toggle_pin), icon="thumbtack")
         self._steps = Steps(self._afresh, self._pin, selected=self._paint_step_buttons)
-        self._grid: Grid | None = None
+        self._grid: ExampleGrid | None = None
         self._grid_tabs, self._grid_place = box("gone"), box("stack gone")
         bar = box("bar", self._title, self._grid_tabs, self._export, self._run, self._stop)
         top = box("top", bar, self._settings.view, self._export_bar, self._feedback)
@@ -75,9 +84,9 @@ class FlowPanel:
         self._actions.run_stale()
 
     def _review_examples(self) -> None:
-        """The grid is many widgets, which a flow without examples is spared."""
+        """The grid has many widgets, so it is built only once the flow has examples."""
         if self._grid is None and self._draft.examples is not None:
-            grid = Grid(self._draft, lambda row: self._actions.set("input", f"--row {row}"))
+            grid = ExampleGrid(self._draft, lambda row: self._actions.set("input", f"--row {row}"))
             on_change(grid.tabs, self._follower.paint_now)
             self._grid, self._grid_tabs.children, self._grid_place.children = grid, [grid.tabs], [grid.view]
         if self._grid is not None:
@@ -94,19 +103,20 @@ class FlowPanel:
         due = " and ".join(f"{counts[status]:,} {status}" for status in ("stale", "failed") if counts[status])
         # It stays enabled with nothing due, because text that is being typed is reported only with the click.
         self._run.description, self._run.disabled = f"Run {due or 'stale'}", not self._may_run or not now.entries
-        (self._run.add_class if due else self._run.remove_class)("fnb-primary")
+        set_class(self._run, "fnb-primary", due)
         stopping = stop is not None and stop.is_set()
         self._stop.description, self._stop.disabled = "Stopping…" if stopping else "Stop", stopping
         stoppable = stop is not None and (now.progress is not None or not self._actions.exporting)
-        reveal(self._run, not stoppable)
-        reveal(self._stop, stoppable)
+        set_visible(self._run, not stoppable)
+        set_visible(self._stop, stoppable)
         self._export.disabled = self._write.disabled = not self._may_run or not now.entries
         self._write.description = "Checking…" if self._actions.exporting else "Write"
         self._settings.paint(self._busy)
         self._feedback.value = _feedback_html(self._actions.feedback)
-        reveal(self._empty, not now.entries)
-        reveal(self._grid_tabs, grid)
-        reveal(self._grid_place, in_grid := grid is not None and grid.tabs.value == "Examples")
+        set_visible(self._empty, not now.entries)
+        set_visible(self._grid_tabs, grid)
+        in_grid = grid is not None and grid.tabs.value == "Examples"
+        set_visible(self._grid_place, in_grid)
         if self._grid is not None:
             self._grid.paint()
         self._steps.show(TrailState() if in_grid else now)
@@ -135,7 +145,7 @@ class FlowPanel:
         with painting():
             self._asking_where = not self._asking_where
             self._path.value = self._path.value or f"{self._draft.name}.py"
-            reveal(self._export_bar, self._asking_where)
+            set_visible(self._export_bar, self._asking_where)
 
     def _write_module(self) -> None:
         self._actions.export(self._path.value.strip() or f"{self._draft.name}.py", self._tests.value)
@@ -145,5 +155,6 @@ def _feedback_html(feedback: Feedback) -> str:
     if not feedback.magic:
         return span("dim", "Use a control, and the magic that does the same shows here.")
     magic, result = (clipped(text, _LONGEST_MESSAGE) for text in (feedback.magic, feedback.result))
-    result = result and div("result" + " failed" * feedback.failed, result)
+    if result:
+        result = div("result failed" if feedback.failed else "result", result)
     return escape(span("dim", "In a cell: "), element("code", "", magic), span("dim", " ", feedback.remark), result)

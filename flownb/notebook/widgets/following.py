@@ -1,4 +1,4 @@
-"""Keeps a view in step with a draft."""
+"""Repaints a panel whenever its flow changes, at most ten times a second."""
 
 from __future__ import annotations
 

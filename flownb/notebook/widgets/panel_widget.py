@@ -1,4 +1,4 @@
-"""The widget around any panel, from when it is made until it is closed."""
+"""The outer widget of every panel. It adds the style and the static copy, and closes panels that are outdated."""
 
 from __future__ import annotations
 
@@ -43,9 +43,9 @@ class PanelWidget(ipywidgets.VBox):  # type: ignore[misc]
         super().__init__(
             [style, self._copy.view, *self._panel.parts], _dom_classes=["fnb", "fnb-panel", *NO_MATH.split()]
         )
-        for other, old in list(_open.items()):
-            if cell and old and old is not cell and (old.id or old.source) == (cell.id or cell.source) != "":
-                other.close()  # an earlier run of this cell made it
+        for other, made_by in list(_open.items()):
+            if cell and made_by and _is_earlier_run(made_by, cell):
+                other.close()
         _open[self] = cell
         for other in list(_open)[:-_MOST_OPEN]:
             other.close()
@@ -71,6 +71,11 @@ class PanelWidget(ipywidgets.VBox):  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return self._panel.static_copy()["text/plain"]
+
+
+def _is_earlier_run(earlier: Cell, cell: Cell) -> bool:
+    identity = cell.id or cell.source
+    return earlier is not cell and bool(identity) and identity == (earlier.id or earlier.source)
 
 
 def _descendants(widget: Any) -> Iterator[Any]:

@@ -9,24 +9,24 @@ import ipywidgets
 from flownb.display.html import shown
 from flownb.display.previews import brief
 from flownb.notebook.draft import Draft, Setting
-from flownb.notebook.widgets.actions import Actions
-from flownb.notebook.widgets.controls import RoundTrip, box, classed, offer, on_change, on_enter
+from flownb.notebook.widgets.actions import PanelActions
+from flownb.notebook.widgets.controls import RoundTrip, box, on_change, on_enter, set_options, with_classes
 from flownb.providers.provider import Provider
 
 _LONGEST = 2000
 
 
 class Settings:
-    """A box shows the kernel's setting, or else the text that the panel is saying it has refused."""
+    """Each text box shows the current setting. After an error it keeps the refused text, so that it can be mended."""
 
-    def __init__(self, draft: Draft, actions: Actions) -> None:
+    def __init__(self, draft: Draft, actions: PanelActions) -> None:
         self._draft, self._actions, self._trip = draft, actions, RoundTrip()
         # The list's labels, by what `%flow provider` takes. Each spec that is used joins them.
         self._specs = {"none": "None (dry run)", "tools:yaml": "YAML tools", "openai:gpt-6-luna": "openai:gpt-6-luna"}
-        self._list = classed(ipywidgets.Dropdown(description="Provider"), "provider")
+        self._list = with_classes(ipywidgets.Dropdown(description="Provider"), "provider")
         self._boxes: dict[Setting, ipywidgets.Text] = {
-            "provider": classed(ipywidgets.Text(continuous_update=False), "spec"),
-            "input": classed(ipywidgets.Text(description="Input", continuous_update=False), "input"),
+            "provider": with_classes(ipywidgets.Text(continuous_update=False), "spec"),
+            "input": with_classes(ipywidgets.Text(description="Input", continuous_update=False), "input"),
         }
         self._entered: Setting | None = None
         self.view = box("bar settings", self._list, *self._boxes.values(), self._trip.view)
@@ -64,15 +64,15 @@ class Settings:
             text_box.placeholder = hint if editable else brief(shown(code), 200)
 
     def _paint_list(self) -> str:
-        """Gives the spec, or the variable, of the provider."""
+        """Update the list of providers, and give the current one's spec or variable name."""
         held = self._draft.plan.provider
         variables = self._draft.workspace.namespace.copy().items()
-        objects = {name: one for name, one in variables if issubclass(type(one), Provider) and not name.startswith("_")}
+        objects = {name: value for name, value in variables if issubclass(type(value), Provider) and name[0] != "_"}
         if isinstance(held, str):
             self._specs.setdefault(shown(held), shown(held))
         chosen = shown(held) if isinstance(held, str) else next((name for name in objects if objects[name] is held), "")
-        labels = self._specs | {name: shown(f"{name} ({one.trail_name})") for name, one in objects.items()}
+        labels = self._specs | {name: shown(f"{name} ({provider.trail_name})") for name, provider in objects.items()}
         if not chosen:
             labels[""] = shown(held.trail_name) if isinstance(held, Provider) else "Not set"
-        offer(self._list, [(label, value) for value, label in labels.items()], list(labels).index(chosen))
+        set_options(self._list, [(label, value) for value, label in labels.items()], list(labels).index(chosen))
         return held if isinstance(held, str) else chosen

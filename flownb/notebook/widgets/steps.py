@@ -17,7 +17,7 @@ from flownb.display.tables import named_table
 from flownb.display.trail import step_cells, step_columns
 from flownb.notebook.draft import StepProgress
 from flownb.notebook.step_output import Output
-from flownb.notebook.widgets.controls import Pager, Picker, box, html, painting, reveal
+from flownb.notebook.widgets.controls import Pager, Picker, box, html, painting, set_visible
 from flownb.notebook.widgets.detail import Detail
 
 _PAGE = 15
@@ -67,7 +67,7 @@ class Steps:
 
     def _paint(self) -> None:
         entries, progress = self._state.entries, self._state.progress
-        reveal(self.view, entries)
+        set_visible(self.view, entries)
         if not entries:
             self.selected = None
             return
@@ -78,9 +78,9 @@ class Steps:
         self.selected = entry
         self._pager.show(ceil(len(entries) / _PAGE))
         page = entries[self._pager.page * _PAGE :][:_PAGE]
-        longest = max(0.05, *(one.seconds for one in entries))  # or noise would fill the bars of a quick flow
-        rows = (_cells(one, progress, longest) for one in page)
-        self._picker.show(named_table(step_columns(entries), rows), [one.step for one in page], entry.step)
+        longest = max(0.05, *(step.seconds for step in entries))  # or noise would fill the bars of a quick flow
+        rows = (_cells(step, progress, longest) for step in page)
+        self._picker.show(named_table(step_columns(entries), rows), [step.step for step in page], entry.step)
         self._totals.value = escape(self._total())
         running = progress if progress and progress.step == entry.step else None
         self._detail.show(

@@ -1,4 +1,4 @@
-"""A connection to an MCP server, which the threads of a process share, and which is made anew after it breaks."""
+"""A connection to an MCP server, shared by the threads of a process. It reconnects after it breaks."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from flownb.core.system.awaiting import blocking
 from flownb.tools.mcp.results import error_text, storable, value_of
 from flownb.values.text import as_data, finite
 
-_TO_ANSWER, _TO_CALL = 60, 600  # seconds
+_REPLY_TIMEOUT, _TOOL_TIMEOUT = 60, 600  # seconds
 _LOST = (mcp.types.CONNECTION_CLOSED, mcp.types.REQUEST_TIMEOUT)
 
 Variables = tuple[tuple[str, str], ...]
@@ -86,7 +86,7 @@ class Connection:
             assert self._open is not None
             portal, client = self._open
         try:
-            result = portal.call(client.call_tool, name, finite(as_data(arguments)), _TO_CALL)
+            result = portal.call(client.call_tool, name, finite(as_data(arguments)), _TOOL_TIMEOUT)
         except Exception as error:
             if isinstance(error, mcp.MCPError) and error.code not in _LOST:
                 raise ServerError(f"{self._subject} refused {name!r}: {error.message}") from None
@@ -110,7 +110,7 @@ class Connection:
             command = sys.executable if command == "python" else command  # a kernel's own need not be on PATH
             started = mcp.StdioServerParameters(command=command, args=args, env=dict(self._env))
             client = mcp.Client(mcp.stdio_client(started, log))
-        client.read_timeout_seconds, client.validate_tool_results = _TO_ANSWER, False
+        client.read_timeout_seconds, client.validate_tool_results = _REPLY_TIMEOUT, False
         portal = self._stack.enter_context(start_blocking_portal())
         return portal, self._stack.enter_context(portal.wrap_async_context_manager(client))
 

@@ -1,4 +1,4 @@
-"""Examples by steps, above the detail of one of them. Only the page in sight is made and sent."""
+"""The grid with a row for each example and a column for each step, above the open cell's detail. It is paginated."""
 
 from __future__ import annotations
 
@@ -12,25 +12,35 @@ from flownb.display.html import Html, div, element, escape, span
 from flownb.display.previews import brief
 from flownb.display.style import SIGNS, badge
 from flownb.display.tables import cell_text, table
-from flownb.evaluation.sheet import KINDS, Mark, Sheet
+from flownb.evaluation.sheet import KINDS, ScoredRow, Sheet
 from flownb.evaluation.sheet_view import TONES, line_of, outcome_of, view_of, why_of
 from flownb.notebook.draft import Draft
 from flownb.notebook.examples.view import stale_steps
-from flownb.notebook.widgets.controls import Pager, Picker, box, button, classed, html, offer, on_change, painting
+from flownb.notebook.widgets.controls import (
+    Pager,
+    Picker,
+    box,
+    button,
+    html,
+    on_change,
+    painting,
+    set_options,
+    with_classes,
+)
 from flownb.notebook.widgets.detail import Detail
 from flownb.notebook.widgets.grid.labelling import Labelling
 
 _ROWS, _COLUMNS = 10, 4
-# The cells of a row's number and its input, which open the step that is open already.
+# The column numbers of a row's number and its input. A click there opens the row at the current step.
 _LEADING = (-2, -1)
 
 
-class Grid:
+class ExampleGrid:
     def __init__(self, draft: Draft, use_row: Callable[[int], None]) -> None:
         self._draft, self._sheets, self._stale = draft, list[Sheet](), dict[str, str]()
         self._latest = self._sheets, self._stale
         self._kind, self._row, self._target = "all", 0, ""
-        self._filters, self._summary = classed(ipywidgets.ToggleButtons(), "tabs filter grow"), html("summary")
+        self._filters, self._summary = with_classes(ipywidgets.ToggleButtons(), "tabs filter grow"), html("summary")
         self._down, self._across = Pager("page", self._paint_table), Pager("steps", self._paint_table)
         self._picker, self._caption = Picker("cells", self._pick), html("example")
         self._labelling = Labelling(draft, self._go_on)
@@ -42,7 +52,7 @@ class Grid:
         opened = box("stack caption", self._labelling.view, self._caption)
         self.view = box("stack grid", self._summary, bar, self._picker.view, opened, self._detail.view)
         # Between the grid and the input's trail.
-        self.tabs = classed(ipywidgets.ToggleButtons(options=["Examples", "Input"]), "tabs views")
+        self.tabs = with_classes(ipywidgets.ToggleButtons(options=["Examples", "Input"]), "tabs views")
         on_change(self._filters, self._filter)
 
     @property
@@ -54,7 +64,7 @@ class Grid:
         return bool(self._latest[0])
 
     def review(self) -> None:
-        """On the thread that made the change, as for the trail."""
+        """Take a snapshot of the scores. This runs on the thread that changed them, and painting happens later."""
         if (examples := self._draft.examples) is None:
             self._latest = [], {}
         elif self._draft.progress is None:
@@ -63,7 +73,7 @@ class Grid:
 
     @property
     def _sheet(self) -> Sheet:
-        """Until the user picks one, the last that is scored."""
+        """The open column: the one that the user picked, or else the last one with a score."""
         sheets = self._sheets[::-1]
         return max(sheets, key=lambda sheet: (str(sheet.target) == self._target, sheet.counts["scored"] > 0))
 
@@ -79,7 +89,9 @@ class Grid:
         counts = {kind: len(self._rows(kind)) for kind in ("all", *KINDS, "unmarked")}
         kinds = [kind for kind, count in counts.items() if count]
         self._kind = self._kind if self._kind in kinds else "all"
-        offer(self._filters, [(f"{kind.title()} {counts[kind]}", kind) for kind in kinds], kinds.index(self._kind))
+        set_options(
+            self._filters, [(f"{kind.title()} {counts[kind]}", kind) for kind in kinds], kinds.index(self._kind)
+        )
         self._row = min(self._row, counts["all"] - 1)
         self._paint_table()
         sheet = self._sheet
@@ -103,9 +115,8 @@ class Grid:
         rows, sheets = self._page()
         places = [self._sheets.index(sheet) for sheet in sheets]
         keys = [(row, place) for row in rows for place in (*_LEADING, *places)]
-        self._picker.view.layout.grid_template_columns = (
-            f"3.4em minmax(0,{1 + len(sheets) / 3}fr){' minmax(0,1fr)' * len(sheets)}"
-        )
+        widths = ["3.4em", f"minmax(0,{1 + len(sheets) / 3}fr)", *("minmax(0,1fr)" for _ in sheets)]
+        self._picker.view.layout.grid_template_columns = " ".join(widths)
         self._picker.show(self._table(rows, sheets), keys, (self._row, self._sheets.index(self._sheet)))
 
     def _table(self, rows: Sequence[int], sheets: Sequence[Sheet]) -> Html:
@@ -113,13 +124,15 @@ class Grid:
 
         def head(sheet: Sheet) -> Html:
             step, counts = sheet.target.step, sheet.counts
-            state = "running" if progress and progress.step == step else "stale" * (step in self._stale)
+            state = "stale" if step in self._stale else ""
+            if progress and progress.step == step:
+                state = "running"
             score = f" {counts['right']}/{counts['scored']} " if counts["scored"] else " "
             return div("line", span("name", sheet.target), score, state and badge(state))
 
         def cells(row: int) -> list[str]:
             given = cell_text(brief(sheets[0].marks[row].example.input, 160))
-            return [str(row), given, *(_cell(one.marks[row], one.target.step in self._stale) for one in sheets)]
+            return [str(row), given, *(_cell(sheet.marks[row], sheet.target.step in self._stale) for sheet in sheets)]
 
         return table(["row", "input", *map(head, sheets)], map(cells, rows))
 
@@ -149,26 +162,28 @@ class Grid:
         self._open(row, next(fitting))
 
     def _go_on(self) -> None:
-        """To the next row that is in sight of the filter and has no label, round to the first if need be."""
+        """Open the next unlabelled row that passes the filter, wrapping round to the first."""
         self._sheets, self._stale = self._latest
         sheet = self._sheet
         rows = sorted(self._rows(self._kind), key=lambda row: row <= self._row)
         self._open(next((row for row in rows if sheet.marks[row].lacks_label), self._row), sheet)
 
 
-def _cell(mark: Mark, stale: bool) -> Html:
+def _cell(mark: ScoredRow, stale: bool) -> Html:
     outcome, status = outcome_of(mark), mark.entry.status if mark.entry else ""
     text = status if mark.value is NOTHING else brief(mark.value, 100)
-    tone = TONES.get(outcome, "skipped" * (mark.value is NOTHING))
-    sign = SIGNS["ok"] if mark.right else SIGNS[tone] if outcome else ""
-    tags = [outcome] * (outcome in ("broken", "fixed", "changed")) + ["✎"] * (mark.example.label is not None)
-    tone = "ok" if mark.right else tone
-    return div(f"cell {tone} {'old' * stale}", cell_text(f"{sign} {text}"), *(span("tag", f" {tag}") for tag in tags))
+    tone = "ok" if mark.right else TONES.get(outcome, "skipped" if mark.value is NOTHING else "")
+    sign = SIGNS[tone] if outcome else ""
+    tags = [outcome] if outcome in ("broken", "fixed", "changed") else []
+    if mark.example.label is not None:
+        tags.append("✎")
+    classes = f"cell {tone} old" if stale else f"cell {tone} "
+    return div(classes, cell_text(f"{sign} {text}"), *(span("tag", f" {tag}") for tag in tags))
 
 
-def _caption(mark: Mark) -> Html:
+def _caption(mark: ScoredRow) -> Html:
     expected = "" if mark.expected is NOTHING else brief(mark.expected, 300)
     said = {None: "", True: "labelled right", False: "labelled wrong"}[mark.labelled]
     facts = [expected and escape("expected ", element("code", "", expected)), said, why_of(mark)[:600]]
     given = cell_text(brief(mark.example.input, 1000), "given")
-    return escape(given, div("head", span("name", f"row {mark.row}"), *(span("", one) for one in facts if one)))
+    return escape(given, div("head", span("name", f"row {mark.row}"), *(span("", fact) for fact in facts if fact)))
