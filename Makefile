@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv --quiet
 BENCH := .tools/bench
+BENCH_PEERS := $(foreach peer,curator dspy lotus,.tools/bench-$(peer)/.installed)
 CLIENTS := .tools/clients
 COLAB := .tools/colab
 COLAB_TESTS := tests/notebook tests/export tests/values tests/batch tests/evaluation tests/test_tutorials.py \
@@ -64,13 +65,19 @@ $(COLAB)/.installed: tests/colab.txt .venv/.installed
 	$(COLAB)/bin/pip --isolated install --quiet --no-index --dry-run --requirement tests/colab.txt
 	@touch $@
 
-# All of the benchmarks, or some: make bench ONLY="engine cells". The peers go in an environment of their own.
-bench: $(BENCH)/.installed
+# All of the benchmarks, or some: make bench ONLY="engine cells". Only the section `labels` needs BENCH_PEERS.
+bench: $(BENCH)/.installed $(if $(filter labels,$(or $(ONLY),labels)),$(BENCH_PEERS))
 	@$(BENCH)/bin/python -m benchmarks $(ONLY)
 
 $(BENCH)/.installed: .venv/.installed
 	$(UV) venv --clear --python $(BIN)/python $(BENCH)
-	$(UV) pip install --python $(BENCH) --editable ".[lab,tables,dask,serve,mongo]" --group bench
+	$(UV) pip install --python $(BENCH) --compile-bytecode --editable ".[lab,tables,dask,serve,mongo]" --group bench
+	@touch $@
+
+# LOTUS's sentence-transformers would bring gigabytes of torch, which the job does not use.
+.tools/bench-%/.installed: .venv/.installed
+	$(UV) venv --clear --python $(BIN)/python $(@D)
+	echo sentence-transformers | $(UV) pip install --python $(@D) --compile-bytecode --group bench-$* --excludes -
 	@touch $@
 
 # LangChain, LiteLLM, DSPy and the like, for tests/clients/test_libraries.py, which is skipped without them.

@@ -11,6 +11,7 @@ from benchmarks.report import section
 from benchmarks.timing import in_new_process
 
 SECTIONS = (
+    *("labels", "rate", "growth"),
     *("engine", "control", "cells", "index", "hour", "batch", "clients", "tables"),
     *("turns", "servers", "stores", "widget", "page", "export"),
 )

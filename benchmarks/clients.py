@@ -1,8 +1,11 @@
 """What flownb adds to a call that a step makes with the OpenAI SDK. These are CPU times of the client's process."""
 
 import asyncio
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import copy_context
 from itertools import count
 from pathlib import Path
@@ -10,11 +13,12 @@ from typing import Any
 
 import openai
 
-from benchmarks.batch import MODEL, serving
+from benchmarks.model_server import MODEL
 from benchmarks.report import Figure, figures
 from benchmarks.timing import best
 from flownb import Flow
 
+ROOT = Path(__file__).resolve().parents[1]
 CALLS = 20  # in a round
 
 
@@ -41,6 +45,17 @@ def report() -> str:
                 *added("a stream", stream),
             ]
         )
+
+
+@contextmanager
+def serving(delay: float) -> Iterator[str]:
+    command = [sys.executable, "-m", "tests.support.server", "--delay", str(delay)]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout is not None
+            yield process.stdout.readline().strip()
+        finally:
+            process.kill()
 
 
 def requests(first: int) -> Iterator[dict[str, Any]]:

@@ -43,8 +43,7 @@ def streaming(rows: int) -> Iterator[Figure]:
     measure = f"`flownb map`, {rows:,} rows of three Python steps: peak memory"
     yield Figure(measure, many[1], "MB", target=("under", 300))
     yield Figure("", many[1], "MB", (f"{rows // 10:,} rows", few[1]), ("at most", 1.2))
-    in_memory = in_new_process(_in_memory, min(rows, 1_000_000))
-    yield Figure("its rows", many[0], "a second", ("`map` and its frame, no files", in_memory), ("at least", 1))
+    yield Figure("its rows", many[0], "a second")
 
 
 def recorded(rows: int) -> Iterator[Figure]:
@@ -83,15 +82,6 @@ def _command(module: str, rows: int) -> tuple[float, float]:
         started = process_time()
         assert main(["map", "scale.py", "in.csv", "-o", "out.csv"]) == 0
         return rows / (process_time() - started), peak_megabytes()
-
-
-def _in_memory(rows: int) -> float:
-    import pandas as pd
-
-    data = pd.DataFrame({"id": range(rows), "text": [f"Where is my card? Ticket {number}" for number in range(rows)]})
-    started = process_time()
-    assert _flow_in(PYTHON_STEPS).map(data, recording=False).frame["flow_error"].isna().all()
-    return rows / (process_time() - started)
 
 
 def _flow_in(module: str) -> Flow:

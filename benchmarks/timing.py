@@ -2,6 +2,7 @@
 
 import gc
 import multiprocessing
+import os
 import resource
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -25,6 +26,11 @@ def best(*sides: Callable[[], object], rounds: int = 15, clock: Callable[[], flo
             side()
             own.append(clock() - started)
     return [min(own) for own in times]
+
+
+def table_rows(default: int) -> int:
+    """The size of a section's table. `make bench BENCH_ROWS=200` sets it, for a quick trial."""
+    return int(os.environ.get("BENCH_ROWS", default))
 
 
 def in_new_process(function: Callable[..., T], *arguments: Any) -> T:
