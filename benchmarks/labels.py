@@ -51,7 +51,7 @@ class Measured(NamedTuple):
 
 TOOLS = {
     "flownb": Tool("flownb", Path(sys.executable), 256),
-    "DSPy": Tool("dspy", ROOT / ".tools/bench-dspy/bin/python", 64),
+    "DSPy": Tool("dspy", ROOT / ".tools/bench-dspy/bin/python", 256),
     "LOTUS": Tool("lotus-ai", ROOT / ".tools/bench-lotus/bin/python", 64),
     "Curator": Tool("bespokelabs-curator", ROOT / ".tools/bench-curator/bin/python", 256),
 }
