@@ -22,12 +22,14 @@ def names_documents(data: object) -> bool:
 
 
 def documents_in(places: Sequence[str | Path], but: Path | None = None) -> list[str]:
-    """In the order of their paths, at any depth of a folder. Hidden files are left out."""
+    """The sorted paths of the files, at any depth. Hidden files are left out, as is the output file `but`."""
     found: set[str] = set()
     for place in map(os.path.expanduser, places):
         pattern = glob.escape(place) if os.path.exists(place) else place
-        pattern = os.path.join(pattern, "**") if os.path.isdir(place) else pattern
-        if not (files := set(filter(_is_document, glob.iglob(pattern, recursive=True)))):
+        if os.path.isdir(place):
+            pattern = os.path.join(pattern, "**")
+        files = set(filter(_is_document, glob.iglob(pattern, recursive=True)))
+        if not files:
             raise UsageError(f"{place!r:.200} has no files. Give a folder, or a pattern such as 'invoices/*.pdf'.")
         found |= files
     output = () if but is None else (os.path.abspath(but), os.path.abspath(f"{but}.partial"))

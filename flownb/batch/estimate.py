@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from flownb.batch.deferred.own_clients import check_no_client_calls, check_no_clients
-from flownb.batch.forecast import Forecast
+from flownb.batch.forecast import Forecast, Part
 from flownb.batch.job import Job, MapOptions, budget_of
 from flownb.batch.table import Table
 from flownb.batch.unanswered import collect
@@ -26,17 +26,19 @@ class Estimate:
     tokens: int | None
     cost: float | None
     basis: str
-    # The least and the most, which differ where what runs depends on answers not yet had.
+    # The minimum and the maximum. They differ if what runs depends on answers that are not recorded yet.
     calls_range: tuple[int, int] = (0, 0)
     cost_range: tuple[float, float] | None = None
 
     def __repr__(self) -> str:
         tokens, cost = tokens_and_cost(self.tokens, self.cost)
-        calls, (fewest, most) = counted(self.new_calls, "new call"), self.calls_range
-        if fewest != most:
+        fewest, most = self.calls_range
+        if fewest == most:
+            calls, spending = counted(self.new_calls, "new call"), f"{tokens}, {cost}"
+        else:
             calls = f"{fewest:,} to {counted(most, 'new call')}"
-            cost = " to ".join(map(dollars, self.cost_range or ())) or cost
-        figures = f"{calls}, {self.replayed:,} replayed, " + (f"{tokens}, {cost}" if fewest == most else cost)
+            spending = " to ".join(map(dollars, self.cost_range)) if self.cost_range else cost
+        figures = f"{calls}, {self.replayed:,} replayed, {spending}"
         return f"Estimate for {counted(self.rows, 'row')}: {figures}\n{self.basis}"
 
 
@@ -52,10 +54,11 @@ def estimate_flow(flow: Plan, data: Any, options: MapOptions) -> Estimate:
     plan = job.plan
     repeats = [plan.share and bool(occurrence) for occurrence in occurrences(table.inputs)]
     forecast = Forecast(plan.run, batch.rows, repeats, unsent.providers, job.defer)
-    steps = [parts for position in range(len(plan.run.steps)) if (parts := forecast.of(position))]
-    parts, least, most = ([parts[at] for parts in steps] for at in range(3))
-    cost, low, high = (total((part.cost for part in some), 0.0) for some in (parts, least, most))
-    calls, fewest, most_calls = (round(sum(part.calls for part in some)) for some in (parts, least, most))
+    steps = [found for position in range(len(plan.run.steps)) if (found := forecast.of(position))]
+    parts = [step.expected for step in steps]
+    calls, cost = _calls_and_cost(parts)
+    fewest_calls, low = _calls_and_cost([step.least for step in steps])
+    most_calls, high = _calls_and_cost([step.most for step in steps])
     tokens = total(part.tokens for part in parts)
     basis = [part.basis for part in parts] or ["No row needs a new call."]
     if job.defer and cost:
@@ -64,7 +67,7 @@ def estimate_flow(flow: Plan, data: Any, options: MapOptions) -> Estimate:
         basis.append(f"{counted(len(failed), 'row')} failed on the way, the first with: {failed[0].error}")
     if effect := next((step.name for step in plan.run.steps[:-1] if step.effect), None):
         basis.append(f"Rows end before the effect {effect!r}, so calls after it are not counted.")
-    if None not in (low, high) and budget.limit is not None and high > budget.limit:
+    if low is not None and high is not None and budget.limit is not None and high > budget.limit:
         basis.append(f"That {'is' if low > budget.limit else 'may be'} over the budget of {dollars(budget.limit)}.")
     return Estimate(
         rows=len(table),
@@ -73,6 +76,10 @@ def estimate_flow(flow: Plan, data: Any, options: MapOptions) -> Estimate:
         tokens=None if tokens is None else round(tokens),
         cost=cost,
         basis="\n".join(basis),
-        calls_range=(fewest, most_calls),
+        calls_range=(fewest_calls, most_calls),
         cost_range=None if low is None or high is None else (low, high),
     )
+
+
+def _calls_and_cost(parts: list[Part]) -> tuple[int, float | None]:
+    return round(sum(part.calls for part in parts)), total((part.cost for part in parts), 0.0)

@@ -17,8 +17,8 @@ from numbers import Integral
 from time import monotonic
 from typing import Any, TypedDict
 
-from flownb.batch.progress import Progress
-from flownb.batch.repeats import Repeats, identities_of
+from flownb.batch.progress import ProgressBar
+from flownb.batch.repeats import Identity, Repeats, identities_of
 from flownb.batch.results.results import Results, bare, context_of_row
 from flownb.batch.rows import CONCURRENCY, NOT_STARTED, Row, RowPlan, Runner, Task, ThreadRunner
 from flownb.batch.table import Table
@@ -77,7 +77,7 @@ class Job:
     executor: Any
     defer: bool = False
     # Gives each input's identity, by which equal rows are found.
-    identify: Callable[[Iterable[Any]], list[tuple[str, str | None]]] = identities_of
+    identify: Callable[[Iterable[Any]], list[Identity]] = identities_of
 
     @classmethod
     def for_flow(cls, plan: Plan, options: MapOptions, watch: Watch | None = None) -> Job:
@@ -139,7 +139,7 @@ class Job:
     def run(self, table: Table, title: str | None = None, *, keep_bar: bool = True) -> Results:
         run, started = self.plan.run, monotonic()
         rows: list[Row] = []
-        progress = Progress(title or run.flow, len(table), self.pace, shown=run.parent is None)
+        progress = ProgressBar(title or run.flow, len(table), self.pace, shown=run.parent is None)
         self.drain([table.inputs], len(table), lambda _, ended: rows.extend(ended), progress)
         rows += [NOT_STARTED] * (len(table) - len(rows))
         stopped = None if all(row.finished for row in rows) else self.stop.reason
@@ -152,7 +152,7 @@ class Job:
         chunks: Iterable[Sequence[Any]],
         length: int,
         take: Callable[[list[Any], list[Row]], None],
-        progress: Progress,
+        progress: ProgressBar,
         ahead: float = inf,
     ) -> None:
         """Run the rows, and pass inputs and rows to `take` in order. After a stop, unread inputs are left out."""
@@ -167,7 +167,7 @@ class Job:
         self.watch(work, progress)
 
     @blocking
-    def watch(self, work: Callable[[], None], progress: Progress) -> None:
+    def watch(self, work: Callable[[], None], progress: ProgressBar) -> None:
         """Show progress while `work` runs on a thread of its own, where an interrupt cannot leave it half done."""
         outcome = in_background(work)
         while not outcome.done():
@@ -192,7 +192,7 @@ class Job:
     ) -> Generator[Ended]:
         runner = self._runner()
         try:
-            yield from Window(runner, self.stop, ahead * runner.width, on_end).over(self._tasks(chunks, length))
+            yield from Window(runner, self.stop, ahead * runner.width, on_end).run(self._tasks(chunks, length))
         finally:
             self.plan.run.gateway.close()
 

@@ -17,16 +17,17 @@ if TYPE_CHECKING:
     from flownb.batch.rows import Row
     from flownb.calls.pace import Pace
 
-_EVERY = 0.25
-# The time left goes by this many of the latest updates, because replayed rows at the start say nothing of the rest.
+_EVERY = 0.25  # seconds between redraws
+# The time left is estimated from this many recent redraws, because replayed rows at the start are far quicker.
 _RECENT = 80
 
 
-class Progress:
+class ProgressBar:
     def __init__(self, title: str, rows: int, pace: Pace, *, shown: bool) -> None:
         self._title, self._rows, self._pace = title, rows, pace
         self._done = self._failed = self._replayed = 0
         self._cost: float | None = 0.0
+        # The time and the rows done, at each recent redraw.
         self._history = deque([(monotonic(), 0)], maxlen=_RECENT)
         self._paying = False
         self._bar = _bar_here(rows) if shown else None
@@ -38,18 +39,21 @@ class Progress:
     def add(self, row: Row) -> None:
         if self._bar is None:
             return
-        self._done += row.finished
-        self._failed += row.error is not None
+        if row.finished:
+            self._done += 1
+        if row.error is not None:
+            self._failed += 1
         for call in row.calls:
-            self._replayed += call.replayed
+            if call.replayed:
+                self._replayed += 1
             if call.paid:
                 self._cost = total((self._cost, call.cost))
-                if not self._paying and self._replayed:
+                if not self._paying and self._replayed:  # the rate so far was that of replays
                     self._history = deque([(monotonic(), self._done)], maxlen=_RECENT)
                 self._paying = True
 
-    def reach(self, summary: Summary) -> None:
-        """In place of `add`, where rows end out of sight."""
+    def set_totals(self, summary: Summary) -> None:
+        """Used in place of `add` when the rows stay on a Dask cluster."""
         self._done, self._failed = summary.rows - summary.unfinished, summary.failed
         self._replayed, self._cost = summary.usage.replayed, summary.usage.cost
 
@@ -70,7 +74,7 @@ class Progress:
         self._bar.draw(self._done, self._line(left), ())
 
     def close(self, summary: Summary | None) -> None:
-        """Leave the bar showing how the batch ended or, with none, take it away."""
+        """Leave the bar showing the summary. Without a summary, remove the bar."""
         if self._bar is None:
             return
         if summary is not None:
@@ -84,7 +88,7 @@ class Progress:
         )
 
 
-class _TerminalBar:
+class _InTerminal:
     def __init__(self, rows: int) -> None:
         from tqdm import tqdm
 
@@ -99,7 +103,7 @@ class _TerminalBar:
         self._bar.close()
 
 
-class _NotebookBar:
+class _InNotebook:
     """Plain HTML rather than a widget, so that a saved notebook still shows how the batch ended."""
 
     def __init__(self, rows: int) -> None:
@@ -126,8 +130,8 @@ class _NotebookBar:
             self._publish({"text/html": "", "text/plain": ""})
 
 
-def _bar_here(rows: int) -> _TerminalBar | _NotebookBar | None:
+def _bar_here(rows: int) -> _InTerminal | _InNotebook | None:
     ipython = sys.modules.get("IPython")
     if ipython is not None and getattr(ipython.get_ipython(), "kernel", None) is not None:
-        return _NotebookBar(rows)
-    return _TerminalBar(rows) if sys.stderr is not None and sys.stderr.isatty() else None
+        return _InNotebook(rows)
+    return _InTerminal(rows) if sys.stderr is not None and sys.stderr.isatty() else None

@@ -1,4 +1,8 @@
-"""Tells equal rows apart by how many came before, as `values.equality.occurrences` does, but in bounded memory."""
+"""Counts, for each row, the earlier rows with an equal input, so that equal rows get effects of their own.
+
+The counts are those of `values.equality.occurrences`, but the rows come in chunks and memory is bounded. An identity
+has two parts: a digest of the input's serialised form, and any further detail that this form hides, such as a secret.
+"""
 
 from __future__ import annotations
 
@@ -10,28 +14,35 @@ from typing import Any
 from flownb.core.system.scratch import Scratch
 from flownb.values.equality import identity_of, occurrence
 
+Identity = tuple[str, str | None]
+
 
 class Repeats:
     def __init__(self) -> None:
-        self._dumps = Scratch()
-        # The few inputs that hold more than they dump, such as a secret.
-        self._fuller: Scratch | None = None
+        self._by_digest = Scratch()
+        # Counts only the rows with hidden detail, which are rare: by digest, and by digest and detail.
+        self._with_detail: Scratch | None = None
 
-    def count(self, identities: list[tuple[str, str | None]]) -> list[int]:
+    def count(self, identities: list[Identity]) -> list[int]:
         """The occurrence of each of the next rows."""
-        found = self._dumps.count([dump for dump, _ in identities])
-        if self._fuller is None and not any(more for _, more in identities):
-            return found
-        fuller = self._fuller = self._fuller or Scratch()
-        for at, (dump, more) in enumerate(identities):
-            same = fuller.count([dump, dump + more])[1] if more else found[at] - (fuller.get(dump) or 0)
-            found[at] = occurrence(found[at], same)
-        return found
+        counts = self._by_digest.count([digest for digest, _ in identities])
+        if self._with_detail is None:
+            if not any(detail for _, detail in identities):
+                return counts
+            self._with_detail = Scratch()
+        for position, (digest, detail) in enumerate(identities):
+            if detail:
+                _, identical = self._with_detail.count([digest, digest + detail])
+            else:
+                identical = counts[position] - (self._with_detail.get(digest) or 0)
+            counts[position] = occurrence(counts[position], identical)
+        return counts
 
 
-def identities_of(inputs: Iterable[Any]) -> list[tuple[str, str | None]]:
-    return [(_short(dump), more) for dump, more in map(identity_of, inputs)]
+def identities_of(inputs: Iterable[Any]) -> list[Identity]:
+    return [(_digest(dump), detail) for dump, detail in map(identity_of, inputs)]
 
 
-def _short(dump: Any) -> str:
-    return blake2b(marshal.dumps(dump, 2), digest_size=12).hexdigest()  # later versions write equal values differently
+def _digest(dump: Any) -> str:
+    # Version 2, because later versions of marshal may write equal values differently.
+    return blake2b(marshal.dumps(dump, 2), digest_size=12).hexdigest()

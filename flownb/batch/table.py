@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -29,16 +30,12 @@ class Table:
 
     @classmethod
     def of(cls, data: Any, column: Hashable | None = None, *, hidden: Hashable | None = None) -> Table:
-        """`hidden` is a column that no input may hold."""
+        """`column` is the input; without it, each row is a dict. `hidden` has expected values, and is left out."""
         data = _rows_of_documents(data)
-        if (rows := loaded(data)) is not data:
+        rows = loaded(data)
+        if rows is not data:  # another library's table
             data = frame_of_records(rows) if isinstance(rows, list) else rows
-        if isinstance(data, (str, bytes, Mapping)) or not isinstance(data, Iterable):
-            fix = "Read a file with pandas first, or put" if isinstance(data, (str, PathLike)) else "Put"
-            raise UsageError(
-                f"The data must be a DataFrame, a Series or a list of inputs, not a {type(data).__name__}. "
-                f"{fix} a single input in a list."
-            )
+        _check_is_table(data)
         if is_instance(data, "pandas", "DataFrame"):
             source = data.copy(deep=False)  # type: ignore[attr-defined]
         elif column is not None or hidden is not None:
@@ -66,25 +63,36 @@ class Table:
 
 
 def chunks_of(data: Any, column: Hashable | None) -> Iterator[Sequence[Any]]:
-    """The inputs, a few at a time. An iterable's come singly, since it may wait for the next."""
+    """The inputs, in chunks. An iterable's come one by one, because reading the next may block."""
     data = _rows_of_documents(data)
     if is_instance(data, "pandas", "DataFrame", "Series"):
-        Table.of(data.iloc[:0], column if data.ndim == 2 else None)  # a wrong column is refused now
+        Table.of(data.iloc[:0], column if data.ndim == 2 else None)  # raises now if the column is wrong
         return (Table.of(data.iloc[at : at + CHUNK], column).inputs for at in range(0, len(data), CHUNK))
     if is_instance(data, "dask.dataframe", "DataFrame", "Series"):
         return (chunk for part in data.partitions for chunk in chunks_of(part.compute(), column))
-    if isinstance(data := loaded(data), (str, bytes, Mapping)) or not isinstance(data, Iterable):
-        Table.of(data)  # which refuses it
+    data = loaded(data)
+    _check_is_table(data)
     return _singly(data, column)
 
 
+def _check_is_table(data: Any) -> None:
+    if isinstance(data, (str, bytes, Mapping)) or not isinstance(data, Iterable):
+        fix = "Read a file with pandas first, or put" if isinstance(data, (str, PathLike)) else "Put"
+        raise UsageError(
+            f"The data must be a DataFrame, a Series or a list of inputs, not a {type(data).__name__}. "
+            f"{fix} a single input in a list."
+        )
+
+
 def _rows_of_documents(data: Any) -> Any:
+    """A folder or a glob becomes a table of paths. Any other data is returned as it is."""
     return frame_of_records([{"path": path} for path in documents_in([data])]) if names_documents(data) else data
 
 
 def in_chunks(values: Iterable[Any]) -> Iterator[list[Any]]:
     remaining = iter(values)
-    return iter(lambda: list(islice(remaining, CHUNK)), [])
+    while chunk := list(islice(remaining, CHUNK)):
+        yield chunk
 
 
 def _singly(values: Iterable[Any], column: Hashable | None) -> Iterator[list[Any]]:
@@ -92,17 +100,18 @@ def _singly(values: Iterable[Any], column: Hashable | None) -> Iterator[list[Any
     for value in values:
         if column is not None:
             _check_records([value], column)
-            label = list(value)[find_column(value, column)] if label is NOTHING else label
+            if label is NOTHING:  # the first record shows how the column is spelled
+                label = list(value)[find_column(value, column)]
             value = value.get(label)
         yield [None if _is_missing(value) else value]
 
 
 def find_column(columns: Iterable[Hashable], name: Hashable) -> int:
-    """The position of a column. Capitals and surrounding spaces count only where they tell two columns apart."""
+    """The position of a column. An exact match wins; otherwise case and surrounding spaces are ignored."""
     labels = list(columns)
-    found = [position for position, label in enumerate(labels) if label == name] or [
-        position for position, label in enumerate(labels) if plain(label) == plain(name)
-    ]
+    found = [position for position, label in enumerate(labels) if label == name]
+    if not found:
+        found = [position for position, label in enumerate(labels) if plain(label) == plain(name)]
     if len(found) > 1:
         raise UsageError(f"The data has {len(found)} columns named {name!r}. Rename all but one.")
     if not found:
@@ -111,6 +120,7 @@ def find_column(columns: Iterable[Hashable], name: Hashable) -> int:
 
 
 def plain(label: object) -> str:
+    """A column's name without case or surrounding spaces."""
     return str(label).strip().casefold()
 
 
@@ -121,21 +131,21 @@ def cells(column: pd.Series[Any]) -> list[Any]:
 
 
 def as_column(values: Sequence[Any]) -> pd.Series[Any]:
-    """Values as a column whose type changes none of them: 7 beside a gap stays 7."""
+    """A column whose dtype changes no value. By default, pandas would turn [7, None] into [7.0, NaN]."""
     import pandas as pd
 
     kinds = set(map(type, values))
-    gaps = type(None) in kinds
+    has_gaps = type(None) in kinds
     kinds.discard(type(None))
-    names: dict[type, Any] = {
+    dtypes: dict[type, Any] = {
         str: "str",
         float: float,
-        int: "Int64" if gaps else int,
-        bool: "boolean" if gaps else bool,
+        int: "Int64" if has_gaps else int,
+        bool: "boolean" if has_gaps else bool,
     }
-    if len(kinds) == 1 and (name := names.get(kinds.pop())):
+    if len(kinds) == 1 and (dtype := dtypes.get(kinds.pop())):
         try:
-            return pd.Series(values, dtype=name)
+            return pd.Series(values, dtype=dtype)
         except (OverflowError, TypeError, ValueError):  # more than 64 bits, or text that is not valid Unicode
             pass
     return pd.Series(values, dtype=object)
@@ -171,5 +181,5 @@ def frame_of_records(records: Sequence[Mapping[Any, Any]]) -> pd.DataFrame:
 
 def _is_missing(value: Any) -> bool:
     if isinstance(value, float):
-        return value != value
-    return type(value) not in (str, int, dict) and is_instance(value, "pandas.api.typing", "NAType", "NaTType")
+        return math.isnan(value)
+    return is_instance(value, "pandas.api.typing", "NAType", "NaTType")

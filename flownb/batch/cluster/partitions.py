@@ -18,12 +18,11 @@ import pandas as pd
 
 from flownb.batch.cluster.driver import Driver
 from flownb.batch.cluster.shipping import Wire
-from flownb.batch.cluster.summaries import PartitionSummary
 from flownb.batch.cluster.worker import run_and_keep, unpacked
 from flownb.batch.files.saving import save
 from flownb.batch.job import Job
-from flownb.batch.progress import Progress
-from flownb.batch.repeats import Repeats, identities_of
+from flownb.batch.progress import ProgressBar
+from flownb.batch.repeats import Identity, Repeats, identities_of
 from flownb.batch.results.batch import Batch
 from flownb.batch.results.frames import Layout, frame_of, layout_of
 from flownb.batch.results.results import Results
@@ -52,7 +51,7 @@ def map_partitions(job: Job, data: Any, column: Hashable | None) -> Batch:
     client, run, started = job.executor, job.plan.run, monotonic()
     Table.of(_empty(data), column)  # which refuses a wrong column
     driver = Driver(client, job.plan, job.stop)
-    summary, layouts, partitions = PartitionSummary(run.flow, [step.name for step in run.steps]), [], []
+    summary, layouts, partitions = Summary(run.flow, [step.name for step in run.steps]), [], []
     try:
         parts = client.compute(data.to_delayed())
         lengths, repeats = client.gather(client.map(len, parts)), Repeats()
@@ -62,7 +61,7 @@ def map_partitions(job: Job, data: Any, column: Hashable | None) -> Batch:
             counts = None if job.plan.share else repeats.count(client.submit(_digests, part, column).result())
             arguments = driver.shipped, part, column, counts, threads, driver.inbox.name
             partitions.append(Partition(part, client.submit(_run, *arguments, pure=False)))
-        progress = Progress(run.flow, sum(lengths), job.pace, shown=run.parent is None)
+        progress = ProgressBar(run.flow, sum(lengths), job.pace, shown=run.parent is None)
 
         def add_up() -> None:
             for report in client.map(itemgetter(1, 2), [one.ended for one in partitions]):
@@ -72,7 +71,7 @@ def map_partitions(job: Job, data: Any, column: Hashable | None) -> Batch:
                 of_part, layout = report.result()
                 summary.join(of_part)
                 layouts.append(layout)
-                progress.reach(summary)
+                progress.set_totals(summary)
 
         job.watch(add_up, progress)
     except BaseException as error:
@@ -177,7 +176,7 @@ def _results_of(run: Run, wire: Wire, data: Any, column: Hashable | None, rows: 
     return Results.of(run, Table.of(data, column), wire.loads(rows), stopped, 0.0)
 
 
-def _digests(data: Any, column: Hashable | None) -> list[tuple[str, str | None]]:
+def _digests(data: Any, column: Hashable | None) -> list[Identity]:
     return identities_of(Table.of(data, column).inputs)
 
 
@@ -187,7 +186,7 @@ def _run(
     (plan, wire), table = unpacked(packed), Table.of(data, column)
     tasks = map(Task, range(len(table)), table.inputs, counts or [0] * len(table))
     results = Results.of(plan.run, table, run_and_keep(packed, list(tasks), threads, inbox), None, 0.0)
-    summary = PartitionSummary(plan.run.flow, results.steps)
+    summary = Summary(plan.run.flow, results.steps)
     summary.add(table.inputs, results.rows)
     return wire.dumps(results.rows), summary, layout_of(results)
 

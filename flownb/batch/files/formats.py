@@ -24,7 +24,7 @@ _FORMATS: dict[str, Format] = {
 
 
 class Source(NamedTuple):
-    """A table that can be gone through many times, a few rows at a time."""
+    """A table that can be read many times. Each call of `chunks` starts again from the first row."""
 
     names: list[str]
     length: int
@@ -39,7 +39,7 @@ def length_of(columns: Columns) -> int:
 
 
 def format_of(path: Path) -> Format:
-    """The format by the suffix, once it is known that its library is installed."""
+    """The format that the suffix names. Raises if the library for that format is not installed."""
     found = _FORMATS.get(path.suffix.lower())
     if found is None:
         raise UsageError(f"{path} is in no known format. A table's name ends in one of {', '.join(_FORMATS)}.")

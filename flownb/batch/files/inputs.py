@@ -16,7 +16,7 @@ from flownb.values.text import as_data, text_or_type
 
 
 class FileRow(dict[str, Any]):
-    """A row as a dict, in which `text` also finds the column that someone has typed as `Text`."""
+    """A row as a dict whose keys ignore case and surrounding spaces: `text` also finds the column `Text`."""
 
     __slots__ = ()
 
@@ -38,13 +38,14 @@ class FileRow(dict[str, Any]):
         return FileRow(self)
 
 
-for _dumper in (yaml.Dumper, yaml.SafeDumper):  # PyYAML takes no subclass for a dict
+for _dumper in (yaml.Dumper, yaml.SafeDumper):  # PyYAML does not treat a subclass as a dict
     yaml.add_representer(FileRow, yaml.SafeDumper.represent_dict, _dumper)
 
 
 def inputs_in(chunks: Iterable[Columns], column: str | None, input_type: Any) -> Iterator[list[Any]]:
-    """For each chunk: its cells of the column or, with none, its rows. Those are made into any `input_type`."""
-    schema, numbers = input_type and _schema_of(input_type), count(1)
+    """Each chunk's inputs: the cells of `column`, or else whole rows, as `input_type` if the flow has one."""
+    schema = {} if input_type is None else _schema_of(input_type)
+    numbers = count(1)
     for columns in chunks:
         if column is not None:
             yield list(columns.values())[find_column(columns, column)]
@@ -58,12 +59,12 @@ def _schema_of(input_type: Any) -> dict[str, Any]:
 
     try:
         return adapter(input_type).json_schema()
-    except PydanticUserError:  # a field is no JSON, which validation will name
+    except PydanticUserError:  # a field has no JSON form; validation will report which
         return {}
 
 
 def _typed(row: FileRow, number: int, input_type: Any, schema: dict[str, Any]) -> Any:
-    """Only the columns that are fields count. An empty cell leaves its field the default, if it has one."""
+    """Columns that are not fields are ignored. A field with a default gets that default for an empty cell."""
     given = {name: row[name] for name in schema.get("properties", row) if name in row}
     given = {name: cell for name, cell in given.items() if cell is not None or name in schema.get("required", ())}
     try:

@@ -1,8 +1,7 @@
-"""A flow over a file, into a file, with few rows in memory at a time."""
+"""`flownb map`: runs a flow over a file and writes a file, with few rows in memory at a time."""
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from time import monotonic
@@ -10,16 +9,16 @@ from typing import Any
 
 from flownb.batch.files.formats import Source
 from flownb.batch.files.inputs import inputs_in
-from flownb.batch.files.output import is_fuller, output_beside
+from flownb.batch.files.output import has_better_results, output_beside
 from flownb.batch.job import Job, MapOptions
-from flownb.batch.progress import Progress
+from flownb.batch.progress import ProgressBar
 from flownb.batch.repeats import identities_of
 from flownb.batch.results.summary import Summary
 from flownb.batch.rows import Row
 from flownb.display.blocks import as_plain_text
 from flownb.plan import Plan
 
-# More than `imap` reads ahead, so that one slow row seldom holds up the others.
+# Rows read ahead, as a multiple of the concurrency. More than for `imap`, so that a slow row seldom holds up others.
 _AHEAD = 64
 
 
@@ -28,11 +27,12 @@ def map_file(
 ) -> Summary:
     job, started = Job.for_flow(plan, options), monotonic()
     if column is None and plan.input_type is not None:
-        deque(inputs_in(source.chunks(), column, plan.input_type), maxlen=0)  # so that a fault far down costs no call
-    elif source.is_csv:  # rows of nothing but text are equal if they are spelled alike, which is quicker to see
+        for _ in inputs_in(source.chunks(), column, plan.input_type):
+            pass  # validates every row before any call is paid for
+    elif source.is_csv:  # every cell is text, so comparing reprs is enough, and quicker
         job.identify = lambda inputs: identities_of(map(repr, inputs))
     summary = Summary(plan.name, [step.name for step in job.plan.run.steps])
-    progress = Progress(plan.name, source.length, job.pace, shown=True)
+    progress = ProgressBar(plan.name, source.length, job.pace, shown=True)
     with output_beside(path, source, summary.steps) as output:
 
         def take(inputs: list[Any], rows: list[Row]) -> None:
@@ -45,7 +45,7 @@ def map_file(
         summary.stopped = job.stop.reason if summary.unfinished else None
         progress.close(summary)
         say(as_plain_text(summary.blocks()))
-        if summary.stopped and is_fuller(path, summary):
+        if summary.stopped and has_better_results(path, summary):
             say(f"Kept {path} as it was, since it has more finished rows than this run.")
             return summary
         output.write(path, summary.stopped)

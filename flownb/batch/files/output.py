@@ -1,4 +1,8 @@
-"""The output of `flownb map`. Rows wait in a file beside it, since its columns are known only at the end."""
+"""The output of `flownb map`.
+
+Its columns are known only once every result has been seen. So finished rows are pickled to `NAME.partial`, and the
+output is written from that file at the end.
+"""
 
 from __future__ import annotations
 
@@ -23,9 +27,10 @@ class Output:
     def __init__(self, source: Source, steps: Sequence[str], file: IO[bytes]) -> None:
         self._source, self._steps, self._file = source, steps, file
         self._layout = Layout(source.names, steps)
+        # The input cells of the rows that have been read and not yet added.
         self._under_way: deque[tuple[Any, ...]] = deque()
-        self._saved = 0
-        # The source's chunks. Each row that is taken from here is to be given to `add`, in order.
+        self._pickles = 0
+        # The source's chunks. The caller passes the outcome of each row that it reads here to `add`, in order.
         self.unread = self._read()
 
     def _read(self) -> Iterator[Columns]:
@@ -40,9 +45,10 @@ class Output:
         added = zip(*results, *own_columns(rows, stopped).values(), strict=True)
         pickle.dump([self._under_way.popleft() + cells for cells in added], self._file)
         self._file.flush()
-        self._saved += 1
+        self._pickles += 1
 
     def write(self, path: Path, stopped: str | None) -> None:
+        """Write every row of the source. Those that never ran are marked as not finished."""
         while self._under_way or next(self.unread, None) is not None:
             self.add([NOT_STARTED] * len(self._under_way), stopped)
         source, layout = self._source, self._layout
@@ -50,7 +56,7 @@ class Output:
 
         def chunks() -> Iterator[Columns]:
             self._file.seek(0)
-            for rows in in_chunks(row for _ in range(self._saved) for row in pickle.load(self._file)):
+            for rows in in_chunks(row for _ in range(self._pickles) for row in pickle.load(self._file)):
                 columns = [list(column) for column in zip(*rows, strict=True)]
                 results = slice(len(layout.kept), -len(OWN_TYPES))
                 columns[results] = layout.columns(columns[results]).values()
@@ -65,7 +71,7 @@ class Output:
 def output_beside(path: Path, source: Source, steps: Sequence[str]) -> Iterator[Output]:
     partial = path.with_name(f"{path.name}.partial")
     try:
-        partial.unlink(missing_ok=True)  # one that a crash has left; a run that has it open loses nothing
+        partial.unlink(missing_ok=True)  # left by a crash, or open in another run, which keeps its handle
         with partial.open("x+b") as file:
             yield Output(source, steps, file)
     except OSError as error:
@@ -74,13 +80,16 @@ def output_beside(path: Path, source: Source, steps: Sequence[str]) -> Iterator[
         partial.unlink(missing_ok=True)
 
 
-def is_fuller(path: Path, summary: Summary) -> bool:
-    """Whether a file has more good rows than a batch has, or as many and more that failed."""
+def has_better_results(path: Path, summary: Summary) -> bool:
+    """Whether an earlier output has more successful rows than this batch or, in a tie, more finished rows."""
     good = finished = 0
     try:
         for columns in TableFile(path, encoding="utf-8", quotes="enclose").read().chunks():
             for error in columns.get("flow_error") or [None] * length_of(columns):
-                good, finished = good + (error is None), finished + (not str(error).startswith(NOT_FINISHED))
+                if error is None:
+                    good += 1
+                if not str(error).startswith(NOT_FINISHED):
+                    finished += 1
     except UsageError:
         return False
     return (good, finished) > (summary.rows - summary.unfinished - summary.failed, summary.rows - summary.unfinished)

@@ -1,4 +1,7 @@
-"""Reads a table without changing a cell. It goes through the file once first, so that a fault costs no call."""
+"""Reads a table file without changing any cell.
+
+The whole file is read once before the first row runs, so a malformed line is found before any call is paid for.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from flownb.batch.files.formats import Columns, Source, format_of, separator_of
-from flownb.batch.files.header import TOP, Line, header_among, names, top_of, under, width
+from flownb.batch.files.header import TOP, Line, has_column, header_among, is_blank, table_under, top_of, width
 from flownb.batch.files.text import (
     EXCELS_LINE,
     SEPARATORS,
@@ -30,15 +33,15 @@ class TableFile:
     sep: str | None = None
     encoding: str | None = None
     skip_rows: int = 0
-    # The column that is wanted, which shows where the header is.
+    # The input column. Its name helps to find the header.
     column: str | None = None
     # Whether a CSV's quotes enclose cells or are ordinary text, if the user has said so.
     quotes: Literal["enclose", "text"] | None = None
-    # The flags that `read` has chosen for itself, where they are not those of plain UTF-8 with commas.
+    # Set by `read`: what it detected, as command-line flags. Empty for plain UTF-8 with commas.
     assumed: list[str] = field(default_factory=list)
-    # The sheet that it has chosen, if there are several.
+    # Set by `read`: the sheet that it chose, if there are several.
     sheet: str | None = None
-    # A warning that stray quotes may have joined rows.
+    # Set by `read`: a warning that stray quotes may have joined rows.
     doubt: str | None = None
 
     def read(self) -> Source:
@@ -55,7 +58,8 @@ class TableFile:
     def _lines(self) -> Iterator[str]:
         if self.encoding is None:
             self.encoding = encoding_of(self.path)
-            self.assumed += [f"--encoding {self.encoding}"] * (self.encoding != "utf-8")
+            if self.encoding != "utf-8":
+                self.assumed.append(f"--encoding {self.encoding}")
         return islice(lines_of(self.path, self.encoding), self.skip_rows, None)
 
     def _cells(self, separator: str) -> Iterator[Line]:
@@ -64,9 +68,10 @@ class TableFile:
     def _csv(self) -> Source:
         skipped = self.skip_rows
         declared = EXCELS_LINE.fullmatch(next(self._lines(), ""))
-        self.skip_rows += bool(declared)
+        if declared:
+            self.skip_rows += 1
         separator = self.sep or (declared[1] if declared else self._separator())
-        if self.sep is None and separator != "\t" and self.path.suffix.lower() == ".txt":  # Excel's has tabs
+        if self.sep is None and separator != "\t" and self.path.suffix.lower() == ".txt":  # Excel's .txt has tabs
             raise UsageError(
                 f"{self.path} has no tabs, so it may be a table or a document. "
                 "For a table, name its separator with --sep. For documents, give their folder."
@@ -75,19 +80,19 @@ class TableFile:
             self.assumed.append(f"--sep {SEPARATORS.get(separator, repr(separator))}")
         header = self._header(self._cells(separator), skipped)
         if self.quotes is None:
-            self._check_quotes(separator, len(header[1]))
-        return under(header, lambda: self._cells(separator), self.path)._replace(is_csv=True)
+            self._check_quotes(separator, len(header.cells))
+        return table_under(header, lambda: self._cells(separator), self.path)._replace(is_csv=True)
 
     def _separator(self) -> str:
         usual = separator_of(self.path)
         found = separator_in(islice(self._lines(), 5 * TOP)) or usual
         if not (top := top_of(self._cells(found))):
             return usual
-        header = header_among(top, self.column)[1]
+        header = header_among(top, self.column).cells
         if width(header) > 1:
             return found
-        # A single column has no separator. The library would split its text, or has missed the real one.
-        if rivals := [one for one in SEPARATORS if one in header[0] and one != usual]:
+        # The header is one cell. Either the file has a single column, or the library missed the real separator.
+        if rivals := [other for other in SEPARATORS if other in header[0] and other != usual]:
             raise UsageError(
                 f"The cells of {self.path} may be separated by {rivals[0]!r} or by {usual!r}. "
                 f"Name it with --sep {SEPARATORS[rivals[0]]} or --sep {SEPARATORS[usual]}."
@@ -95,7 +100,7 @@ class TableFile:
         return usual
 
     def _check_quotes(self, separator: str, columns: int) -> None:
-        """Quoting is the standard for CSV, so a doubt there is a warning. A TSV has no standard, and is refused."""
+        """Quotes that may be stray text get a warning in a CSV, where quoting is standard, and an error in a TSV."""
         for number, record in self._cells(separator):
             if may_be_stray_quotes(record, separator, columns):
                 doubt = (
@@ -112,12 +117,13 @@ class TableFile:
             where = f" after the {skipped} lines that --skip-rows leaves out" if skipped else ""
             raise UsageError(f"{self.path} is empty{where}. It needs a header that names its columns.")
         header = header_among(top, self.column)
-        self.assumed += [f"--skip-rows {header[0] - 1}"] * (header != top[0])
-        naming = [number for number, line in top if names(line, self.column)]
-        if naming and header[0] not in naming:
-            columns = ", ".join(repr(str(name)) for name in header[1] if width([name]))
+        if header != top[0]:
+            self.assumed.append(f"--skip-rows {header.number - 1}")
+        naming = [number for number, line in top if has_column(line, self.column)]
+        if naming and header.number not in naming:
+            columns = ", ".join(repr(str(name)) for name in header.cells if not is_blank(name))
             raise UsageError(
-                f"{self.path} has no column {self.column!r}. Its columns, on line {header[0]}, are {columns}. "
+                f"{self.path} has no column {self.column!r}. Its columns, on line {header.number}, are {columns}. "
                 f"Pass one of those as --column or, if line {naming[0]} is the header, --skip-rows {naming[0] - 1}."
             )
         return header
@@ -134,7 +140,7 @@ class TableFile:
             self.sheet = sheet.title if len(book.wb.worksheets) > 1 else None
             book.scan(sheet)
             header = self._header(book.lines(sheet), self.skip_rows)
-            return under(header, lambda: book.lines(sheet, header), self.path)
+            return table_under(header, lambda: book.lines(sheet, header), self.path)
         except (OSError, UsageError):
             raise
         except Exception as error:
@@ -142,7 +148,7 @@ class TableFile:
 
     def _has_table(self, lines: Iterator[Line]) -> bool:
         top = top_of(lines)
-        return bool(top) and (self.column is None or names(header_among(top, self.column)[1], self.column))
+        return bool(top) and (self.column is None or has_column(header_among(top, self.column).cells, self.column))
 
     def _json_lines(self) -> Source:
         labels: dict[str, Any] = {}
@@ -187,7 +193,7 @@ class TableFile:
             try:
                 with self.path.open("rb") as opened:
                     file = parquet.ParquetFile(opened, buffer_size=2**16, pre_buffer=False)
-                    yield pyarrow.RecordBatch.from_pylist([], file.schema_arrow)
+                    yield pyarrow.RecordBatch.from_pylist([], file.schema_arrow)  # even an empty file has a schema
                     for batch in file.iter_batches(CHUNK, use_threads=False):
                         yield batch.slice(min(to_skip, len(batch)))
                         to_skip = max(to_skip - len(batch), 0)

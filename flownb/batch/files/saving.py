@@ -17,11 +17,12 @@ from flownb.core.errors import UsageError
 
 
 def save(empty: pd.DataFrame, frames: Callable[[], Iterable[pd.DataFrame]], length: int, path: Path) -> None:
-    """`empty` has the columns of each of the `frames`."""
+    """Write the `frames` as one table of `length` rows. `empty` is a frame with their columns and no rows."""
     check_writable(path, length)
     named = [level for level, name in enumerate(empty.index.names) if name is not None and name not in empty]
     empty = empty.reset_index(named)
-    if len(set(names := [str(label) for label in empty.columns])) < len(names):
+    names = [str(label) for label in empty.columns]
+    if len(set(names)) < len(names):
         raise UsageError("The data has more than one column of the same name. Rename all but one, and map again.")
 
     def chunks() -> Iterator[Columns]:
@@ -39,5 +40,5 @@ def _arrow_types(empty: pd.DataFrame) -> Iterator[tuple[str, Any]]:
 
     for label, column in empty.items():
         with suppress(pyarrow.ArrowException):
-            if column.dtype not in (object, "str", "category"):  # the values show these better
+            if column.dtype not in (object, "str", "category"):  # these types are inferred from the values
                 yield str(label), pyarrow.array(column).type

@@ -14,11 +14,15 @@ from openpyxl.utils.escape import unescape
 from openpyxl.worksheet.cell_range import CellRange
 from openpyxl.xml.constants import SHARED_STRINGS
 
-from flownb.batch.files.header import Line, width
+from flownb.batch.files.header import Line, is_blank, width
 from flownb.core.errors import UsageError
+
+_NO_HEADER = Line(0, ())
 
 
 class Book(ExcelReader):
+    """openpyxl's streaming reader, with the merged cells and the check of formulas that it lacks."""
+
     def __init__(self, path: Path, skip_rows: int) -> None:
         super().__init__(BytesIO(path.read_bytes()), read_only=True, data_only=True)
         self.path, self.skip_rows = path, skip_rows
@@ -43,8 +47,8 @@ class Book(ExcelReader):
         """Find a sheet's merged cells, and refuse a formula with no value. openpyxl streams neither."""
         # XlsxWriter saves 0 for every formula, and marks the workbook to be calculated when it is opened.
         settings = self._elements(self.parser.workbook_part_name, "calcPr")
-        unsaved = ("", "0") if any(one.get("fullCalcOnLoad") in ("1", "true") for one in settings) else ("",)
-        part = next(link.target for one, link in self.parser.find_sheets() if one.name == sheet.title)
+        unsaved = ("", "0") if any(tag.get("fullCalcOnLoad") in ("1", "true") for tag in settings) else ("",)
+        part = next(link.target for listed, link in self.parser.find_sheets() if listed.name == sheet.title)
         for count, element in enumerate(self._elements(part, "row", "mergeCell"), 1):
             if element.tag.endswith("mergeCell"):
                 self.merged.append(CellRange(element.get("ref")))
@@ -57,16 +61,20 @@ class Book(ExcelReader):
                             "no saved value. Open the file in a spreadsheet program, recalculate it, and save it."
                         )
 
-    def lines(self, sheet: Any, header: Line = (0, ())) -> Iterator[Line]:
-        """A merged cell fills each of its rows, and below the header each named column. A title stays one cell."""
+    def lines(self, sheet: Any, header: Line = _NO_HEADER) -> Iterator[Line]:
+        """The lines that are not blank.
+
+        A merged cell's value is repeated in each of its rows and, below the header, in each of its named columns.
+        So a title that is merged across the sheet stays one cell.
+        """
         sheet.reset_dimensions()  # some programs write wrong ones, which would hide rows
-        named = {at for at, name in enumerate(header[1]) if width([name])}
-        ahead = sorted(self.merged, key=lambda area: -area.min_row)
+        named = {at for at, name in enumerate(header.cells) if not is_blank(name)}
+        upcoming = sorted(self.merged, key=lambda area: -area.min_row)
         current: list[tuple[CellRange, Any]] = []
         for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
             cells = [_unescaped(cell) if isinstance(cell, str) and "_x" in cell else cell for cell in row]
-            while ahead and ahead[-1].min_row <= number:
-                area = ahead.pop()
+            while upcoming and upcoming[-1].min_row <= number:
+                area = upcoming.pop()
                 current.append((area, cells[area.min_col - 1] if area.min_col <= len(cells) else None))
             current = [(area, value) for area, value in current if number <= area.max_row]
             if number <= self.skip_rows or not width(cells):
@@ -74,9 +82,9 @@ class Book(ExcelReader):
             for area, value in current:
                 cells += [None] * (area.max_col - len(cells))
                 for at in range(area.min_col - 1, area.max_col):
-                    if at == area.min_col - 1 or (at in named and number > header[0]):
+                    if at == area.min_col - 1 or (at in named and number > header.number):
                         cells[at] = value
-            yield number, cells
+            yield Line(number, cells)
 
 
 def _unescaped(text: str) -> str:

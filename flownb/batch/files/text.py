@@ -8,9 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
+from flownb.batch.files.header import Line
 from flownb.core.errors import UsageError
 
 SEPARATORS = {",": ",", ";": "';'", "\t": "tab", "|": "'|'"}  # as --sep takes them
+# Excel's way to name the separator, on a file's first line.
 EXCELS_LINE = re.compile(r'"?sep=(.)"?\W*', re.IGNORECASE)
 
 _LINES, _SAMPLE = 1000, 30_000
@@ -23,7 +25,7 @@ def encoding_of(path: Path) -> str:
     """
     from bs4 import UnicodeDammit
 
-    with path.open("rb") as file:  # the first letter that tells may come after gigabytes
+    with path.open("rb") as file:  # the first line that is not ASCII may be far down
         sample = b"".join(islice((line for line in file if not line.isascii()), _LINES))
     if not sample:  # the library would log that it could not decode it
         return "utf-8"
@@ -50,21 +52,19 @@ def lines_of(path: Path, encoding: str) -> Iterator[str]:
 def separator_in(lines: Iterable[str]) -> str | None:
     from clevercsv import Detector
 
-    sample = "".join(lines)[:_SAMPLE].replace("\0", "")  # which a cell may hold, but the detector refuses
+    sample = "".join(lines)[:_SAMPLE].replace("\0", "")  # a cell may hold a NUL, but the detector refuses it
     dialect = Detector().detect(sample, delimiters=list(SEPARATORS))
-    return (dialect and dialect.delimiter) or None
+    return dialect.delimiter if dialect and dialect.delimiter else None
 
 
-def cells_of(
-    lines: Iterable[str], separator: str, first: int, path: Path, *, quoted: bool
-) -> Iterator[tuple[int, list[str]]]:
+def cells_of(lines: Iterable[str], separator: str, first: int, path: Path, *, quoted: bool) -> Iterator[Line]:
     """Each record, with the number of the line on which it starts."""
     csv.field_size_limit(2**31 - 1)
     reader = csv.reader(lines, delimiter=separator, strict=True, quotechar='"' if quoted else None)
     number = first
     try:
         for cells in reader:
-            yield number, cells
+            yield Line(number, cells)
             number = first + reader.line_num
     except csv.Error as error:
         raise UsageError(
@@ -77,7 +77,8 @@ def cells_of(
 def may_be_stray_quotes(cells: Sequence[str], separator: str, columns: int) -> bool:
     """Whether a record would also fit the table if its quotes were text, and give other rows or cells."""
     text = separator.join(cells)
-    has_lines, has_separator = "\n" in text or "\r" in text, text.count(separator) >= len(cells) > 0
+    has_lines = "\n" in text or "\r" in text
+    has_separator = any(separator in cell for cell in cells)
     if separator == "\t":  # cells seldom hold a tab, and many programs write a TSV without quoting
         suspect = has_separator or (has_lines and columns == 1)
         return suspect and all(line.count(separator) < columns for line in text.splitlines())

@@ -1,4 +1,4 @@
-"""Writes a table, all at once or not at all, so that a spreadsheet shows its text as text."""
+"""Writes a table to a file, atomically. Text is escaped so that a spreadsheet never runs it as a formula."""
 
 from __future__ import annotations
 
@@ -22,9 +22,10 @@ from flownb.values.kinds import WORDLESS
 from flownb.values.text import as_data, as_text, text_or_type
 
 SHEET_ROWS, SHEET_COLUMNS, SHEET_CELL = 1_048_575, 16_384, 32_767
-_EXACT_IN_SHEET = 10**15
+_EXACT_IN_SHEET = 10**15  # a sheet rounds larger numbers
 _NARROWEST, _WIDEST, _ROWS_MEASURED = 8, 60, 200
 _ROW_GROUP = 4_000_000  # bytes
+# Text that a spreadsheet would run: it starts with one of -+=@, and is not just a number.
 _FORMULA = re.compile(r"\s*(?![-+]?[\d.]*\Z)[-+=@]")
 # What XML cannot hold or would change, and the start of text that a reader would take for an escape.
 _TO_ESCAPE = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
@@ -64,7 +65,7 @@ def write_table(table: Source, path: Path, *, verbatim: Collection[str] = ()) ->
 
 
 def _chunks(table: Source) -> Iterator[list[list[Any]]]:
-    """The columns in order, without any key."""
+    """Each chunk's columns in order, with any API key redacted."""
     return (redacted([columns[name] for name in table.names]) for columns in table.chunks())
 
 
@@ -107,57 +108,63 @@ def _write_parquet(table: Source, path: Path) -> None:
     import pyarrow
     from pyarrow import parquet
 
-    # A file has one type for each column, so all rows are seen before any is written. `None`: mixed, so text.
-    unfit = (pyarrow.ArrowException, OverflowError, UnicodeError)
-    types = [table.types.get(name, pyarrow.null()) for name in table.names]
-
-    def widened(kind: Any, values: list[Any]) -> Any:
-        schemas = [pyarrow.schema({"": one}) for one in (kind, pyarrow.array(values).type)]
-        return pyarrow.unify_schemas(schemas, promote_options="permissive").types[0]
-
-    def checked(kind: Any, values: list[Any], inferred: bool) -> Any:
-        stored = pyarrow.array(values, kind)
-        parquet.write_table(pyarrow.table([stored[:0]], [""]), pyarrow.BufferOutputStream())
-        return None if inferred and not _is_kept(values, stored.to_pylist()) else kind
-
     def array(kind: Any, values: list[Any]) -> Any:
         if kind is not None:
             return pyarrow.array(values, kind)
         texts = (None if value is None else as_text(value, text_or_type) for value in values)
         return pyarrow.array([text and text.encode(errors="backslashreplace") for text in texts], "string")
 
-    for widening in (True, False):
-        for columns in table.chunks():
-            for at, name in enumerate(table.names):
-                if types[at] is None:
-                    continue
-                try:
-                    if not widening:
-                        types[at] = checked(types[at], columns[name], name not in table.types)
-                    elif name not in table.types:
-                        types[at] = widened(types[at], columns[name])
-                except unfit:
-                    types[at] = None
+    types = _arrow_types(table)
     schema = pyarrow.schema([(name, array(kind, []).type) for name, kind in zip(table.names, types, strict=True)])
     with parquet.ParquetWriter(path, schema) as writer:
         group, size = [], 0
         for chunk in _chunks(table):
             group.append(pyarrow.record_batch(list(map(array, types, chunk)), schema=schema))
-            if (size := size + group[-1].nbytes) > _ROW_GROUP:
+            size += group[-1].nbytes
+            if size > _ROW_GROUP:
                 writer.write_table(pyarrow.Table.from_batches(group))
                 group, size = [], 0
         writer.write_table(pyarrow.Table.from_batches(group, schema))
 
 
+def _arrow_types(table: Source) -> list[Any]:
+    """Each column's type, from all of its rows. `None` if no type keeps every value, so the column becomes text."""
+    import pyarrow
+    from pyarrow import parquet
+
+    def widen(name: str, kind: Any, values: list[Any]) -> Any:
+        if name in table.types:
+            return kind
+        schemas = [pyarrow.schema({"": either}) for either in (kind, pyarrow.array(values).type)]
+        return pyarrow.unify_schemas(schemas, promote_options="permissive").types[0]
+
+    def check(name: str, kind: Any, values: list[Any]) -> Any:
+        stored = pyarrow.array(values, kind)
+        parquet.write_table(pyarrow.table([stored[:0]], [""]), pyarrow.BufferOutputStream())  # Parquet lacks some types
+        return kind if name in table.types or _is_kept(values, stored.to_pylist()) else None
+
+    types = [table.types.get(name, pyarrow.null()) for name in table.names]
+    for refine in (widen, check):
+        for columns in table.chunks():
+            for position, name in enumerate(table.names):
+                if types[position] is None:
+                    continue
+                try:
+                    types[position] = refine(name, types[position], columns[name])
+                except (pyarrow.ArrowException, OverflowError, UnicodeError):
+                    types[position] = None
+    return types
+
+
 def _is_kept(value: Any, stored: Any) -> bool:
-    """Arrow converts to a column's type without an error: a datetime among dates loses its time, and `True` is 1.0."""
+    """Whether Arrow kept a value. It converts silently: a datetime among dates loses its time, and `True` is 1.0."""
     if isinstance(stored, dict):
         return isinstance(value, dict) and all(_is_kept(part, stored.get(key)) for key, part in value.items())
     if isinstance(stored, list):
         return all(map(_is_kept, value, stored))
     if isinstance(value, bool):
         return value is stored
-    return bool(value == stored or value != value)
+    return bool(value == stored or value != value)  # NaN is unequal to itself
 
 
 def _write_sheet(table: Source, path: Path) -> None:
@@ -179,9 +186,10 @@ def _write_sheet(table: Source, path: Path) -> None:
             text.font = font
         return text
 
-    if (across := len(table.names)) > SHEET_COLUMNS:
+    across = len(table.names)
+    if across > SHEET_COLUMNS:
         raise UsageError(f"A sheet holds {SHEET_COLUMNS:,} columns, and there are {across:,}. {_OTHER_FORMAT}")
-    down = sum(1 for _ in lines())  # a cell that is too long is refused here, since a sheet cannot be left half made
+    down = sum(1 for _ in lines())  # also refuses an overlong cell now: openpyxl cannot abandon a half-written sheet
     book = Workbook(write_only=True)
     sheet = book.create_sheet("flownb")
     sheet.freeze_panes, sheet.auto_filter.ref = "A2", f"A1:{get_column_letter(across)}{down}"
@@ -195,7 +203,8 @@ def _write_sheet(table: Source, path: Path) -> None:
 
 def _sheet_value(value: Any, column: str) -> Any:
     if isinstance(value, (int, float, Decimal)):
-        if math.isfinite(value) if isinstance(value, float) else -_EXACT_IN_SHEET < value < _EXACT_IN_SHEET:
+        fits = math.isfinite(value) if isinstance(value, float) else -_EXACT_IN_SHEET < value < _EXACT_IN_SHEET
+        if fits:
             return value
     elif value is None or (isinstance(value, (date, time, timedelta)) and getattr(value, "tzinfo", None) is None):
         return value

@@ -1,1 +1,1 @@
-"""What came of a batch: its rows as a frame, its summary, and what changed since another."""
+"""A batch's results: its rows as a frame, its summary, and what changed since another."""

@@ -15,6 +15,7 @@ from flownb.batch.results.results import Results
 from flownb.core.calls import Spend
 from flownb.core.context import FlowContext
 from flownb.core.errors import UsageError, WrongType
+from flownb.core.trail import Entry
 from flownb.display import blocks as display
 
 if TYPE_CHECKING:
@@ -102,7 +103,7 @@ class Batch:
         return display.as_html([*self._alerts(), *self._results.summary.blocks(), *self._preview()])
 
     def _out_of_date(self) -> str | None:
-        change = self._changes and self._changes()
+        change = None if self._changes is None else self._changes()
         return f"This batch is out of date: {change}. Map again; recorded calls are replayed." if change else None
 
     def _alerts(self) -> list[display.Block]:
@@ -113,14 +114,17 @@ class Batch:
         results, lines = self._results, []
         steps = results.steps[-_PREVIEW_STEPS:]
         for position in range(min(len(self), _PREVIEW_ROWS)):
-            values = [
-                entry and (f"({entry.status})" if entry.status in ("failed", "skipped") else entry.value)
-                for entry in map(results.rows[position].entry, steps)
-            ]
+            values = [_preview_value(results.rows[position].entry(step)) for step in steps]
             cells = (display.table_cell(value, _PREVIEW_CELL) for value in (results.table.inputs[position], *values))
             lines.append((position, *cells))
         caption = f"The first {len(lines)} rows; batch.frame has all" if len(self) > len(lines) else "Results"
         return [display.Title(caption), display.TextTable(("", "input", *steps), lines)] if lines else []
+
+
+def _preview_value(entry: Entry | None) -> object:
+    if entry is None:
+        return None
+    return f"({entry.status})" if entry.status in ("failed", "skipped") else entry.value
 
 
 def follow_changes(batch: Batch, changes: Callable[[], str | None]) -> None:

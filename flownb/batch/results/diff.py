@@ -24,12 +24,12 @@ _COLUMNS = ["input", "step", "before", "after"]
 _ROWS_SHOWN, _MOVES_SHOWN, _INPUT_SHOWN = 20, 5, 60
 
 
-class Changes(pd.DataFrame):
-    """A DataFrame that shows the words that changed, where pandas would show the same beginning twice."""
+class DiffFrame(pd.DataFrame):
+    """A DataFrame that displays the words that changed. pandas would cut both texts to the same first words."""
 
     @property
-    def _constructor(self) -> type[Changes]:
-        return Changes
+    def _constructor(self) -> type[DiffFrame]:
+        return DiffFrame
 
     def __repr__(self) -> str:
         return display.as_plain_text(self._blocks()) if list(self) == _COLUMNS else repr(pd.DataFrame(self))
@@ -43,7 +43,7 @@ class Changes(pd.DataFrame):
             (label, display.table_cell(input, _INPUT_SHOWN), step, change_text(before, after))
             for label, input, step, before, after in rows[:_ROWS_SHOWN]
         ]
-        more = f", of which these are the first {_ROWS_SHOWN}" * (len(rows) > _ROWS_SHOWN)
+        more = f", of which these are the first {_ROWS_SHOWN}" if len(rows) > _ROWS_SHOWN else ""
         blocks: list[display.Block] = [display.Title(f"{counted(len(rows), 'row')} changed{more}")]
         blocks += [display.TextTable(("", "input", "step", "change"), lines)] if lines else []
         moves = Counter((step, *map(display.table_cell, sides)) for _, _, step, *sides in rows).most_common(
@@ -54,7 +54,7 @@ class Changes(pd.DataFrame):
         return blocks
 
 
-def diff(after: Results, before: Results, step: str | None) -> Changes:
+def diff(after: Results, before: Results, step: str | None) -> DiffFrame:
     shared = [name for name in after.steps if name in before.steps]
     if not shared:
         raise UsageError("The batches have no step of the same name, so there is nothing to compare.")
@@ -62,23 +62,24 @@ def diff(after: Results, before: Results, step: str | None) -> Changes:
         targets = [Target(name) for name in dict.fromkeys([*after.steps, *before.steps])]
     else:
         targets = [Target.named(step, shared, "One of the batches")]
-    # A step that only one has, or an index that all rows share, matters by what it does to the others.
-    aside = {target.step for target in targets}.difference(shared)
+    # A step that only one batch has, or a search index that all rows share, would differ in every row. Such a step is
+    # reported only if it failed; otherwise its effect shows in the later steps.
+    only_if_failed = {target.step for target in targets}.difference(shared)
     if step is None:
-        aside.update(*(shared_steps(row.entries) for row in (*after.rows, *before.rows)))
+        only_if_failed.update(*(shared_steps(row.entries) for row in (*after.rows, *before.rows)))
     positions, changes = [], []
     for position, partner in pairs_of(after.table, before.table):
         for target in targets:
-            was, old = _outcome(before, before.rows[partner], target)
-            now, new = _outcome(after, after.rows[position], target)
-            if target.step in aside and "failed" not in (was, now):
+            old_kind, old = _outcome(before, before.rows[partner], target)
+            new_kind, new = _outcome(after, after.rows[position], target)
+            if target.step in only_if_failed and "failed" not in (old_kind, new_kind):
                 continue
-            # To `equal`, True is 1.
-            if was != now or not equal(old, new) or (old is not new and identity_of(old) != identity_of(new)):
+            # Identities are compared too, because `equal` takes True for 1.
+            if old_kind != new_kind or not equal(old, new) or (old is not new and identity_of(old) != identity_of(new)):
                 positions.append(position)
                 changes.append(own_copy((after.table.inputs[position], str(target), old, new)))
                 break
-    frame = Changes({name: as_column([change[at] for change in changes]) for at, name in enumerate(_COLUMNS)})
+    frame = DiffFrame({name: as_column([change[at] for change in changes]) for at, name in enumerate(_COLUMNS)})
     return frame.set_axis(after.table.frame.index.take(positions))
 
 

@@ -1,4 +1,8 @@
-"""A batch as columns, and as a DataFrame."""
+"""A batch as columns, and as a DataFrame.
+
+In the flat form, a structured result is spread into a column for each field, such as `invoice.total`. A Shape collects
+the fields of one step's results, and a Layout names the columns of all the steps.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ if TYPE_CHECKING:
 
     from flownb.batch.results.results import Results
 
-# These always describe the latest batch, so in the input (an earlier batch's failed rows, say) they are replaced.
+# flownb's own columns. They replace any of the same name in the input, which may be an earlier batch's frame.
 OWN_TYPES = {"flow_error": "string", "flow_failed_step": "string", "flow_cost": "double"}
 OWN_COLUMNS = (*OWN_TYPES, "flow_score")
 
@@ -30,12 +34,13 @@ SHARED = "<shared by all rows>"
 
 
 def frame_of(batch: Results, *, spread: bool, layout: Layout | None = None) -> pd.DataFrame:
-    """A `layout` is that of a whole table, of which this batch is a part."""
+    """`spread` gives the flat form. A Dask partition passes the `layout` of the whole table."""
     import pandas as pd
 
     source = _source_of(batch)
-    results = [results_in(batch.rows, position, own=True, flat=spread) for position in range(len(batch.steps))]
-    layout = layout or (layout_of(batch) if spread else Layout(source.columns, batch.steps))
+    results = [results_in(batch.rows, position, copy=True, flat=spread) for position in range(len(batch.steps))]
+    if layout is None:
+        layout = layout_of(batch) if spread else Layout(source.columns, batch.steps)
     added = layout.columns(results) if spread else dict(zip(layout.names, results, strict=True))
     columns = {name: as_column(values) for name, values in added.items()}
     for name, values in own_columns(batch.rows, batch.stopped).items():
@@ -59,19 +64,31 @@ def _source_of(batch: Results) -> pd.DataFrame:
     return source.loc[:, [label not in OWN_COLUMNS for label in source.columns]]
 
 
-def results_in(rows: Sequence[Row], position: int, *, own: bool = False, flat: bool = True) -> list[Any]:
-    """A `flat` table would hold an index once for each row, so there a result that the rows share is only named."""
-    entries = [row.entries[position] if position < len(row.entries) else None for row in rows]
-    indexes = {one.shared: one for one in entries if one and one.shared}
-    shared = {name: SHARED if flat else one.own_result() for name, one in indexes.items()}  # one copy for all rows
-    return [one and (shared[one.shared] if one.shared else one.own_result() if own else one.result) for one in entries]
+def results_in(rows: Sequence[Row], position: int, *, copy: bool = False, flat: bool = True) -> list[Any]:
+    """One step's result in each row.
+
+    A result that all rows share, such as a search index, is copied only once. In a `flat` table it is a placeholder.
+    """
+    shared: dict[str, Any] = {}
+    results = []
+    for row in rows:
+        entry = row.entries[position] if position < len(row.entries) else None
+        if entry is None:
+            results.append(None)
+        elif entry.shared:
+            if entry.shared not in shared:
+                shared[entry.shared] = SHARED if flat else entry.own_result()
+            results.append(shared[entry.shared])
+        else:
+            results.append(entry.own_result() if copy else entry.result)
+    return results
 
 
 def own_columns(rows: Sequence[Row], stopped: str | None) -> dict[str, list[Any]]:
     return {
         "flow_error": [row.flow_error(stopped) for row in rows],
-        "flow_failed_step": [row.error and row.failed_step for row in rows],
-        "flow_cost": [Spend.of(calls).cost if (calls := row.calls) else 0.0 for row in rows],
+        "flow_failed_step": [row.failed_step for row in rows],
+        "flow_cost": [Spend.of(row.calls).cost if row.calls else 0.0 for row in rows],
     }
 
 
@@ -82,7 +99,7 @@ class Layout:
         self.kept = [label for label in source if label not in OWN_COLUMNS]
         taken = {*self.kept, *OWN_COLUMNS}
         # The steps' own names are settled first, so that a suffixed name never takes that of another step.
-        self.names = [step if step not in taken else _free(step, taken.union(steps)) for step in steps]
+        self.names = [step if step not in taken else _unused_name(step, taken.union(steps)) for step in steps]
         self.shapes = [Shape(DEEPEST) for _ in steps]
 
     def add(self, results: Sequence[list[Any]]) -> None:
@@ -93,8 +110,9 @@ class Layout:
         taken, columns = {*self.kept, *OWN_COLUMNS}, {}
         for step, shape, of_step in zip(self.names, self.shapes, results, strict=True):
             for name, values in shape.spread(step, of_step):
-                columns[_free(name, taken)] = values
-                taken.add(_free(name, taken))
+                label = _unused_name(name, taken)
+                columns[label] = values
+                taken.add(label)
         return columns
 
 
@@ -105,20 +123,22 @@ class Shape:
         # At depth 0 the values stay whole.
         self._depth = depth
         self._parts: dict[Any, Shape] = {}
-        self._others = False  # such as a fallback's "unknown" among invoices
+        # Whether some values have no keys, such as a fallback's "unknown" among invoices. Those get a column too.
+        self._has_scalars = False
 
     def add(self, values: list[Any]) -> None:
         parts = [None if type(value) in ATOMS else _parts_of(value) for value in values] if self._depth else []
-        self._others |= any(part is None and value is not None for value, part in zip(values, parts, strict=False))
-        for key in self._with_keys(key for part in parts if part for key in part):
+        self._has_scalars |= any(part is None and value is not None for value, part in zip(values, parts, strict=False))
+        for key in self._add_keys(key for part in parts if part for key in part):
             self._parts[key].add([part.get(key) for part in parts if part])
 
     def join(self, other: Shape) -> None:
-        self._depth, self._others = min(self._depth, other._depth), self._others or other._others
-        for key in self._with_keys(other._parts):
+        self._depth, self._has_scalars = min(self._depth, other._depth), self._has_scalars or other._has_scalars
+        for key in self._add_keys(other._parts):
             self._parts[key].join(other._parts[key])
 
-    def _with_keys(self, keys: Iterable[Any]) -> Iterable[Any]:
+    def _add_keys(self, keys: Iterable[Any]) -> Iterable[Any]:
+        """Add keys and return them. With too many keys, stop spreading these values and return none."""
         keys = dict.fromkeys(keys)
         if not self._depth or len(keys.keys() | self._parts.keys()) > MOST_PARTS:
             self._depth, self._parts = 0, {}
@@ -131,14 +151,14 @@ class Shape:
             yield name, values if ATOMS.issuperset(map(type, values)) else [_plain(value) for value in values]
             return
         parts = [_parts_of(value) for value in values]
-        if self._others:
+        if self._has_scalars:
             yield name, [_plain(value) if part is None else None for value, part in zip(values, parts, strict=True)]
         for key, shape in self._parts.items():
             yield from shape.spread(f"{name}.{_plain(key)}", [part.get(key) if part else None for part in parts])
 
 
 def storable(values: list[Any]) -> list[Any]:
-    """The same columns in types that any file takes, and that outlive the objects which the steps made."""
+    """The values as plain data, which can be pickled and written in any format, and spreads into the same columns."""
 
     def data(value: Any, depth: int) -> Any:
         if type(value) in ATOMS or isinstance(value, (date, time, timedelta, Decimal)):
@@ -153,7 +173,7 @@ def storable(values: list[Any]) -> list[Any]:
     return values if ATOMS.issuperset(map(type, values)) else [data(value, DEEPEST) for value in values]
 
 
-def _free(name: str, taken: set[Any]) -> str:
+def _unused_name(name: str, taken: set[Any]) -> str:
     while name in taken:
         name += "_result"
     return name
@@ -168,12 +188,17 @@ def _as_text(values: Sequence[str | None]) -> pd.Series[Any]:
 
 def _parts_of(value: Any) -> Mapping[Any, Any] | None:
     kind = kind_of(type(value))
-    parts = kind.data(value) if kind is MODEL and kind.data else value if kind.name == "mapping" else fields_of(value)
+    if kind.name == "mapping":
+        parts = value
+    elif kind is MODEL and kind.data:
+        parts = kind.data(value)
+    else:
+        parts = fields_of(value)
     return parts if isinstance(parts, Mapping) else None  # a root model may be a list
 
 
 def _plain(value: Any) -> Any:
-    """What stays in one cell. Containers become plain data, while dates and decimals keep their types."""
+    """A value for one cell. Containers become plain data, while dates and decimals keep their types."""
     if type(value) in ATOMS:
         return value
     if isinstance(value, (Enum, list, tuple, set, frozenset)) or kind_of(type(value)) is MODEL:

@@ -1,4 +1,4 @@
-"""Which rows of two tables are the same rows."""
+"""Matches the rows of two tables, so that two batches can be compared."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from flownb.values.equality import identity_of, occurrences, times_the_same
 
 
 def pairs_of(mine: Table, theirs: Table) -> list[tuple[int, int]]:
-    """Positions. Rows pair by input, which survives sorting and sampling; those left over, by the index."""
+    """Pairs of positions. Rows are matched by input, which survives sorting and sampling, and the rest by index."""
     by_input = {key: position for position, key in enumerate(_keys(theirs.inputs))}
     pairs = {position: by_input[key] for position, key in enumerate(_keys(mine.inputs)) if key in by_input}
     if not pairs and len(mine) and len(theirs) and not mine.frame.index.equals(theirs.frame.index):
@@ -26,4 +26,5 @@ def pairs_of(mine: Table, theirs: Table) -> list[tuple[int, int]]:
 
 
 def _keys(values: Iterable[object]) -> Iterable[Hashable]:
+    """A unique key for each value: its identity, and how many equal values came before."""
     return zip(map(identity_of, values), map(times_the_same, occurrences(values)), strict=True)

@@ -1,4 +1,4 @@
-"""The inside of a Batch: what came of each row of a table."""
+"""The data behind the public `Batch`: a table, and the outcome of each of its rows."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Results:
 
 
 def bare(run: Run) -> Run:
-    """Without the stages and the stop flag, which end with the batch."""
+    """A copy of the run for a row's context, without the stages and the stop flag, which end with the batch."""
     return Run(Gateway.of(), run.flow, config=run.config, provider=run.provider)
 
 

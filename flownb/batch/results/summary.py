@@ -1,15 +1,15 @@
-"""What a batch says about itself: counts, warnings, and failures by step and cause. It adds up rows as they pass."""
+"""A batch's summary: counts, warnings, and failures by step and cause. Rows are added in chunks, and not kept."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any
 
 from flownb.batch.rows import CONCURRENCY, Row
-from flownb.core.calls import Call, Spend, total
+from flownb.core.calls import Spend, total
 from flownb.core.errors import EffectError
 from flownb.core.formatting import counted, duration, tokens_and_cost
 from flownb.core.running.left_out import LEFT_OUT
@@ -18,7 +18,7 @@ from flownb.core.trail import STUDENT_STOPPED, Entry
 from flownb.display import blocks as display
 from flownb.values.equality import identity_of
 
-_GROUPS, _MOST_GROUPS, _POSITIONS, _UNSETTLED = 10, 1000, 3, 20
+_GROUPS_SHOWN, _MOST_GROUPS, _POSITIONS_SHOWN, _UNSETTLED_SHOWN = 10, 1000, 3, 20
 # What differs from row to row in one kind of error: quoted values, and numbers other than an HTTP status.
 _PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|(?<!status )\b\w*\d\w*""")
 _SINGLE_BRACES = re.compile(r"\{[A-Za-z_][\w.]*\}")
@@ -32,7 +32,7 @@ class Failures:
     first_error: str
     rows: int = 0
     positions: list[int] = field(default_factory=list)
-    alike: bool = True
+    alike: bool = True  # every row's error has the very same text
 
     @property
     def cause(self) -> str:
@@ -47,7 +47,7 @@ class Summary:
         self.seconds = 0.0
         self.rows = self.failed = self.unfinished = 0
         self.usage = Spend.of(())
-        # The first errors of effects that wait for a person, by position.
+        # By row: the errors of the first few effects whose outcome is unknown, which the user must settle.
         self.unsettled: dict[int, str] = {}
         self._groups: dict[tuple[str | None, str], Failures] = {}
         self._fell_back: Counter[str] = Counter()
@@ -56,55 +56,87 @@ class Summary:
         self._failed_tools: set[str] = set()
         self._rows_with_failed_tools = 0
         self._offline: Counter[str] = Counter()
-        self._keys, self._shared = Scratch(), 0
+        self._keys = Scratch()
+        self._shared = 0  # calls with the key of an earlier call
         self._replayed_effects = self._replaying_rows = self._last_replaying = 0
-        # Of the inputs, and of each step's requests and results: the first row's, and those in which another differs.
+        # For the inputs, and for each step's requests and results: the first row's value, and whether any row differs.
+        # The keys are ("input", ""), ("request", step) and ("result", step).
         self._first: dict[tuple[str, str], Any] = {}
         self._varied: set[tuple[str, str]] = set()
 
     def add(self, inputs: Sequence[Any], rows: Sequence[Row]) -> None:
-        calls: list[Call] = []
+        calls = [call for row in rows for call in row.calls]
         for position, row in enumerate(rows, self.rows):
-            self.unfinished += not row.finished
-            if row.error is not None:
-                self._add_failure(position, row, row.error)
-            replayed = 0
-            for entry in row.entries:
-                calls += entry.calls
-                if entry.status == "fallback":
-                    self._fell_back[entry.step] += 1
-                if STUDENT_STOPPED in entry.note:
-                    self._student_stopped[entry.step] += 1
-                if LEFT_OUT in entry.note:
-                    notes = entry.note.split("; ")
-                    self._left_out.update((entry.step, note) for note in notes if note.startswith(LEFT_OUT))
-                if entry.effects:
-                    replayed += sum(again for _, again in entry.effects)
-            if tools := {name for entry in row.entries for call in entry.calls for name in call.failed_tools}:
-                self._failed_tools |= tools
-                self._rows_with_failed_tools += 1
-            if replayed:
-                self._replayed_effects += replayed
-                self._replaying_rows, self._last_replaying = self._replaying_rows + 1, position
+            self._add_row(position, row)
         self.rows += len(rows)
         if calls:
-            self.usage = Spend(*map(total, zip(astuple(self.usage), astuple(Spend.of(calls)), strict=True)))
+            self._add_usage(Spend.of(calls))
             self._offline.update(call.provider for call in calls if not (call.paid or call.replayed or call.error))
-            self._shared += sum(map(bool, self._keys.count([call.key for call in calls if call.key is not None])))
+            earlier = self._keys.count([call.key for call in calls if call.key is not None])
+            self._shared += sum(1 for count in earlier if count)
         self._compare(("input", ""), map(identity_of, inputs))
         for step in self.steps:
             self._compare(("result", step), (_result(row.entry(step)) for row in rows))
             if self._first.get(("request", step)) != []:
                 self._compare(("request", step), (_requests(row.entry(step)) for row in rows))
 
+    def join(self, later: Summary) -> None:
+        """Add the summary of the next partition of a Dask DataFrame. Such a batch has no effects."""
+        for kind, new in later._groups.items():
+            group = self._groups.setdefault(kind, replace(new, rows=0, positions=[]))
+            group.positions = [*group.positions, *(self.rows + at for at in new.positions)][:_POSITIONS_SHOWN]
+            group.rows += new.rows
+            group.alike = group.alike and new.alike and new.first_error == group.first_error
+        for what, first in later._first.items():
+            self._compare(what, [first])
+        self._varied |= later._varied
+        self._fell_back += later._fell_back
+        self._left_out += later._left_out
+        self._failed_tools |= later._failed_tools
+        self._rows_with_failed_tools += later._rows_with_failed_tools
+        self._student_stopped += later._student_stopped
+        self._shared += later._shared
+        self.rows += later.rows
+        self.unfinished += later.unfinished
+        self.failed += later.failed
+        self._add_usage(later.usage)
+
+    def _add_usage(self, more: Spend) -> None:
+        self.usage = Spend(*map(total, zip(astuple(self.usage), astuple(more), strict=True)))
+
+    def _add_row(self, position: int, row: Row) -> None:
+        if not row.finished:
+            self.unfinished += 1
+        if row.error is not None:
+            self._add_failure(position, row, row.error)
+        for entry in row.entries:
+            if entry.status == "fallback":
+                self._fell_back[entry.step] += 1
+            if STUDENT_STOPPED in entry.note:
+                self._student_stopped[entry.step] += 1
+            if LEFT_OUT in entry.note:
+                notes = entry.note.split("; ")
+                self._left_out.update((entry.step, note) for note in notes if note.startswith(LEFT_OUT))
+        if tools := {name for call in row.calls for name in call.failed_tools}:
+            self._failed_tools |= tools
+            self._rows_with_failed_tools += 1
+        if replayed := sum(1 for entry in row.entries for _, was_replayed in entry.effects if was_replayed):
+            self._replayed_effects += replayed
+            self._replaying_rows += 1
+            self._last_replaying = position
+
     def _add_failure(self, position: int, row: Row, error: str) -> None:
         self.failed += 1
         kind = row.failed_step, _PARTICULARS.sub("", error[:300])
         if kind in self._groups or len(self._groups) < _MOST_GROUPS:
             group = self._groups.setdefault(kind, Failures(row.failed_step, error))
-            group.rows, group.alike = group.rows + 1, group.alike and error == group.first_error
-            group.positions += [position] * (group.rows <= _POSITIONS)
-        if len(self.unsettled) < _UNSETTLED and any(isinstance(entry.error, EffectError) for entry in row.entries):
+            group.rows += 1
+            group.alike = group.alike and error == group.first_error
+            if group.rows <= _POSITIONS_SHOWN:
+                group.positions.append(position)
+        if len(self.unsettled) < _UNSETTLED_SHOWN and any(
+            isinstance(entry.error, EffectError) for entry in row.entries
+        ):
             self.unsettled[position] = error
 
     def _compare(self, what: tuple[str, str], values: Iterable[Any]) -> None:
@@ -131,7 +163,8 @@ class Summary:
     def _about_effects(self) -> Iterator[str]:
         if not self._replayed_effects:
             return
-        # A batch that is resumed has its replayed effects at the top, and work to do below. An id would repeat them.
+        # A resumed batch has its replayed effects in the first rows, and new work below. It must not get the advice to
+        # add an id, which would perform those effects again.
         more = self._last_replaying + 1 < self.rows or self.usage.calls
         resumed = more and self._last_replaying < self._replaying_rows + CONCURRENCY
         cause = "an earlier map got that far." if resumed else "an equal input has been through this flow before."
@@ -146,9 +179,11 @@ class Summary:
             )
 
     def _about_requests(self) -> Iterator[str]:
-        """A prompt that leaves the input out gets one answer for all rows, which would pass for a saving."""
+        """Warn of a prompt that omits the input. All rows then share one answer, which looks like a saving."""
+        if ("input", "") not in self._varied:
+            return
         explained = False
-        for step in self.steps if ("input", "") in self._varied else ():
+        for step in self.steps:
             if (requests := self._first["request", step]) and ("request", step) not in self._varied:
                 name = _SINGLE_BRACES.search(str(requests))
                 if name or not explained:
@@ -161,17 +196,18 @@ class Summary:
 
     def blocks(self) -> list[display.Block]:
         counts = f"{self.rows - self.failed - self.unfinished:,} ok, {self.failed:,} failed"
-        counts += f", {self.unfinished:,} not finished" if self.unfinished else ""
+        if self.unfinished:
+            counts += f", {self.unfinished:,} not finished"
         title = f"{self.flow}: {counted(self.rows, 'row')} in {duration(self.seconds)}, {counts}"
         blocks: list[display.Block] = [display.Title(title), self._spending(), *map(display.Alert, self.warnings)]
         blocks += [f"{step!r} fell back in {counted(count, 'row')}" for step, count in self._fell_back.items()]
         blocks += [f"{counted(count, 'call')} answered by {name}" for name, count in self._offline.items()]
-        if groups := self.failures[:_GROUPS]:
+        if groups := self.failures[:_GROUPS_SHOWN]:
             lines = [(f"{group.rows:,}", group.step, self._listed(group), group.cause) for group in groups]
             blocks.append(display.TextTable(("failed", "step", "at", "cause"), lines))
         if rest := self.failed - sum(group.rows for group in groups):
             blocks.append(f"{counted(rest, 'row')} failed otherwise: see flow_error.")
-        for position, error in self.unsettled.items():  # in full, for the commands that settle them
+        for position, error in self.unsettled.items():  # in full, since it has the commands that settle the effect
             blocks += [f"Row {position:,}: {line}" for line in error.splitlines()[1:]]
         return blocks
 
@@ -186,7 +222,9 @@ class Summary:
 
 
 def _result(entry: Entry | None) -> object:
-    return entry.shared if entry and entry.shared else identity_of(entry and entry.result)
+    if entry is None:
+        return identity_of(None)
+    return entry.shared or identity_of(entry.result)
 
 
 def _requests(entry: Entry | None) -> list[Any]:

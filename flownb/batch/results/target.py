@@ -18,7 +18,7 @@ class Target(NamedTuple):
 
     @classmethod
     def named(cls, name: str, steps: Collection[str] | None = None, owner: str = "The flow") -> Target:
-        """`steps`, if given, are those that it may name."""
+        """Parse a name. If `steps` is given, the step must be among them."""
         step, *fields = str(name).split(".")
         if steps is not None and step not in steps:
             raise UsageError(f"{owner} has no step {step!r}.{suggest(step, steps, 'Its steps')}")
@@ -27,7 +27,7 @@ class Target(NamedTuple):
         return cls(step, tuple(fields))
 
     def part_of(self, result: Any) -> Any:
-        """The field of the step's result. That of a list is a list, and that of no result is no result."""
+        """The target's field of a result. For a list of results, a list of fields. `None` stays `None`."""
         for field in self.fields:
             result = self._field(result, field)
         return result
