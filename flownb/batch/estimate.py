@@ -8,8 +8,8 @@ from typing import Any
 from flownb.batch.deferred.own_clients import check_no_client_calls, check_no_clients
 from flownb.batch.forecast import Forecast, Part
 from flownb.batch.job import Job, MapOptions, budget_of
+from flownb.batch.replay_only import collect
 from flownb.batch.table import Table
-from flownb.batch.unanswered import collect
 from flownb.core.calls import total
 from flownb.core.formatting import counted, dollars, tokens_and_cost
 from flownb.plan import Plan

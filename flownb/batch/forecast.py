@@ -16,7 +16,8 @@ from math import sqrt
 from statistics import StatisticsError, fmean, linear_regression
 from typing import TYPE_CHECKING, NamedTuple
 
-from flownb.batch.unanswered import UNDECIDED, unanswered
+from flownb.batch.replay_only import UNDECIDED
+from flownb.batch.unanswered import unanswered
 from flownb.calls.prices import BATCH, Mode, mode_asked, price_of
 from flownb.clients.provider import ClientProvider
 from flownb.core.calls import Call, Usage, total

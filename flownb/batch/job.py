@@ -209,9 +209,9 @@ class Job:
 
     def _runner(self) -> Runner:
         if self.defer:
-            from flownb.batch.deferred.rounds import Rounds
+            from flownb.batch.deferred.rounds import DeferredRunner
 
-            return Rounds(self.plan, self.stop, self.pace)
+            return DeferredRunner(self.plan, self.stop, self.pace)
         if self.executor is None:
             return ThreadRunner(self.plan, self.plan.run.concurrency, self.stop)
         from flownb.batch.cluster.driver import Driver

@@ -37,7 +37,7 @@ class Table:
             data = frame_of_records(rows) if isinstance(rows, list) else rows
         _check_is_table(data)
         if is_instance(data, "pandas", "DataFrame"):
-            source = data.copy(deep=False)  # type: ignore[attr-defined]
+            source = data.copy(deep=False)
         elif column is not None or hidden is not None:
             source = _from_records(data, hidden if column is None else column)
         elif is_instance(data, "pandas", "Series"):

@@ -17,9 +17,10 @@ from typing import Any
 import numpy as np
 
 from flownb.batch.job import Job, MapOptions, budget_of
+from flownb.batch.replay_only import collect
 from flownb.batch.results.results import Results
 from flownb.batch.table import Table
-from flownb.batch.unanswered import collect, unanswered
+from flownb.batch.unanswered import unanswered
 from flownb.core.calls import Reply, Request, total
 from flownb.core.errors import BudgetExceeded, ProviderError, Stopped, UsageError
 from flownb.core.step import Step

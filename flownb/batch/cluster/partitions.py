@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property, lru_cache
@@ -36,35 +37,35 @@ from flownb.core.run import Run
 from flownb.core.running.stop import INTERRUPTED
 from flownb.display import blocks as display
 
-_WITH_GAPS = {"int64": "Int64", "bool": "boolean"}
+_NULLABLE = {"int64": "Int64", "bool": "boolean"}
 
 
 class Partition(NamedTuple):
-    """Futures in the driver, and their values in a task."""
+    """Two Dask futures."""
 
     data: Any
-    # The pickled rows, and then their Summary and Layout.
+    # The result of `_run`: the pickled rows, their Summary and their Layout.
     ended: Any
 
 
 def map_partitions(job: Job, data: Any, column: Hashable | None) -> Batch:
     client, run, started = job.executor, job.plan.run, monotonic()
-    Table.of(_empty(data), column)  # which refuses a wrong column
+    Table.of(_empty(data), column)  # raises now if the column is wrong
     driver = Driver(client, job.plan, job.stop)
     summary, layouts, partitions = Summary(run.flow, [step.name for step in run.steps]), [], []
     try:
         parts = client.compute(data.to_delayed())
         lengths, repeats = client.gather(client.map(len, parts)), Repeats()
-        threads = -(-run.concurrency // min(driver.slots, len(parts)))
+        threads = math.ceil(run.concurrency / min(driver.slots, len(parts)))
         for part in parts:
-            # Rows that share no answers are told from equal ones in other partitions, by their digests.
+            # With `share=False`, equal rows need different keys, so they are counted across all the partitions.
             counts = None if job.plan.share else repeats.count(client.submit(_digests, part, column).result())
             arguments = driver.shipped, part, column, counts, threads, driver.inbox.name
             partitions.append(Partition(part, client.submit(_run, *arguments, pure=False)))
         progress = ProgressBar(run.flow, sum(lengths), job.pace, shown=run.parent is None)
 
         def add_up() -> None:
-            for report in client.map(itemgetter(1, 2), [one.ended for one in partitions]):
+            for report in client.map(itemgetter(1, 2), [partition.ended for partition in partitions]):
                 while not report.done():
                     if driver.wait(TICK / 5) or job.stop.reason == INTERRUPTED:
                         raise job.why_stopped()
@@ -76,13 +77,14 @@ def map_partitions(job: Job, data: Any, column: Hashable | None) -> Batch:
         job.watch(add_up, progress)
     except BaseException as error:
         job.stop.because(error)
-        client.cancel([one.ended for one in partitions])
+        client.cancel([partition.ended for partition in partitions])
         raise
     finally:
         driver.finish()
         driver.wait(1)
         run.gateway.close()
-    summary.stopped = (job.stop.reason or "A worker lost touch with the driver.") if summary.unfinished else None
+    if summary.unfinished:
+        summary.stopped = job.stop.reason or "A worker lost touch with the driver."
     summary.seconds = monotonic() - started
     progress.close(summary)
     for layout in layouts[1:]:
@@ -92,7 +94,7 @@ def map_partitions(job: Job, data: Any, column: Hashable | None) -> Batch:
 
 
 class PartitionedBatch(Batch):
-    """Its frames are Dask's. A partition comes to the driver only when one of its rows is asked for."""
+    """A Batch whose frames are Dask DataFrames. A partition is fetched only when one of its rows is read."""
 
     def __init__(
         self,
@@ -120,17 +122,17 @@ class PartitionedBatch(Batch):
 
     def _frames(self, layout: Layout | None) -> Any:
         submit, same = self._client.submit, (self._shipped, self._column, self.stopped, layout)
-        frames = [submit(_frame, *same, *one, pure=False) for one in self._partitions]
-        # A column has one type in all partitions, though some may have gaps in it, or nothing else.
+        frames = [submit(_frame, *same, *partition, pure=False) for partition in self._partitions]
+        # Dask needs one dtype for a column, but in some partitions the column may have gaps, or be all gaps.
         empties, filled = zip(*self._client.gather(self._client.map(_types, frames)), strict=True)
         types = {}
         for label in empties[0].columns:
-            if len(found := {str(empty[label].dtype) for empty in empties}) > 1:
+            if len({str(empty[label].dtype) for empty in empties}) > 1:
                 found = {str(empty[label].dtype) for empty, some in zip(empties, filled, strict=True) if some[label]}
-                nullable = {_WITH_GAPS.get(kind, kind) for kind in found}
+                nullable = {_NULLABLE.get(kind, kind) for kind in found}
                 types[label] = nullable.pop() if len(nullable) == 1 else "object"
         with dask.config.set({"dataframe.convert-string": False}):  # which would turn any result into its text
-            return dd.from_delayed([submit(_as_types, one, types) for one in frames], _as_types(empties[0], types))
+            return dd.from_delayed([submit(_as_types, frame, types) for frame in frames], _as_types(empties[0], types))
 
     @property
     def usage(self) -> Spend:
@@ -148,7 +150,7 @@ class PartitionedBatch(Batch):
 
     @cached_property
     def _results(self) -> Results:  # type: ignore[override]
-        """All of it, for what needs every row at hand, as `diff` does."""
+        """Every partition, fetched to this process. `diff` needs that."""
         parts = list(map(self._fetch, range(len(self._partitions))))
         table = Table([input for part in parts for input in part.table.inputs], pd.concat(p.table.frame for p in parts))
         rows = [row for part in parts for row in part.rows]

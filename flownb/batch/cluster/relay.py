@@ -1,4 +1,8 @@
-"""A request of a step's own client is sent by its worker, which has the client, once the driver's stages allow it."""
+"""Requests of a step's own client, which only the worker can send, because the client is there.
+
+The request passes the driver's stages as usual. Where the driver would send it, a Relay tells the worker to (MaySend)
+and waits for the outcome (SendResult). The driver then prices and records the reply.
+"""
 
 from __future__ import annotations
 
@@ -16,14 +20,14 @@ from flownb.providers.in_progress import call_in_progress
 _CHECK_EVERY = 1.0  # seconds
 
 
-class Send(NamedTuple):
+class MaySend(NamedTuple):
     """From the driver, in place of an answer: the worker may send the request now."""
 
     ticket: int
 
 
-class Sent(NamedTuple):
-    """From the worker: what came of it, and what the driver's pace needs to know."""
+class SendResult(NamedTuple):
+    """From the worker: the reply or the error, and what the driver's pace needs to know."""
 
     ticket: int
     outcome: Reply | Exception
@@ -31,27 +35,27 @@ class Sent(NamedTuple):
     rate_limits: list[float | None]
 
 
-def send_here(call: OpenCall, ticket: int) -> Sent:
+def send_here(call: OpenCall, ticket: int) -> SendResult:
     headers: list[dict[str, str]] = []
     rate_limits: list[float | None] = []
     call = call._replace(on_headers=lambda given: headers.append(dict(given)), on_rate_limit=rate_limits.append)
     try:
-        return Sent(ticket, ask_provider(call), headers, rate_limits)
+        return SendResult(ticket, ask_provider(call), headers, rate_limits)
     except Exception as error:
-        return Sent(ticket, error, headers, rate_limits)
+        return SendResult(ticket, error, headers, rate_limits)
 
 
 class Relay:
     """The driver's side of one such call. `number` is that of the worker's latest message, which awaits an answer."""
 
-    def __init__(self, number: int, tell: Callable[[int, Send], None], is_alive: Callable[[], bool]) -> None:
+    def __init__(self, number: int, tell: Callable[[int, MaySend], None], is_alive: Callable[[], bool]) -> None:
         self.number = number
         self.is_lost = False
-        self.received: SimpleQueue[tuple[int, Sent]] = SimpleQueue()
+        self.received: SimpleQueue[tuple[int, SendResult]] = SimpleQueue()
         self._tell, self._is_alive = tell, is_alive
 
     def fetch(self) -> Reply:
-        self._tell(self.number, Send(id(self)))
+        self._tell(self.number, MaySend(id(self)))
         self.number, sent = self._wait()
         progress = call_in_progress()
         assert progress is not None
@@ -65,7 +69,7 @@ class Relay:
             raise sent.outcome
         return sent.outcome
 
-    def _wait(self) -> tuple[int, Sent]:
+    def _wait(self) -> tuple[int, SendResult]:
         while True:
             with suppress(Empty):
                 return self.received.get(timeout=_CHECK_EVERY)

@@ -1,4 +1,4 @@
-"""What travels between the driver and its workers. Nothing here is stored."""
+"""The messages between the driver and its workers, and how they are pickled. None of this is stored."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from flownb.providers.provider import Provider
 from flownb.tools.marks import tool_variables
 
 
-class Question(NamedTuple):
+class CallRequest(NamedTuple):
     """A model call. `place` is the end of its key, or `None` if its provider is not recorded."""
 
     provider: Provider
@@ -37,31 +37,34 @@ class Question(NamedTuple):
     worker: str | None = None
 
 
-class Lookup(NamedTuple):
-    """For a cached step's record, by its key. To store one, a worker sends the Record."""
+class CacheLookup(NamedTuple):
+    """Asks for a cached step's record. To store a record, a worker sends the Record itself."""
 
     key: str
 
 
-class Report(NamedTuple):
-    """From a worker: rows that have ended, and questions by number, each with its row's position."""
+class WorkerReport(NamedTuple):
+    """What a worker sends to the driver's inbox."""
 
+    # The name of the queue on which the worker listens.
     reply_to: str
+    # The rows that have ended, by position.
     rows: list[tuple[int, Row]]
+    # Each has a number, the position of the row that asks, and a pickled message.
     questions: list[tuple[int, int, bytes]]
     stopped: BaseException | None
 
 
 class Wire:
-    """Pickles for the other side, which has the same list of the flow's classes and providers.
+    """Pickles messages. Both sides have the same list of the flow's classes and providers, which are sent by index.
 
-    Those go by number. So a result is an instance of the notebook's own class, and a call reaches the user's own
-    provider; a class that came back by value would replace the methods of the original.
+    So a result is an instance of the notebook's own class, and a call reaches the user's own provider object. If a
+    class were sent back by value, cloudpickle would overwrite the methods of the original.
     """
 
     def __init__(self, known: Sequence[Any]) -> None:
         self._known = known
-        self._numbers = {id(one): number for number, one in enumerate(known)}
+        self._numbers = {id(part): number for number, part in enumerate(known)}
 
     def dumps(self, value: Any) -> bytes:
         file = io.BytesIO()
@@ -71,8 +74,8 @@ class Wire:
     def loads(self, data: bytes) -> Any:
         return _Unpickler(io.BytesIO(data), self._known).load()
 
-    def fault_in(self, value: Any) -> str | None:
-        """Why a value cannot make the trip, if it cannot."""
+    def pickling_error(self, value: Any) -> str | None:
+        """Why a value cannot be pickled and unpickled, or `None` if it can."""
         try:
             self.loads(self.dumps(value))
         except Exception as error:
@@ -109,7 +112,7 @@ class _Unpickler(pickle.Unpickler):
 
 def pack(plan: RowPlan) -> tuple[bytes, Wire]:
     """The plan for workers, and the driver's end of the wire."""
-    run = plan.run._replace(gateway=Gateway(Stages()), stop=None, parent=None, namespace=_tools_beside(plan))
+    run = plan.run._replace(gateway=Gateway(Stages()), stop=None, parent=None, namespace=_tool_globals(plan))
     known: dict[int, Any] = {}
 
     def note(part: Any) -> None:
@@ -121,12 +124,13 @@ def pack(plan: RowPlan) -> tuple[bytes, Wire]:
     try:
         pickler.dump(replace(plan, run=run))
     except Exception as error:
-        culprit = next((f"Step {step.name!r}" for step in plan.run.steps if Wire(()).fault_in(step)), "The flow")
+        culprit = next((f"Step {step.name!r}" for step in plan.run.steps if Wire(()).pickling_error(step)), "The flow")
         raise UsageError(
             f"{culprit} cannot be sent to Dask workers: {describe(error)}. Open connections and locks inside the "
             "step, or keep them in a module that the workers import."
         ) from error
-    pickler.dump(listed := list(known.values()))  # by the same pickler, so these are the very objects of the plan
+    listed = list(known.values())
+    pickler.dump(listed)  # the same pickler, so that the list and the plan unpickle to the same objects
     return file.getvalue(), Wire(listed)
 
 
@@ -135,8 +139,8 @@ def unpack(packed: bytes) -> tuple[RowPlan, Wire]:
     return unpickler.load(), Wire(unpickler.load())
 
 
-def _tools_beside(plan: RowPlan) -> dict[str, Any]:
-    """Of the flow's globals, just the tools and stand-ins, and only if a step looks for them there."""
+def _tool_globals(plan: RowPlan) -> dict[str, Any]:
+    """The globals that workers need: the tools and stand-ins, and only if a step looks them up by name."""
     namespace = plan.run.namespace
     if not any(map(_finds_tools, plan.run.steps)):
         return {}

@@ -1,8 +1,8 @@
 """One model's jobs at its batch service, each noted in the recording so that none is submitted twice.
 
-A note is written before its job is submitted, under a tag that the job carries too, and gets the job's id afterwards.
-It lists the keys that the job will answer, and goes once their answers are recorded, or the service says that it has
-none. A failure to ask the service never removes it.
+A note is a record that lists the keys which a job will answer. It is written before the job is submitted, under a tag
+that the job carries too, so that the job can be found after a crash. The job's id is added afterwards. The note is
+deleted once the answers are recorded, or the service says that it has none, but never because the service is down.
 """
 
 from __future__ import annotations
@@ -24,10 +24,10 @@ from flownb.recording.records import Record
 from flownb.values.text import digest
 
 VERSION = 1
-# How long a job may take to be listed, when whoever submitted it did not hear back.
+# Seconds that the service may take to list a job whose submission got no response.
 _LISTED_WITHIN = 5.0
-_MOST_FAULTS = 3
-# How long the results of a job that has ended are asked for, before the batch stops and leaves them to a later call.
+_MOST_OUTAGES = 3
+# Seconds to keep trying to fetch an ended job's results. The batch then stops, and a later `map` picks the job up.
 _COLLECTED_WITHIN = 600.0
 # After a refusal for a full queue, the pause is as long as the queue has been full, within these bounds.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 5.0, 600.0
@@ -39,21 +39,22 @@ class Jobs:
     def __init__(self, service: BatchService, replay: Replay, about: dict[str, Any]) -> None:
         assert replay.store is not None
         self.service, self._replay, self._store, self._about = service, replay, replay.store, about
-        # By key: the lines that rows wait for, and the results that have come.
+        # By key: the requests that rows wait for, as lines of a job's file, and the results that have arrived.
         self.wanted: dict[str, bytes] = {}
         self.results: dict[str, Any] = {}
-        # By id, with how many of their requests are done.
+        # By job id: the job's note, and how many of its requests are done.
         self.running: dict[str, tuple[Record, int]] = {}
         self._ended: list[Record] = []
+        # The keys whose results a row has taken.
         self._used: set[str] = set()
-        self._using = Lock()
-        # The bytes that may be queued at once. Only a refusal tells of the cap on queued tokens, which others share.
-        self._room = inf
+        self._used_lock = Lock()
+        # The bytes to have queued at once. The service does not tell its cap, so this is halved at each refusal.
+        self._queue_limit = inf
         self._full_since: float | None = None
         self._paused_until = -inf
         # By id: when the job was first seen to have ended.
         self._ended_at: dict[str, float] = {}
-        self._faults = 0
+        self._outages = 0
 
     @property
     def is_queue_full(self) -> bool:
@@ -66,36 +67,39 @@ class Jobs:
         """Take the results of the jobs that have ended, and pick up or submit what is wanted."""
         try:
             for job in list(self.running):
-                self._ask_after(job)
-            if self.unsubmitted() and monotonic() >= self._paused_until:
+                self._poll(job)
+            if self._not_running() and monotonic() >= self._paused_until:
                 with self._store.claim(JOB):
-                    self._submit(self.unsubmitted(look=True))
-            self._faults = 0
-        except Unavailable:  # a job goes on without us, while the network is down
-            self._faults += 1
-            if not self.running and self._faults >= _MOST_FAULTS:
+                    self._submit(self.still_to_submit())
+            self._outages = 0
+        except Unavailable:  # running jobs go on while the network is down, so keep polling
+            self._outages += 1
+            if not self.running and self._outages >= _MOST_OUTAGES:
                 raise
 
-    def unsubmitted(self, *, look: bool = False) -> list[str]:
-        """With `look`, after seeing what an earlier call, or another process, has submitted or recorded."""
-        if look:
-            self._pick_up()
-            recorded = [key for key in self.unsubmitted() if self._replay.recorded(self._store, key) is not None]
-            for key in recorded:
+    def still_to_submit(self) -> list[str]:
+        """The wanted keys, less those that an earlier `map` or another process has submitted or recorded."""
+        self._resume_noted_jobs()
+        for key in self._not_running():
+            if self._replay.recorded(self._store, key) is not None:
                 del self.wanted[key]
+        return self._not_running()
+
+    def _not_running(self) -> list[str]:
         submitted = {key for note, _ in self.running.values() for key in note.answer["keys"]}
         return [key for key in self.wanted if key not in submitted]
 
-    def _pick_up(self) -> None:
+    def _resume_noted_jobs(self) -> None:
         for note in list(self._store.records(JOB)):
             if note.answer.get("version") != VERSION or not isinstance(note.answer.get("keys"), list):
                 raise self._store.damaged(f"the record {note.key} is not a job that this flownb knows")
             if self.wanted.keys().isdisjoint(note.answer["keys"]):
                 continue
-            if (job := note.answer.get("id") or self._find(note.key.removeprefix(JOB))) is None:
+            job = note.answer.get("id") or self._find(note.key.removeprefix(JOB))
+            if job is None:  # the submission never reached the service
                 self._store.delete([note.key])
             elif job not in self.running:
-                self._note(note, job)
+                self._note_submitted(note, job)
 
     def _find(self, tag: str) -> str | None:
         if (job := self.service.find(tag)) is not None:
@@ -104,10 +108,11 @@ class Jobs:
         return self.service.find(tag)
 
     def _submit(self, keys: list[str]) -> None:
-        while part := keys[: self._fitting(keys)]:
+        while part := keys[: self._next_job_size(keys)]:
             tag, lines, keys = uuid4().hex, [self.wanted[key] for key in part], keys[len(part) :]
             intent = {"version": VERSION, "state": "started", "keys": part, "bytes": sum(map(len, lines))}
-            self._store.put(note := Record(JOB + tag, intent, self._about))
+            note = Record(JOB + tag, intent, self._about)
+            self._store.put(note)
             try:
                 job = self.service.submit(lines, tag)
             except RateLimited as error:
@@ -117,12 +122,12 @@ class Jobs:
                 if not isinstance(error, Unavailable):  # it was refused, so there is nothing to look for
                     self._store.delete([note.key])
                 raise
-            self._note(note, job)
+            self._note_submitted(note, job)
 
     def _wait_for_room(self, refused: Record, error: RateLimited) -> None:
         """The job may be too large, or others' jobs may fill the queue. So the next try is both smaller and later."""
         self._store.delete([refused.key])
-        self._room, now = (self._queued + refused.answer["bytes"]) / 2, monotonic()
+        self._queue_limit, now = (self._queued + refused.answer["bytes"]) / 2, monotonic()
         if self._full_since is None:
             self._full_since = now
         waited = now - self._full_since
@@ -130,9 +135,9 @@ class Jobs:
             raise Stopped(f"The service has had no room for even one request for a day. {describe(error)}") from None
         self._paused_until = now + min(max(waited, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
-    def _fitting(self, keys: list[str]) -> int:
-        """How many of these make the next job. One does at least, unless it is better to wait for room."""
-        free, size = self._room - self._queued, 0
+    def _next_job_size(self, keys: list[str]) -> int:
+        """How many of these keys go in the next job: at least 1, or 0 to wait until a running job frees the queue."""
+        free, size = self._queue_limit - self._queued, 0
         for count, key in enumerate(keys[: self.service.most_requests]):
             size += len(self.wanted[key])
             if size > free and self.running:
@@ -145,16 +150,19 @@ class Jobs:
     def _queued(self) -> int:
         return sum(note.answer["bytes"] for note, _ in self.running.values())
 
-    def _note(self, note: Record, job: str) -> None:
-        self._store.put(note := replace(note, answer=note.answer | {"state": "submitted", "id": job}))
+    def _note_submitted(self, note: Record, job: str) -> None:
+        note = replace(note, answer=note.answer | {"state": "submitted", "id": job})
+        self._store.put(note)
         self.running[job] = note, 0
 
-    def _ask_after(self, job: str) -> None:
+    def _poll(self, job: str) -> None:
         note, _ = self.running[job]
         if (done := self.service.progress(job)) is not None:
             self.running[job] = note, done
             return
-        lacking = ProviderError(f"The job {job} ended without an answer to this request. Map again to submit it anew.")
+        no_answer = ProviderError(
+            f"The job {job} ended without an answer to this request. Map again to submit it anew."
+        )
         try:
             results = self.service.results(job)
         except RateLimited as error:
@@ -169,16 +177,16 @@ class Jobs:
                 "map again later to pick it up, or map without `defer` to pay for its requests again."
             ) from None
         except ProviderError as error:
-            results, lacking = {}, error
+            results, no_answer = {}, error
         for key in note.answer["keys"]:
-            self.results[key] = results.get(digest(key), lacking)
+            self.results[key] = results.get(digest(key), no_answer)
             self.wanted.pop(key, None)
-        self._room, self._full_since, self._paused_until = self._room * 2, None, -inf
+        self._queue_limit, self._full_since, self._paused_until = self._queue_limit * 2, None, -inf
         self._ended.append(self.running.pop(job)[0])
 
     def replies(self, requests: dict[str, Request]) -> list[Reply]:
-        """Only the first to ask pays. Others may ask too: rows share texts to embed, and no failure is recorded."""
-        with self._using:
+        """The replies to these requests. Rows may ask for a result more than once, and only the first is charged."""
+        with self._used_lock:
             unused = {key for key in requests if key not in self._used}
             self._used |= unused
         replies, failures = [], {}
@@ -188,7 +196,7 @@ class Jobs:
             except FlownbError as error:
                 failures[key] = error
         if failures:
-            with self._using:  # a call that fails records nothing, so its other answers stay noted
+            with self._used_lock:  # a call that fails records nothing, so its other answers stay noted
                 self._used -= unused - failures.keys()
             raise next(iter(failures.values()))
         return replies
@@ -207,7 +215,7 @@ class Jobs:
         return key in self._used or self._replay.recorded(self._store, key) is not None
 
     def forget_used(self) -> None:
-        """Once the rows have had their results. What none of them asked for stays noted, for a later call."""
+        """Delete the notes of ended jobs, but keep the keys that no row has used, so a later `map` can fetch them."""
         while self._ended:
             note = self._ended.pop()
             if keys := [key for key in note.answer["keys"] if not self.is_used(key)]:

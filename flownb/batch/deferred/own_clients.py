@@ -26,13 +26,13 @@ _CLIENTS = (
 
 
 def check_no_clients(run: Run) -> None:
-    """Refuse a step that reaches a client object now, since a row gets to a later step only after a round of jobs."""
+    """Refuse, before any job is submitted, a step whose code uses a client. Rows might reach that step hours later."""
     for step in run.steps:
         # An effect's requests are never deferred, and an offline step sends none.
         if step.effect or is_offline(choose(run.provider, step.provider, run.namespace)):
             continue
         reached = CacheKeys(step, Scope(run, Trail(), step)).reached()
-        classes = {type(one) for found in reached for one in found.live}
+        classes = {type(value) for found in reached for value in found.live}
         for module, name in _CLIENTS:
             if any(is_subclass(cls, module, name) for cls in classes):
                 raise cannot_defer(step.name, module)

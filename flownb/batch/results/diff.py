@@ -45,7 +45,8 @@ class DiffFrame(pd.DataFrame):
         ]
         more = f", of which these are the first {_ROWS_SHOWN}" if len(rows) > _ROWS_SHOWN else ""
         blocks: list[display.Block] = [display.Title(f"{counted(len(rows), 'row')} changed{more}")]
-        blocks += [display.TextTable(("", "input", "step", "change"), lines)] if lines else []
+        if lines:
+            blocks.append(display.TextTable(("", "input", "step", "change"), lines))
         moves = Counter((step, *map(display.table_cell, sides)) for _, _, step, *sides in rows).most_common(
             _MOVES_SHOWN
         )

@@ -70,7 +70,7 @@ def results_in(rows: Sequence[Row], position: int, *, copy: bool = False, flat: 
     A result that all rows share, such as a search index, is copied only once. In a `flat` table it is a placeholder.
     """
     shared: dict[str, Any] = {}
-    results = []
+    results: list[Any] = []
     for row in rows:
         entry = row.entries[position] if position < len(row.entries) else None
         if entry is None:

@@ -1,4 +1,4 @@
-"""In the place of the stage `send`: a request is put aside for a job, and is answered when its row asks again."""
+"""The stages of a deferred batch: a request is held back for a job, and answered when its step runs again."""
 
 from __future__ import annotations
 
@@ -28,9 +28,10 @@ from flownb.recording.keys import vector_keys
 from flownb.recording.vector_records import AS_JSON
 
 
-class _Aside(NamedTuple):
+class _DeferredCall(NamedTuple):
     call: OpenCall
     jobs: Jobs
+    # Its requests as lines of a job's file, by key.
     lines: dict[str, bytes]
 
     @property
@@ -42,29 +43,32 @@ class _Aside(NamedTuple):
         return any(not budget.costs_of(self.call).ended for budget in self.call.budgets)
 
 
-class Later:
+class Deferral:
+    """`mark` is the stage before the budget, and the object itself replaces the stage `send`."""
+
     def __init__(self, run: Run, stop: Stop) -> None:
         check_no_clients(run)
         asking = [step for step in run.steps if step.kind == "prompt" or step.provider is not None] or run.steps
         for provider in (innermost(choose(run.provider, step.provider, run.namespace)) for step in asking):
             if provider is not None and not provider.answers_offline:
-                _check(provider)
+                _check_provider(provider)
         self._run, self._stop, self._unsent = run, stop, Unsent()
-        # By a call's key: those of this round, and those that were submitted in the one before.
-        self._aside: dict[str | None, _Aside] = {}
-        self._earlier: dict[str | None, _Aside] = {}
-        # Submitted under a budget, which hears of the cost only when a row uses the answer.
-        self._owed: list[_Aside] = []
+        # By key: the calls held back in this round, and the calls submitted in the previous round.
+        self._this_round: dict[str | None, _DeferredCall] = {}
+        self._last_round: dict[str | None, _DeferredCall] = {}
+        # Calls submitted under a budget, which is charged only when a row uses the answer.
+        self._uncharged: list[_DeferredCall] = []
         # By the provider's recording key.
         self.jobs: dict[str, Jobs] = {}
 
-    def sort(self, call: OpenCall, next: Next) -> Reply:
-        """Before the budget and the pace, which are for what is sent now."""
-        # An effect that was left half-way would be performed again, and a model on this machine is free anyway.
+    def mark(self, call: OpenCall, next: Next) -> Reply:
+        """Decide whether a call is deferred. The budget and the pace then let a deferred call pass."""
+        # Not inside an effect, which would be performed again in the next round. Nor for a free, local model.
         in_effect = any(scope and scope.log.performing for scope in (*call.scope.outwards(), current_scope.get()))
         provider = call.provider
         if isinstance(provider, ClientProvider) and not in_effect:
-            self._stop.because(refusal := cannot_defer(call.request.step, provider.name))
+            refusal = cannot_defer(call.request.step, provider.name)
+            self._stop.because(refusal)
             raise Stopped(str(refusal))
         is_local = provider.answers_with_vectors and not is_priced(provider) and not provider.batch_service
         if in_effect:
@@ -76,7 +80,7 @@ class Later:
             return send(call, next)
         jobs, parts = self._jobs_for(call.provider), _parts(call)
         if lines := {key: jobs.line(key, request) for key, request in parts.items() if key not in jobs.results}:
-            self._aside[call.key] = _Aside(call, jobs, lines)
+            self._this_round[call.key] = _DeferredCall(call, jobs, lines)
             return self._unsent(call, next)
         try:
             return send(call, next, lambda _: _joined(jobs.replies(parts)))
@@ -86,61 +90,62 @@ class Later:
             raise ProviderError(str(error)) from None  # these would stop the batch, whose other answers are paid for
 
     def _jobs_for(self, provider: Provider) -> Jobs:
-        if (key := getattr(provider, "recording_key", "")) not in self.jobs:
-            _check(provider)
+        key = getattr(provider, "recording_key", "")
+        if key not in self.jobs:
+            _check_provider(provider)
             assert provider.batch_service is not None
             about = {"flow": self._run.flow, "provider": provider.trail_name}
             self.jobs.setdefault(key, Jobs(provider.batch_service, gateway_of(self._run).stages.replay, about))
         return self.jobs[key]
 
-    def want(self, calls: Iterable[Call]) -> None:
-        """Make these calls the next round, as far as the budgets have room. The others' rows ask again after it."""
-        wanted = [self._aside[key] for key in dict.fromkeys(call.key for call in calls)]
-        for aside in wanted:
-            aside.jobs.wanted |= aside.lines
-        new = {key for jobs in self.jobs.values() for key in jobs.unsubmitted(look=True)}
+    def plan_round(self, calls: Iterable[Call]) -> None:
+        """Queue as many of these calls for the next round as the budgets allow. The rest are asked again after it."""
+        wanted = [self._this_round[key] for key in dict.fromkeys(call.key for call in calls)]
+        for deferred in wanted:
+            deferred.jobs.wanted |= deferred.lines
+        new = {key for jobs in self.jobs.values() for key in jobs.still_to_submit()}
         chosen = self._affordable(wanted, new)
-        held_back = new.difference(key for aside in chosen for key in aside.lines)
+        held_back = new.difference(key for deferred in chosen for key in deferred.lines)
         for jobs in self.jobs.values():
             jobs.wanted = {key: line for key, line in jobs.wanted.items() if key not in held_back}
-        self._earlier, self._aside = {aside.call.key: aside for aside in chosen}, {}
+        self._last_round, self._this_round = {deferred.call.key: deferred for deferred in chosen}, {}
 
-    def _affordable(self, wanted: list[_Aside], new: set[str]) -> list[_Aside]:
-        """Those that are submitted already, and the new ones that fit. Raises BudgetExceeded if that is none."""
-        chosen = [aside for aside in wanted if new.isdisjoint(aside.lines)]
-        owed = [aside for aside in self._owed if not aside.is_used]
+    def _affordable(self, wanted: list[_DeferredCall], new: set[str]) -> list[_DeferredCall]:
+        """The calls already submitted, and the new calls that fit the budgets. Raises BudgetExceeded if none do."""
+        chosen = [deferred for deferred in wanted if new.isdisjoint(deferred.lines)]
+        uncharged = [deferred for deferred in self._uncharged if not deferred.is_used]
         submitted: defaultdict[Budget, float] = defaultdict(float)
         refusal = None
 
-        def count(aside: _Aside) -> None:
-            for budget in aside.call.budgets:
-                submitted[budget] += budget.deferred_cost(aside.call)
+        def count(deferred: _DeferredCall) -> None:
+            for budget in deferred.call.budgets:
+                submitted[budget] += budget.deferred_cost(deferred.call)
 
-        for aside in (*owed, *chosen):
-            count(aside)
+        for deferred in (*uncharged, *chosen):
+            count(deferred)
         # Calls of unknown cost go last, since a few of them take all the room that is left.
-        unsubmitted = [aside for aside in wanted if not new.isdisjoint(aside.lines)]
-        for aside in sorted(unsubmitted, key=lambda aside: aside.is_of_unknown_cost):
+        unsubmitted = [deferred for deferred in wanted if not new.isdisjoint(deferred.lines)]
+        for deferred in sorted(unsubmitted, key=lambda deferred: deferred.is_of_unknown_cost):
             try:
-                for budget in aside.call.budgets:
-                    budget.check_round(aside.call, submitted[budget])
+                for budget in deferred.call.budgets:
+                    budget.check_round(deferred.call, submitted[budget])
             except BudgetExceeded as error:
                 refusal = error
             else:
-                chosen.append(aside)
-                count(aside)
+                chosen.append(deferred)
+                count(deferred)
         if refusal is not None and not chosen:
             raise refusal
-        self._owed = [aside for aside in (*owed, *chosen) if aside.call.budgets]
+        self._uncharged = [deferred for deferred in (*uncharged, *chosen) if deferred.call.budgets]
         return chosen
 
-    def was_in_vain(self, calls: Iterable[Call]) -> bool:
-        """Whether some of these calls were submitted in the round before, and no answer has been asked for again."""
-        earlier = [self._earlier[call.key] for call in calls if call.key in self._earlier]
-        return bool(earlier) and not any(aside.is_used for aside in earlier)
+    def no_results_used(self, calls: Iterable[Call]) -> bool:
+        """Whether some of these calls were submitted in the previous round, and none of their answers was used."""
+        earlier = [self._last_round[call.key] for call in calls if call.key in self._last_round]
+        return bool(earlier) and not any(deferred.is_used for deferred in earlier)
 
 
-def _check(provider: Provider) -> None:
+def _check_provider(provider: Provider) -> None:
     if provider.batch_service is None:
         raise UsageError(f"{provider.trail_name} has no batch service. Map without `defer`, or use another provider.")
     if getattr(provider, "recording_key", None) is None:
@@ -148,7 +153,7 @@ def _check(provider: Provider) -> None:
 
 
 def _parts(call: OpenCall) -> dict[str, Request]:
-    """By key. Each text to embed is a request of its own, as it is a record of its own."""
+    """A call's requests, by key. Each text to embed is a separate request, because each is recorded separately."""
     request = call.request
     if not call.provider.answers_with_vectors:
         return {str(call.key): request}
@@ -157,6 +162,7 @@ def _parts(call: OpenCall) -> dict[str, Request]:
 
 
 def _joined(replies: list[Reply]) -> Reply:
+    """One reply with the vectors of all these."""
     first, *others = replies
     if not others:
         return first
