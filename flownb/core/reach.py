@@ -1,7 +1,7 @@
-"""What a piece of code reaches: the one analysis behind staleness and export.
+"""Which global names a piece of code reads, directly or through others, and a digest of what the code does.
 
-It reads compiled code, so Python's own scoping rules decide what is a global name. Names that are looked up at run
-time, through `globals()`, `getattr` or `eval`, are out of its sight.
+Staleness and export share this analysis. It reads compiled code, so Python's own scoping rules decide what is a global
+name. It cannot see names that are looked up at run time, through `globals()`, `getattr` or `eval`.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ _COMPREHENSIONS = frozenset({"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>
 
 
 def names_read(code: CodeType, *, at_once: bool = True, called_later: bool = True) -> set[str]:
-    """The global names that some code reads: `at_once` as it runs, and in its functions that are `called_later`."""
+    """The global names that some code reads: as it runs (`at_once`), and inside its functions (`called_later`)."""
     names: set[str] = set()
     own: set[str] = set()
     for instruction in dis.get_instructions(code):
@@ -72,38 +72,31 @@ def reach(names: Iterable[str], reads: Callable[[str], Iterable[str]]) -> Iterat
 def code_digest(code: CodeType, *, portable: bool = False) -> str:
     """Changes when what the code does changes, and not with its comments, layout or place in a file.
 
-    Python compiles `np.load(x)` otherwise where it has seen `import np`. A `portable` digest is the same either way,
-    and so the same in a cell and in a module. Effects' records hold the other.
+    Python compiles `np.load(x)` differently in a file that has `import np`. A `portable` digest ignores this, so it is
+    the same in a cell and in a module. Effects' records store both forms, so neither may change.
     """
-    return hashlib.sha256(repr(_meaning(code, portable)).encode()).hexdigest()[:32]
+    return hashlib.sha256(repr(_normalised(code, portable)).encode()).hexdigest()[:32]
 
 
-def _meaning(part: Any, portable: bool) -> Any:
+def _normalised(part: Any, portable: bool) -> Any:
     if isinstance(part, frozenset):
         return sorted(map(repr, part))
     if not isinstance(part, CodeType):
         return part
     # A blank line can add or remove a NOP, which moves every jump; so jumps are counted in instructions that matter.
-    idle = ("NOP", "EXTENDED_ARG", "PUSH_NULL") if portable else ("NOP", "EXTENDED_ARG")
-    steps = [step for step in dis.get_instructions(part) if step.opname not in idle]
-    offsets = [step.offset for step in steps]
+    ignored = ("NOP", "EXTENDED_ARG", "PUSH_NULL") if portable else ("NOP", "EXTENDED_ARG")
+    instructions = [instruction for instruction in dis.get_instructions(part) if instruction.opname not in ignored]
+    offsets = [instruction.offset for instruction in instructions]
     jumps = {*dis.hasjrel, *dis.hasjabs}
-    return (
-        part.co_argcount,
-        part.co_kwonlyargcount,
-        part.co_varnames,
-        [constant for constant in part.co_consts if isinstance(constant, tuple)],  # 3.11 keeps keywords' names here
-        [
-            (
-                "LOAD_ATTR" if portable and step.opname == "LOAD_METHOD" else step.opname,
-                bisect_left(offsets, step.argval) if step.opcode in jumps else _meaning(step.argval, portable),
-            )
-            for step in steps
-        ],
-        [bisect_left(offsets, edge) for span in _guarded(part) for edge in (span.start, span.end, span.target)],
-    )
-
-
-def _guarded(code: CodeType) -> list[Any]:
-    """The spans that `try` and `with` cover, which are kept beside the instructions."""
-    return list(dis.Bytecode(code).exception_entries)  # type: ignore[attr-defined]
+    operations = []
+    for instruction in instructions:
+        name = "LOAD_ATTR" if portable and instruction.opname == "LOAD_METHOD" else instruction.opname
+        if instruction.opcode in jumps:
+            operations.append((name, bisect_left(offsets, instruction.argval)))
+        else:
+            operations.append((name, _normalised(instruction.argval, portable)))
+    keyword_names = [constant for constant in part.co_consts if isinstance(constant, tuple)]  # as 3.11 keeps them
+    # The spans that `try` and `with` cover are kept beside the instructions.
+    spans = dis.Bytecode(part).exception_entries  # type: ignore[attr-defined]
+    handlers = [bisect_left(offsets, edge) for span in spans for edge in (span.start, span.end, span.target)]
+    return part.co_argcount, part.co_kwonlyargcount, part.co_varnames, keyword_names, operations, handlers

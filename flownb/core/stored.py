@@ -1,4 +1,4 @@
-"""Results that are kept as JSON (effects, sessions), and how a type brings them back."""
+"""Converts results to JSON for effects and sessions, and validates JSON and results against a declared type."""
 
 from __future__ import annotations
 
@@ -87,8 +87,8 @@ def _adapter(expected: Any, spelling: str) -> TypeAdapter[Any]:
 
 def problems(error: ValidationError) -> str:
     """What is wrong with a value, in a line that a person or a model can act on."""
-    found = error.errors(include_url=False)
-    places = (".".join(map(str, problem["loc"])) for problem in found[:10])
-    return "; ".join(
-        f"{place}: {problem['msg']}" if place else problem["msg"] for place, problem in zip(places, found, strict=False)
-    )
+    found = []
+    for problem in error.errors(include_url=False)[:10]:
+        place = ".".join(map(str, problem["loc"]))
+        found.append(f"{place}: {problem['msg']}" if place else problem["msg"])
+    return "; ".join(found)

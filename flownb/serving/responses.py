@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import traceback
 from typing import Any
@@ -19,7 +18,7 @@ from flownb.chat.errors import (
     UnknownSession,
 )
 from flownb.core.errors import AccessError, InvalidInput, ProviderError, RateLimited, UsageError, describe, root_cause
-from flownb.core.system.secrets import redact, redacted
+from flownb.core.system.secrets import redact, redacted_json
 from flownb.values.text import finite
 
 log = logging.getLogger("flownb.serve")
@@ -41,7 +40,7 @@ _STATUSES: dict[type[Exception], int] = {
 
 
 def json_response(data: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    return Response(json.dumps(redacted(finite(data))), status, headers, "application/json")
+    return Response(next(redacted_json(finite(data))), status, headers, "application/json")
 
 
 def problem(status: int, detail: str, headers: dict[str, str] | None = None) -> Response:

@@ -1,28 +1,72 @@
-"""A reader's own copy of a value. Data is copied at every depth; other objects, such as a connection, are shared."""
+"""Copies of values, so that one step cannot change what another reads.
+
+Data is copied at every depth, in the way that its row in `kinds.py` names. Other objects, such as a connection, are
+shared. Unlike `copy.deepcopy`, this never tries to copy a client or a lock; unlike `pickle`, it shares long texts.
+"""
 
 from __future__ import annotations
 
 import copy
-from collections import deque
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from weakref import WeakValueDictionary
 
-from flownb.values.kinds import ATOMS, MODEL, attributes_of, kind_of
+from flownb.values.kinds import ATOMS, attributes_of, kind_of
 from flownb.versions import copies_on_write
 
-# By id, the read-only arrays that `Copies.sharing_arrays` has made. A reader gets only a view of one.
+# The read-only arrays that `Copies.sharing_arrays` has made, by id. Readers get views of them.
 _shared_arrays: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 def own_copy(value: Any) -> Any:
-    return value if type(value) in ATOMS else Copier().copy(value)
+    """A deep copy. Lists and dicts, which most data consists of, are copied in a loop, and the rest by a `Copier`."""
+    if type(value) in ATOMS:
+        return value
+    root = [value]
+    copies: dict[int, Any] = {}
+    copier = Copier(copies)
+    unfinished: list[Any] = [root]  # shallow copies, which still hold the original's parts
+    with _gc_paused():
+        while unfinished:
+            container = unfinished.pop()
+            for key, part in container.items() if type(container) is dict else enumerate(container):
+                cls = type(part)
+                if cls is list or cls is dict:
+                    duplicate = copies.get(id(part))
+                    if duplicate is None:
+                        duplicate = copies[id(part)] = part.copy()
+                        if part and _has_nested_parts(part):
+                            unfinished.append(duplicate)
+                    container[key] = duplicate
+                elif cls not in ATOMS:
+                    container[key] = copier.copy(part)
+    return root[0]
+
+
+def _has_nested_parts(container: Any) -> bool:
+    return not ATOMS.issuperset(map(type, container.values() if isinstance(container, dict) else container))
+
+
+@contextmanager
+def _gc_paused() -> Iterator[None]:
+    """A copy makes many containers and no garbage. Collections meanwhile would take three quarters of its time."""
+    if not gc.isenabled():  # the program, or another copy, has paused the collector and will resume it
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 class Copier:
-    """Copies one value. Parts that it holds twice, or that hold themselves, keep that shape."""
+    """Copies one value, part by part. Cycles, and parts that the value holds twice, keep their shape."""
 
-    def __init__(self, made: dict[int, Any] | None = None) -> None:
-        self._copies = made or {}  # by the id of the original
+    def __init__(self, copies: dict[int, Any] | None = None) -> None:
+        self._copies = {} if copies is None else copies  # by the id of the original
         self._originals: list[Any] = []  # an id is unique only while its object lives
 
     def copy(self, value: Any) -> Any:
@@ -30,32 +74,33 @@ class Copier:
             return value
         if id(value) in self._copies:
             return self._copies[id(value)]
-        if isinstance(value, (dict, list, deque)):
-            return self._container(value)
-        if isinstance(value, (set, bytearray)):
-            return self._keep(value, copy.copy(value))
-        if isinstance(value, tuple):
-            return self._tuple(value)
-        kind = kind_of(type(value))
-        if kind is MODEL or hasattr(type(value), "__dataclass_fields__"):
-            return self._record(value)
-        if kind.name in ("table", "array"):
-            return self._keep(value, self._table(value) if kind.name == "table" else self._array(value))
-        return value
+        match kind_of(type(value)).copying:
+            case "items":
+                return self._container(value)
+            case "shallow":
+                return self._remember(value, copy.copy(value))
+            case "tuple":
+                return self._tuple(value)
+            case "table":
+                return self._remember(value, self._table(value))
+            case "array":
+                return self._remember(value, self._array(value))
+            case "attributes":
+                return self._record(value)
+        # A dataclass that implements Mapping, say, has the kind of that interface.
+        return self._record(value) if hasattr(type(value), "__dataclass_fields__") else value
 
-    def _keep(self, original: Any, duplicate: Any) -> Any:
+    def _remember(self, original: Any, duplicate: Any) -> Any:
         self._copies[id(original)] = duplicate
         self._originals.append(original)
         return duplicate
 
     def _container(self, value: Any) -> Any:
-        cls = type(value)
-        duplicate = self._keep(value, value.copy() if cls is dict or cls is list else copy.copy(value))
-        if ATOMS.issuperset(map(type, value.values() if isinstance(value, dict) else value)):
-            return duplicate  # far quicker than the loop, for a vector or a row
-        for place, part in value.items() if isinstance(value, dict) else enumerate(value):
-            if type(part) not in ATOMS:
-                duplicate[place] = self.copy(part)
+        duplicate = self._remember(value, copy.copy(value))
+        if _has_nested_parts(value):
+            for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+                if type(part) not in ATOMS:
+                    duplicate[key] = self.copy(part)
         return duplicate
 
     def _tuple(self, value: Any) -> Any:
@@ -65,7 +110,7 @@ class Copier:
         return tuple.__new__(type(value), parts)  # a named tuple's own constructor takes its parts one by one
 
     def _record(self, value: Any) -> Any:
-        duplicate = self._keep(value, copy.copy(value))
+        duplicate = self._remember(value, copy.copy(value))
         for name, part in attributes_of(value).items():
             if (new := self.copy(part)) is not part:
                 object.__setattr__(duplicate, name, new)  # the class may be frozen
@@ -88,7 +133,7 @@ class Copier:
         if id(value) in _shared_arrays:
             return value.view()
         duplicate = value.copy()
-        if value.dtype == object and not ATOMS.issuperset(map(type, value.flat)):
+        if value.dtype == object and _has_nested_parts(value.flat):
             for position, part in enumerate(value.flat):
                 if type(part) not in ATOMS:
                     duplicate.flat[position] = self.copy(part)
@@ -105,9 +150,9 @@ class _ArraySharer(Copier):
 
 
 class Copies:
-    """Gives many readers what `own_copy` would, several times as fast. The value must not change meanwhile.
+    """Makes many copies of one value, each several times as fast as `own_copy`. The value must not change meanwhile.
 
-    Most of a copy's time goes into finding the lists and dicts in a value, so this finds them once.
+    Most of a copy's time goes into finding the lists and dicts in a value, so this class finds them only once.
     """
 
     def __init__(self, value: Any) -> None:
@@ -116,10 +161,10 @@ class Copies:
         self._positions: dict[int, int] = {}
         # A container's position, a key in it, and the position of the container under that key.
         self._links: list[tuple[int, Any, int]] = []
-        # The same for other data that needs a copy, such as a model, with the part itself.
+        # A container's position, a key in it, and the part there, for other data that needs a copy, such as a model.
         self._others: list[tuple[int, Any, Any]] = []
         trial = Copier()
-        for position, container in enumerate(self._containers):  # which grows meanwhile
+        for position, container in enumerate(self._containers):  # the loop adds to this list
             for key, part in container.items() if type(container) is dict else enumerate(container):
                 if type(part) in (dict, list):
                     self._links.append((position, key, self._position_of(part)))
@@ -128,7 +173,7 @@ class Copies:
 
     @classmethod
     def sharing_arrays(cls, value: Any) -> Copies:
-        """For an index: its NumPy arrays become read-only, so that all readers can use the same memory."""
+        """Copies whose NumPy arrays are read-only and share their memory, as suits a large search index."""
         return cls(_ArraySharer().copy(value))
 
     def _position_of(self, container: Any) -> int:
@@ -138,7 +183,8 @@ class Copies:
         return self._positions[id(container)]
 
     def make(self) -> Any:
-        copies = [container.copy() for container in self._containers]
+        with _gc_paused():
+            copies = [container.copy() for container in self._containers]
         for position, key, inner in self._links:
             copies[position][key] = copies[inner]
         if self._others:
@@ -148,4 +194,4 @@ class Copies:
         return copies[0][0]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()  # ids mean nothing in another process, where `own_copy` serves
+        return type(None), ()  # pickles as None: ids mean nothing in another process, which uses `own_copy`

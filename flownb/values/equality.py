@@ -1,18 +1,21 @@
-"""When two values are the same data. Types do not count: an enum is its value, and a model the dict of its fields."""
+"""When two values are the same data. Types do not count: an enum equals its value, and a model the dict of its fields.
+
+Effects and `each` items are identified by their data too. A stored key is made of a value's *dump*, which can leave
+things out, such as a secret. So an identity is the dump plus, in that case, a digest of the whole value.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import cached_property
 from typing import Any
 
-from flownb.values.kinds import ATOMS, DATACLASS, MODEL, OBJECT, attributes_of, fields_of, kind_of
+from flownb.values.kinds import ATOMS, DATACLASS, MODEL, OBJECT, attributes_of, fields_of, kind_of, state_of
 from flownb.values.text import Convert, as_data, digest, text_or_type
 
 
 def equal(first: Any, second: Any) -> bool:
-    """An object with no `==` of its own counts by its attributes. One that cannot be seen into equals only itself."""
-    # Beside a dict, a model counts by what it dumps.
+    """An object without `__eq__` is compared by its attributes. An opaque object equals only itself."""
+    # Two models of one class are compared by all their fields. Against a dict, a model is compared by its dump.
     model = MODEL.parts if type(first).__name__ == type(second).__name__ else None
 
     def comparable(value: Any) -> Any:
@@ -23,7 +26,7 @@ def equal(first: Any, second: Any) -> bool:
 
     try:
         return first is second or bool(as_data(first, comparable, model) == as_data(second, comparable, model))
-    except (RecursionError, TypeError, ValueError):  # it holds itself, or its `==` gives no truth value
+    except (RecursionError, TypeError, ValueError):  # a value is cyclic, or its `==` gives no truth value
         return False
 
 
@@ -31,27 +34,28 @@ def equal_for_rows() -> Callable[[Any, Any], bool]:
     """An `equal` that compares each pair of objects once, since all the rows of a table may share one index."""
     seen: dict[tuple[int, int], tuple[bool, Any, Any]] = {}
 
-    def once(first: Any, second: Any) -> bool:
+    def cached_equal(first: Any, second: Any) -> bool:
         if (pair := (id(first), id(second))) not in seen:
             seen[pair] = equal(first, second), first, second  # an id is unique only while its object lives
         return seen[pair][0]
 
-    return once
+    return cached_equal
 
 
 def dumped(value: Any, other: Convert = text_or_type) -> tuple[Any, str | None]:
-    """The data that stored keys are made of, which cannot change, and a digest of the whole if that data lacks some.
+    """The value's dump, and a digest of the whole value if the dump leaves something out.
 
-    It lacks secrets, and the fields that a model does not dump: those it excludes, and those that a subclass adds.
+    Stored keys are made of the dump, so its form cannot change. It leaves out secrets, a model's excluded fields, and
+    the fields that a model's subclass adds.
     """
-    doubtful = []
+    lossy_parts = []
 
     def dump_of(part: Any) -> Any:
-        doubtful.append(part)
+        lossy_parts.append(part)
         return part.model_dump() if kind_of(type(part)) is MODEL else other(part)
 
     dump = as_data(value, dump_of, dump_of)
-    whole = as_data(value, _revealed, _fields) if doubtful else dump
+    whole = as_data(value, _revealed, _fields) if lossy_parts else dump
     return dump, None if whole is dump or _covers(dump, whole) else digest(whole)
 
 
@@ -65,7 +69,7 @@ def _fields(model: Any) -> Any:
 
 
 def _covers(dump: Any, whole: Any) -> bool:
-    """A dump may hold more, such as a computed field."""
+    """Whether the dump holds all of the whole value. It may hold more, such as a computed field."""
     if dump == whole:
         return True
     if type(dump) is type(whole) is dict:
@@ -74,29 +78,35 @@ def _covers(dump: Any, whole: Any) -> bool:
 
 
 def objects_in(value: Any) -> Iterator[str]:
-    """What a value's data does not say of the objects in it: each one's class, and what it keeps to itself."""
+    """What the value's JSON leaves out: for each object in it, its class name, or a digest with its private state."""
     cls = type(value)
     kind = kind_of(cls)
     if kind in (MODEL, DATACLASS, OBJECT):
-        own = attributes_of(value) if kind is OBJECT else getattr(value, "__pydantic_private__", None) or {}
-        kept = {name: part for name, part in own.items() if not isinstance(getattr(cls, name, None), cached_property)}
-        yield digest([cls.__name__, as_data(kept, text_or_type)]) if kept else cls.__name__
-    parts = value if kind.name == "mapping" else fields_of(value)
-    for part in parts.values() if parts else value if kind.name in ("sequence", "set") else ():
+        private = state_of(value) if kind is OBJECT else getattr(value, "__pydantic_private__", None)
+        yield digest([cls.__name__, as_data(private, text_or_type)]) if private else cls.__name__
+    if kind.name == "mapping":
+        parts = value.values()
+    elif kind.name in ("sequence", "set"):
+        parts = value
+    else:
+        parts = (fields_of(value) or {}).values()
+    for part in parts:
         if type(part) not in ATOMS:
             yield from objects_in(part)
 
 
 def identity_of(value: Any) -> tuple[Hashable, str | None]:
-    """Equal for values that an effect takes for the same: what they dump, and a digest of any more that they hold."""
+    """A hashable form of `dumped`. An effect treats values with equal identities as the same."""
     if type(value) in (str, int):
         return value, None
-    dump, more = dumped(value)
-    return dump if type(dump) in (str, int) else (digest(dump),), more
+    dump, whole_digest = dumped(value)
+    if type(dump) in (str, int):
+        return dump, whole_digest
+    return (digest(dump),), whole_digest  # in a tuple, so that the digest cannot equal a text
 
 
 class Occurrence(int):
-    """How many earlier values in a list dump the same as this one, of which only `same` are the same as it."""
+    """How many earlier values in a list have this value's dump. `same` counts those that have its whole identity."""
 
     same: int
 
@@ -110,10 +120,12 @@ def occurrence(dumps: int, same: int) -> int:
 
 
 def times_the_same(count: int) -> int:
+    """Of one of `occurrences`: how many earlier values have the same identity."""
     return count.same if isinstance(count, Occurrence) else count
 
 
 def occurrences(values: Iterable[Any]) -> list[int]:
+    """For each value, how often it has occurred before: `["a", "b", "a"]` gives `[0, 0, 1]`."""
     same: dict[Hashable, int] = {}
     dumps: dict[Hashable, int] = {}
     found = []

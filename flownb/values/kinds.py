@@ -1,4 +1,8 @@
-"""The one table of kinds of value: what each is made of, how to make it again, and how it reads as data."""
+"""The table of kinds of value: what each is made of, and how it is rebuilt, copied, shown and turned into JSON.
+
+`kind_of(cls)` gives a class's row. Copies, keys, previews, and the export's snapshots and literals all look a value up
+here, so a new type of data needs one new row.
+"""
 
 from __future__ import annotations
 
@@ -6,37 +10,47 @@ import dataclasses
 import sys
 from base64 import b64decode, b64encode
 from collections.abc import Callable
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import cached_property, lru_cache
+from typing import Any, Literal, NamedTuple
 
 from flownb.values import scientific
 
+# Types that cannot hold text, and so cannot hold an API key.
 WORDLESS = frozenset({int, float, bool, type(None)})
+# Types that are immutable and have no parts.
 ATOMS = WORDLESS | {str, bytes}
 
 
 class Kind(NamedTuple):
     name: str
-    # As "module:Name", so that no library is imported for the sake of a value that cannot be one of its own.
+    # Each as "module:Name", separated by spaces, so that the table imports no library.
     classes: str = ""
     # All that a value holds, in simpler values: a dict of named parts, a list, or a scalar.
     parts: Callable[[Any], Any] | None = None
-    # `rebuild(cls, parts, **settings)`. It runs no constructor or validator of the user's: those have had their turn.
+    # `rebuild(cls, parts, **settings)`. It skips the user's constructors and validators, which have already run.
     rebuild: Callable[..., Any] | None = None
     # One step towards JSON's types, which may lose what a reader does not need. Stored keys depend on it.
     data: Callable[[Any], Any] | None = None
-    # What `rebuild` needs besides, though two values that differ in it are equal.
+    # Extra arguments for `rebuild` that equality ignores, such as a deque's `maxlen`.
     settings: Callable[[Any], dict[str, Any]] = lambda value: {}
+    # How `copies.py` copies it. With None, the value is immutable or is shared among its readers.
+    copying: Literal["items", "shallow", "tuple", "attributes", "table", "array"] | None = None
+    # The brackets in which Python writes its items.
+    brackets: str = ""
 
 
 def is_subclass(cls: type, module: str, *names: str) -> bool:
-    """`issubclass` for a library's classes, without importing it: if it is not loaded, the class is none of its."""
+    """`issubclass` for a library's classes, without importing the library. False if the library is not loaded."""
     library = sys.modules.get(module)
     return library is not None and issubclass(cls, tuple(getattr(library, name, ()) for name in names))
 
 
 def is_instance(value: object, module: str, *names: str) -> bool:
     return is_subclass(type(value), module, *names)
+
+
+def is_table_or_array(cls: type) -> bool:
+    return kind_of(cls).name in ("table", "array")
 
 
 def fields_of(value: Any) -> dict[str, Any] | None:
@@ -47,8 +61,15 @@ def fields_of(value: Any) -> dict[str, Any] | None:
     return kind.parts(value) if kind.parts and kind in (DATACLASS, NAMED_TUPLE) else None
 
 
+def state_of(value: Any) -> dict[str, Any]:
+    """An object's attributes, without those in which a `cached_property` keeps its result."""
+    cls = type(value)
+    attributes = attributes_of(value).items()
+    return {name: part for name, part in attributes if not isinstance(getattr(cls, name, None), cached_property)}
+
+
 def attributes_of(value: Any) -> dict[str, Any]:
-    state: Any = object.__getstate__(value)  # with slots, a pair
+    state: Any = object.__getstate__(value)  # for a class with slots, a pair of dicts
     return {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else dict(state or {})
 
 
@@ -58,8 +79,8 @@ def _model_fields(model: Any) -> dict[str, Any]:
 
 
 def _model_data(model: Any) -> Any:
-    """With the fields that a subclass adds. Not in JSON mode, which lists a set in an order that varies."""
-    if type(model).model_dump is not sys.modules["pydantic"].BaseModel.model_dump:  # its own may not take the option
+    """Includes the fields that a subclass adds. Avoids JSON mode, which lists a set in an order that varies."""
+    if type(model).model_dump is not sys.modules["pydantic"].BaseModel.model_dump:  # an override may lack the option
         return model.model_dump()
     return model.model_dump(polymorphic_serialization=True)
 
@@ -77,11 +98,12 @@ def _model(cls: Any, parts: dict[str, Any], given: list[str]) -> Any:
 
 
 def _dataclass_fields(value: Any) -> dict[str, Any]:
-    return {one.name: getattr(value, one.name) for one in dataclasses.fields(value) if hasattr(value, one.name)}
+    names = (field.name for field in dataclasses.fields(value))
+    return {name: getattr(value, name) for name in names if hasattr(value, name)}
 
 
 def _dataclass(cls: Any, parts: dict[str, Any], others: dict[str, Any]) -> Any:
-    if differing := parts.keys() ^ {one.name for one in dataclasses.fields(cls)}:
+    if differing := parts.keys() ^ {field.name for field in dataclasses.fields(cls)}:
         raise KeyError(min(differing))
     value = object.__new__(cls)
     for name, part in (parts | others).items():
@@ -90,7 +112,7 @@ def _dataclass(cls: Any, parts: dict[str, Any], others: dict[str, Any]) -> Any:
 
 
 def _other_attributes(value: Any) -> dict[str, Any]:
-    """Those that `__post_init__` has set, say."""
+    """The attributes of a dataclass that are not fields, such as those that `__post_init__` sets."""
     known = {*value.__dataclass_fields__, "__orig_class__"}
     return {"others": {name: part for name, part in attributes_of(value).items() if name not in known}}
 
@@ -117,10 +139,28 @@ def _spread(cls: Any, parts: list[Any]) -> Any:
     return cls(*parts)
 
 
+def _defaultdict(cls: Any, parts: dict[Any, Any], factory: str | None) -> Any:
+    return cls(_FACTORIES[factory] if factory else None, parts)
+
+
+def _defaultdict_settings(value: Any) -> dict[str, Any]:
+    factory = value.default_factory
+    return {"factory": None if factory is None else getattr(factory, "__name__", "?")}
+
+
+def _to_base64(value: bytes) -> str:
+    return b64encode(value).decode()
+
+
+def _from_base64(cls: Any, text: str) -> Any:
+    return cls(b64decode(text))
+
+
 def _value(member: Any) -> Any:
     return member.value
 
 
+_IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _FACTORIES = {cls.__name__: cls for cls in (list, dict, set, int, float, str)}
 
 ENUM = Kind("enum", "enum:Enum", _value, _call, _value)
@@ -131,19 +171,23 @@ MODEL = Kind(
     _model,
     _model_data,
     lambda model: {"given": sorted(model.model_fields_set)},
+    copying="attributes",
 )
-DATACLASS = Kind("dataclass", "", _dataclass_fields, _dataclass, _dataclass_fields, _other_attributes)
+DATACLASS = Kind("dataclass", "", _dataclass_fields, _dataclass, _dataclass_fields, _other_attributes, "attributes")
 NAMED_TUPLE = Kind(
     "named tuple",
     "",
     lambda value: dict(zip(value._fields, value, strict=True)),
     lambda cls, parts: tuple.__new__(cls, [parts[name] for name in cls._fields]),
     list,
+    copying="tuple",
 )
 # An object of a class written in Python. It can be compared, but is shared rather than copied, and is never stored.
 OBJECT = Kind("object", "types:SimpleNamespace", attributes_of)
-# A connection, a function, a lock: nothing can be seen of it.
+# An object whose contents cannot be inspected, such as a connection, a function or a lock.
 OPAQUE = Kind("opaque")
+
+_DICTS = "builtins:dict collections:OrderedDict collections:Counter"
 
 # The first row that fits a class is its kind.
 KINDS = (
@@ -153,31 +197,27 @@ KINDS = (
     Kind("float", "builtins:float", float.__repr__, _call, float),
     Kind("int", "builtins:int", int, _call, int),
     Kind("text", "builtins:str", str.__str__, _call, str.__str__),
-    Kind("bytes", "builtins:bytes builtins:bytearray", lambda v: b64encode(v).decode(), lambda c, p: c(b64decode(p))),
+    Kind("bytes", "builtins:bytes", _to_base64, _from_base64),
+    Kind("bytes", "builtins:bytearray", _to_base64, _from_base64, copying="shallow"),
     Kind("complex", "builtins:complex", lambda value: [value.real, value.imag], _spread),
     Kind("secret", "pydantic:SecretStr pydantic:SecretBytes pydantic:Secret", lambda value: value.get_secret_value()),
-    Kind(
-        "mapping",
-        "collections:defaultdict",
-        dict,
-        lambda cls, parts, factory: cls(factory and _FACTORIES[factory], parts),
-        dict,
-        lambda value: {"factory": value.default_factory and getattr(value.default_factory, "__name__", "?")},
-    ),
-    Kind("mapping", "builtins:dict collections:OrderedDict collections:Counter", dict, _call, dict),
-    Kind("mapping", "collections.abc:Mapping", dict, None, dict),
+    Kind("mapping", "collections:defaultdict", dict, _defaultdict, dict, _defaultdict_settings, "items", "{}"),
+    Kind("mapping", _DICTS, dict, _call, dict, copying="items", brackets="{}"),
+    Kind("mapping", "collections.abc:Mapping", dict, None, dict, brackets="{}"),
     Kind("collection", "collections.abc:MappingView", list, None, list),
-    Kind("set", "builtins:set builtins:frozenset", list, _call, list),
+    Kind("set", "builtins:set", list, _call, list, copying="shallow", brackets="{}"),
+    Kind("set", "builtins:frozenset", list, _call, list, brackets="{}"),
     Kind("set", "collections.abc:Set", list, None, list),
     NAMED_TUPLE,
-    Kind("sequence", "builtins:list builtins:tuple", list, _call, list),
-    Kind("sequence", "collections:deque", list, _call, list, lambda value: {"maxlen": value.maxlen}),
+    Kind("sequence", "builtins:list", list, _call, list, copying="items", brackets="[]"),
+    Kind("sequence", "builtins:tuple", list, _call, list, copying="tuple", brackets="()"),
+    Kind("sequence", "collections:deque", list, _call, list, lambda value: {"maxlen": value.maxlen}, "items"),
     MODEL,
     DATACLASS,
-    Kind("table", "pandas:DataFrame", scientific.frame_parts, scientific.frame, scientific.table_data),
-    Kind("table", "pandas:Series", scientific.series_parts, scientific.series, scientific.table_data),
+    Kind("table", "pandas:DataFrame", scientific.frame_parts, scientific.frame, scientific.table_data, copying="table"),
+    Kind("table", "pandas:Series", scientific.series_parts, scientific.series, scientific.table_data, copying="table"),
     Kind("index", scientific.INDEXES, scientific.index_parts, scientific.index, list),
-    Kind("array", "numpy:ndarray", scientific.array_parts, scientific.array, lambda array: array.tolist()),
+    Kind("array", "numpy:ndarray", scientific.array_parts, scientific.array, lambda v: v.tolist(), copying="array"),
     Kind(
         "moment",
         "datetime:date datetime:datetime datetime:time pandas:Timestamp",
@@ -201,6 +241,7 @@ KINDS = (
 )
 
 
+@lru_cache(maxsize=1024)
 def _find_kind(cls: type) -> Kind:
     if issubclass(cls, type):
         return OPAQUE
@@ -211,9 +252,9 @@ def _find_kind(cls: type) -> Kind:
             or (kind is DATACLASS and hasattr(cls, "__dataclass_fields__"))
         ):
             return kind
-    # A class written in C may hold more than its attributes. It is immutable, or has a `__new__` of its own.
-    is_python = not cls.__flags__ & (1 << 8) and cls.__new__ is object.__new__
+    # An instance of a C class may hold more than its attributes. Such a class is immutable, or has its own `__new__`.
+    is_python = not cls.__flags__ & _IMMUTABLE_TYPE and cls.__new__ is object.__new__
     return OBJECT if is_python else OPAQUE
 
 
-kind_of: Callable[[type], Kind] = lru_cache(maxsize=1024)(_find_kind)
+kind_of: Callable[[type], Kind] = _find_kind  # mypy does not accept a class as the Hashable that a cache takes

@@ -1,6 +1,6 @@
-"""A value as JSON from which it comes back exactly, types included. Reading it runs nothing that the JSON chooses.
+"""Serialises a value as JSON that restores it exactly, types included. Unlike a pickle, the JSON cannot run code.
 
-Text, numbers, lists and dicts with text for keys are themselves. Any other value is
+Text, numbers, lists and dicts with text for keys are written as they are. Any other value is
 `{"$": "module:Class", "parts": ..., "settings": ...}`. This is a stored format, with the parts in `kinds.py`.
 """
 
@@ -17,7 +17,7 @@ from flownb.values.kinds import DATACLASS, ENUM, KINDS, MODEL, NAMED_TUPLE, kind
 from flownb.values.text import Convert, digest, refuse, set_order
 
 VERSION = 1
-# The kinds whose classes are the user's. Of the others, only the very classes that the table lists can be rebuilt.
+# The kinds whose classes are the user's. Of other kinds, only the listed classes can be rebuilt, not subclasses.
 OWN_KINDS = (ENUM, MODEL, DATACLASS, NAMED_TUPLE)
 _LISTED = [name for kind in KINDS if kind.rebuild and kind not in OWN_KINDS for name in kind.classes.split()]
 
@@ -36,13 +36,13 @@ def pack(value: Any) -> dict[str, Any]:
 def key_of(value: Any, other: Convert = refuse) -> str:
     """A digest that differs for values that differ at all: in a type, an order, a secret or a private attribute.
 
-    It is the same in every process, whichever module defines a class. `other` gets a part that cannot be seen into.
+    It is the same in every process, whichever module defines a class. `other` converts any opaque part.
     """
     return digest(repr(_packed(value, other)))
 
 
 def _packed(value: Any, other: Convert | None) -> Any:
-    """With `other`, it is for a key, and need not be rebuilt."""
+    """`other` is given only when packing for a key, which is never unpacked."""
     cls: Any = type(value)
     if value is None or cls in (str, int, bool) or (cls is float and math.isfinite(value)):
         return value
@@ -56,7 +56,9 @@ def _packed(value: Any, other: Convert | None) -> Any:
         return {"$": name, "other": (other or refuse)(value)}
     parts = _packed([list(pair) for pair in value.items()] if kind.name == "mapping" else kind.parts(value), other)
     packed = {"$": name, "parts": sorted(parts, key=set_order) if kind.name == "set" else parts}
-    return packed | {"settings": _packed(settings, other)} if (settings := kind.settings(value)) else packed
+    if settings := kind.settings(value):
+        packed["settings"] = _packed(settings, other)
+    return packed
 
 
 @lru_cache(maxsize=1024)
@@ -65,7 +67,7 @@ def _name_of(cls: Any) -> str | None:
     kind = kind_of(cls)
     if kind in OWN_KINDS:
         return f"{cls.__module__}:{cls.__qualname__}"
-    if kind.name == "numpy scalar":  # its parts say which
+    if kind.name == "numpy scalar":  # the dtype in its parts gives the exact class
         return kind.classes
     return next((name for name in _LISTED if loaded_class(*name.split(":")) is cls), None)
 
@@ -84,7 +86,7 @@ def unpack(packed: dict[str, Any], find: FindClass = loaded_class) -> Any:
         if packed["version"] != VERSION:
             raise ValueError(f"it has version {packed['version']}, so upgrade flownb")
         return _unpacked(packed["data"], find)
-    except Exception as error:  # whatever a library makes of parts that do not fit
+    except Exception as error:  # a library may raise anything for parts that do not fit
         raise Unreadable(f"The stored value cannot be rebuilt ({type(error).__name__}: {error}).") from error
 
 

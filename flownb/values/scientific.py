@@ -59,15 +59,15 @@ def _column(parts: Any) -> Any:
 
     if not isinstance(parts, dict):
         return pd.Series(parts, dtype=parts.dtype)  # without `dtype`, pandas would guess one for objects
-    return pd.Series(
-        pd.Categorical.from_codes(**parts) if "codes" in parts else pd.array(parts["cells"], parts["dtype"])
-    )
+    if "codes" in parts:
+        return pd.Series(pd.Categorical.from_codes(**parts))
+    return pd.Series(pd.array(parts["cells"], parts["dtype"]))
 
 
 def index_parts(value: Any) -> dict[str, Any]:
     if type(value).__name__ == "RangeIndex":
         return {"names": [value.name], "range": range(value.start, value.stop, value.step)}
-    levels = [_column_parts(value.get_level_values(at)) for at in range(value.nlevels)]
+    levels = [_column_parts(value.get_level_values(level)) for level in range(value.nlevels)]
     return {"names": list(value.names), "levels": levels, "freq": getattr(value, "freqstr", None)}
 
 
@@ -78,7 +78,9 @@ def index(cls: Any, parts: dict[str, Any]) -> Any:
         return pd.RangeIndex.from_range(parts["range"], name=parts["names"][0])
     levels = [pd.Index(column, dtype=column.dtype) for column in map(_column, parts["levels"])]
     made = pd.MultiIndex.from_arrays(levels) if cls is pd.MultiIndex else levels[0]
-    return (cls(made, freq=parts["freq"]) if parts["freq"] else made).set_names(parts["names"])
+    if parts["freq"]:
+        made = cls(made, freq=parts["freq"])
+    return made.set_names(parts["names"])
 
 
 def series_parts(value: Any) -> dict[str, Any]:
@@ -90,7 +92,8 @@ def series(cls: type, parts: dict[str, Any]) -> Any:
 
 
 def frame_parts(value: Any) -> dict[str, Any]:
-    return {"columns": value.columns, "index": value.index, "cells": [_column_parts(one) for _, one in value.items()]}
+    cells = [_column_parts(column) for _, column in value.items()]
+    return {"columns": value.columns, "index": value.index, "cells": cells}
 
 
 def frame(cls: Any, parts: dict[str, Any]) -> Any:

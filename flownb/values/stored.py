@@ -1,4 +1,7 @@
-"""A result as effects and sessions keep it: `value` is its plain data and, if that loses anything, `exact` packs it."""
+"""The form in which effects and sessions store a result.
+
+`value` is the result's plain JSON data. If that loses anything, such as a class, `exact` holds the packed result too.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from flownb.values.kinds import MODEL, is_instance, kind_of
+from flownb.values.kinds import MODEL, is_instance, is_table_or_array, kind_of
 from flownb.values.packing import OWN_KINDS, VERSION, Unreadable, loaded_class, pack, unpack
 from flownb.values.text import NotData
 from flownb.values.types import matches
@@ -16,9 +19,9 @@ Stored = Mapping[str, Any]
 
 
 def stored_form(value: Any, data: Any) -> dict[str, Any]:
-    """From a value and its plain data."""
+    """`data` is the value's plain JSON data."""
     stored = {"value": data}
-    with suppress(NotData, RecursionError):  # what a model does not dump may be a secret or a connection
+    with suppress(NotData, RecursionError):  # a model's excluded fields may hold a secret or a connection
         if (exact := pack(value))["data"] != data:
             stored["exact"] = exact
     return stored
@@ -37,23 +40,23 @@ def joined(parts: list[Any]) -> Stored | None:
     if any("exact" in part for part in parts):
         stored["exact"] = {
             "version": VERSION,
-            "data": [(one.get("exact") or pack(one["value"]))["data"] for one in parts],
+            "data": [(part.get("exact") or pack(part["value"]))["data"] for part in parts],
         }
     return stored
 
 
 def as_returned(stored: Stored, expected: Any, otherwise: Callable[[], Any]) -> Any:
-    """The very value that was stored, if its plain data would not do for this type.
+    """The exact value, if the `expected` type cannot be restored from plain data, and else `otherwise()`.
 
-    Plain data does not do for a class of the user's, whose validators would change it again; for a table or an array;
-    or for a dict with keys that are not text.
+    Plain data is not enough for a class of the user's, whose validators would change the value again; for a table or
+    an array; or for a dict with keys that are not text.
     """
     if "exact" not in stored:
         return otherwise()
     declared, found = _classes_in(expected), []
 
     def find(module: str, name: str) -> Any:
-        # By its name alone too: a notebook's class is the exported module's.
+        # The name alone is enough, since export moves a notebook's classes to another module.
         named = [cls for cls in declared if cls.__qualname__ == name]
         found.append(name)
         if named:
@@ -64,8 +67,8 @@ def as_returned(stored: Stored, expected: Any, otherwise: Callable[[], Any]) -> 
         value = unpack(stored["exact"], find)
     except Unreadable:
         return otherwise()
-    is_table = any(kind_of(cls).name in ("table", "array") for cls in declared)
-    if (found or is_table or _has_other_keys(value)) and (expected is None or matches(value, expected)):
+    is_table = any(map(is_table_or_array, declared))
+    if (found or is_table or _has_non_text_keys(value)) and (expected is None or matches(value, expected)):
         return value
     return otherwise()
 
@@ -74,18 +77,18 @@ def _classes_in(expected: Any) -> list[type]:
     """The classes of data that a type names, with their subclasses and those of their fields."""
     found: list[type] = []
     waiting = [expected]
-    for one in waiting:
-        waiting += typing.get_args(one)
-        one = typing.get_origin(one) or one
-        if is_instance(one, "typing", "TypeAliasType") and not any(part is one.__value__ for part in waiting):
-            waiting.append(one.__value__)
-        if not isinstance(one, type) or one in found:
+    for annotation in waiting:  # the loop adds to this list
+        waiting += typing.get_args(annotation)
+        cls = typing.get_origin(annotation) or annotation
+        if is_instance(cls, "typing", "TypeAliasType") and not any(part is cls.__value__ for part in waiting):
+            waiting.append(cls.__value__)
+        if not isinstance(cls, type) or cls in found:
             continue
-        kind = kind_of(one)
-        if kind in OWN_KINDS or kind.name in ("table", "array") or hasattr(one, "__required_keys__"):
-            found.append(one)
-            if not one.__module__.startswith(("pydantic.", "enum")):
-                waiting += [*type.__subclasses__(one), *_field_types(one)]
+        is_typed_dict = hasattr(cls, "__required_keys__")
+        if kind_of(cls) in OWN_KINDS or is_table_or_array(cls) or is_typed_dict:
+            found.append(cls)
+            if not cls.__module__.startswith(("pydantic.", "enum")):
+                waiting += [*type.__subclasses__(cls), *_field_types(cls)]
     return found
 
 
@@ -97,7 +100,7 @@ def _field_types(cls: Any) -> list[Any]:
     return []
 
 
-def _has_other_keys(value: Any) -> bool:
+def _has_non_text_keys(value: Any) -> bool:
     if isinstance(value, dict):
-        return any(type(key) is not str or _has_other_keys(part) for key, part in value.items())
-    return isinstance(value, (list, tuple)) and any(map(_has_other_keys, value))
+        return any(type(key) is not str or _has_non_text_keys(part) for key, part in value.items())
+    return isinstance(value, (list, tuple)) and any(map(_has_non_text_keys, value))

@@ -9,7 +9,7 @@ from flownb.values.scientific import is_labelled
 
 
 def loaded(data: Any) -> Any:
-    """A Dask table as pandas', a Polars or Arrow table as a list of dicts, and anything else as it is."""
+    """A Dask table as a pandas table, a Polars or Arrow table as a list of dicts, and anything else as it is."""
     if is_instance(data, "dask.dataframe", "DataFrame", "Series"):
         return data.compute()
     if is_instance(data, "polars", "DataFrame", "LazyFrame"):
@@ -23,7 +23,7 @@ def has_own_index(table: Any) -> bool:
 
 
 def loses_an_index(value: Any) -> bool:
-    """Whether a value holds a table whose index its JSON leaves out, though that may mean something, as years do."""
+    """Whether a value holds a table whose JSON leaves out an index that may matter, such as unnamed years."""
     if type(value) in ATOMS:
         return False
     if is_instance(value, "pandas", "DataFrame", "Series"):
@@ -35,13 +35,13 @@ def loses_an_index(value: Any) -> bool:
 
 
 def with_lists(cell: Any) -> Any:
-    """A cell with lists again where pandas, reading Parquet, has made arrays. The user's own numeric arrays stay."""
+    """Turns the arrays that pandas makes of Parquet's lists back into lists. The user's own numeric arrays stay."""
     if type(cell) in ATOMS:
         return cell
     if type(cell) is dict:
         return {name: with_lists(part) for name, part in cell.items()}
     if is_instance(cell, "numpy", "ndarray") and cell.ndim == 1:
-        is_arrows = type(getattr(cell.base, "base", None)).__name__ == "PyCapsule"
-        if is_arrows or cell.dtype == object:
+        is_from_arrow = type(getattr(cell.base, "base", None)).__name__ == "PyCapsule"
+        if is_from_arrow or cell.dtype == object:
             return [with_lists(part) for part in cell.tolist()]
     return cell

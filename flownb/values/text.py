@@ -44,7 +44,7 @@ def text_or_type(value: object) -> str:
 def as_data(value: Any, other: Convert = refuse, model: Convert | None = None) -> Any:
     """The value in JSON's types. A missing value (NaN, NA, NaT) is `None`.
 
-    `other` gets any part that is not data. `model` gets any Pydantic model, which otherwise gives what it dumps.
+    `other` converts any part that is not data. `model` converts any Pydantic model, in place of `model_dump`.
     """
     cls = type(value)
     if value is None or cls is str or cls is int or cls is bool:
@@ -67,11 +67,15 @@ def as_data(value: Any, other: Convert = refuse, model: Convert | None = None) -
 
 def finite(data: Any) -> Any:
     """The same data with `None` for each infinity, which JSON has no way to write."""
-    return json.loads(json.dumps(data), parse_constant=lambda _: None)
+    try:
+        json.dumps(data, allow_nan=False)
+    except ValueError:
+        return json.loads(json.dumps(data), parse_constant=lambda _: None)
+    return data
 
 
 def set_order(part: Any) -> tuple[float, str]:
-    """A set's own order differs from process to process."""
+    """A sort key for a set's members, whose own order differs from process to process."""
     return (part, "") if isinstance(part, (int, float)) else (math.inf, json.dumps(part, default=repr))
 
 
@@ -87,7 +91,7 @@ canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=as_d
 
 
 def digest(data: Any) -> str:
-    """A name for some data, from its canonical JSON. Stored keys are made of these, so the method cannot change."""
+    """A hash of the data's canonical JSON. Stored keys are made of these, so the method cannot change."""
     import hashlib  # it loads OpenSSL, which `import flownb` can do without
 
     return hashlib.sha256(canonical(data).encode()).hexdigest()[:32]

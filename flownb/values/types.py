@@ -24,7 +24,7 @@ def matches(value: Any, expected: Any) -> bool:
         return isinstance(value, dict) and expected.__required_keys__ <= value.keys()
     if isinstance(expected, type):
         return isinstance(value, expected)
-    # A NewType or an alias stands for another type; a type variable for any.
+    # A NewType or an alias stands for another type, and a type variable matches anything.
     return matches(value, getattr(expected, "__supertype__", getattr(expected, "__value__", Any)))
 
 
@@ -49,7 +49,7 @@ def return_type(function: Any) -> Any:
     annotation = getattr(function, "__annotations__", {}).get("return")
     if isinstance(annotation, str):
         try:
-            annotation = eval(annotation, getattr(function, "__globals__", {}))  # as `typing` does, for this alone
+            annotation = eval(annotation, getattr(function, "__globals__", {}))  # `get_type_hints` would need them all
         except (NameError, AttributeError):
             return None
     if (get_origin(annotation) or annotation) in (Iterator, Generator, AsyncIterator, AsyncGenerator):

@@ -1,36 +1,42 @@
-"""A value as JSON data that another process can compare with its own, and where two such snapshots differ."""
+"""Snapshots: values as JSON data, so that the notebook's values can be compared with a fresh process's.
+
+Text, integers, booleans, None and lists are themselves. Any other value is a dict with its class's name under "", its
+attributes under ".name" and its items under "[key]".
+"""
 
 from __future__ import annotations
 
-import dis
 import re
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from inspect import CO_OPTIMIZED
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+from flownb.core.formatting import excerpt, first_difference
+from flownb.core.reach import code_digest
 from flownb.core.system.secrets import redact
 from flownb.flow import Flow
-from flownb.values.kinds import attributes_of, fields_of, is_instance, kind_of
+from flownb.values.kinds import fields_of, is_instance, kind_of, state_of
 from flownb.values.packing import key_of
 from flownb.values.text import NotData, as_data, digest, text_or_type
 
-_LARGE = 1000  # values in a table or an array
+_MOST_SHOWN = 1000  # cells of a table or an array that a message can show; all of them are compared
+_WIDTH = 160  # characters of a value in a message
 _DEEPEST = 60  # levels that are compared
 
 
 class Snapshots:
-    """Takes them. `home` names the module whose classes and functions are the notebook's own."""
+    """Takes snapshots. `home` names the module whose classes and functions are the notebook's own."""
 
     def __init__(self, home: str, *, with_code: bool = False) -> None:
         self._home = home
         # A variable may still hold a function, or an object of a class, from before its cell was edited.
         self._with_code = with_code
-        self._open: set[int] = set()
-        # What it has met: the notebook's classes, and the types of objects that show nothing but their type.
+        self._open: set[int] = set()  # the ids of the values that the current one lies within
+        # The names of the notebook's classes met so far, and of the types whose contents could not be compared.
         self.classes: set[str] = set()
         self.opaque: set[str] = set()
 
@@ -42,8 +48,10 @@ class Snapshots:
             return {"": "float", "value": repr(value)}  # JSON would take 1.0 for 1, and NaN is not itself
         if id(value) in self._open:
             return {"": "itself"}
-        if isinstance(value, Flow) or len(self._open) > _DEEPEST:
-            return {"": "Flow" if isinstance(value, Flow) else "…"}
+        if isinstance(value, Flow):
+            return {"": "Flow"}
+        if len(self._open) > _DEEPEST:
+            return {"": "…"}
         if cls.__module__ == self._home:
             self.classes.add(cls.__qualname__.partition(".")[0])
         self._open.add(id(value))
@@ -51,33 +59,36 @@ class Snapshots:
             if cls is list:
                 return [self.of(part) for part in value]
             owner: Any = value if isinstance(value, FunctionType) else cls
-            code = {".code": _portable_code_digest(owner)} if self._with_code and owner.__module__ == self._home else {}
-            return {"": cls.__name__, **self._parts(value), **code}
+            snapshot = {"": cls.__name__, **self._parts(value)}
+            if self._with_code and owner.__module__ == self._home:
+                snapshot[".code"] = _code_of(owner)
+            return snapshot
         finally:
             self._open.discard(id(value))
 
     def _parts(self, value: Any) -> dict[str, Any]:
-        kind = kind_of(type(value)).name
-        if kind == "enum":
-            return {"value": value.name}
-        if kind == "mapping":  # reading a defaultdict adds empty entries
-            items = (
-                item for item in value.items() if not isinstance(value, defaultdict) or as_data(item[1], text_or_type)
-            )
-            return {f"[{self.of(key)!r}]": self.of(part) for key, part in items}
-        if kind in ("sequence", "named tuple"):
-            return {"items": [self.of(part) for part in value]}
-        if isinstance(value, (set, frozenset)):
-            return {"items": sorted(map(self.of, value), key=repr)}
-        if kind in ("bytes", "complex") or isinstance(value, re.Pattern):
-            return {"value": repr((value.pattern, value.flags) if isinstance(value, re.Pattern) else value)}
-        if kind in ("table", "array"):
-            if value.size <= _LARGE:
-                return {"value": as_data(value, text_or_type)}
-            return {"value": f"{' by '.join(map(str, value.shape))} values, digest {key_of(value, text_or_type)[:16]}"}
+        kind = kind_of(type(value))
+        match kind.name:
+            case "enum":
+                return {"value": value.name}
+            case "mapping":
+                items = value.items()
+                if isinstance(value, defaultdict):  # merely reading one adds empty entries
+                    items = [(key, part) for key, part in items if as_data(part, text_or_type)]
+                return {f"[{self.of(key)!r}]": self.of(part) for key, part in items}
+            case "sequence" | "named tuple":
+                return {"items": [self.of(part) for part in value]}
+            case "set" if kind.rebuild:
+                return {"items": sorted(map(self.of, value), key=repr)}
+            case "bytes" | "complex":
+                return {"value": repr(value)}
+            case "table" | "array":
+                return _table_parts(value)
+        if isinstance(value, re.Pattern):
+            return {"value": repr((value.pattern, value.flags))}
         if (members := self._members(value)) is not None:
             return {f".{name}": self.of(part) for name, part in members.items()}
-        # Another library's collection may be a remote one, which is not for a check to read through.
+        # Another library's collection may be remote, so the check does not iterate over it.
         if not hasattr(value, "__len__") or type(value).__module__ in ("builtins", "numpy", self._home):
             with suppress(NotData):
                 return {"value": as_data(value)}
@@ -85,7 +96,7 @@ class Snapshots:
         return {}
 
     def _members(self, value: Any) -> Mapping[str, Any] | None:
-        """For code, the values that it took in when it was defined."""
+        """An object's attributes or, for a function or a class, the values that it captured when it was defined."""
         if isinstance(value, MethodType) and value.__module__ == self._home:
             return {"function": value.__func__}
         if isinstance(value, partial):
@@ -102,25 +113,34 @@ class Snapshots:
         if (named := fields_of(value)) is not None:
             return named
         if type(value).__module__ == self._home or is_instance(value, "types", "SimpleNamespace"):
-            own = attributes_of(value)
-            cached = {name for name in own if isinstance(getattr(type(value), name, None), cached_property)}
-            return {name: part for name, part in own.items() if name not in cached and name != "_by_hand"}
+            return {name: part for name, part in state_of(value).items() if name != "_by_hand"}
         return None
 
 
+def _table_parts(value: Any) -> dict[str, Any]:
+    try:
+        key = key_of(value, text_or_type)
+    except RecursionError:  # an object in a cell refers to itself
+        key = digest(as_data(value, text_or_type))
+    size = f"{' by '.join(map(str, value.shape))} values"
+    return {"value": as_data(value, text_or_type) if value.size <= _MOST_SHOWN else size, ".digest": key[:16]}
+
+
 @lru_cache(maxsize=1024)
-def _portable_code_digest(owner: Any) -> str:
-    """Of a function, or of a class's methods. Unlike `code_digest`, it is the same for a cell and for a whole module,
-    in which Python calls an imported module's functions with other instructions."""
-    functions = [owner] if isinstance(owner, FunctionType) else vars(owner).values()
-    codes, parts = [one.__code__ for one in functions if isinstance(one, FunctionType)], []
-    for code in codes:
-        for step in dis.get_instructions(code):
-            if isinstance(step.argval, CodeType):
-                codes += [step.argval] * bool(step.argval.co_flags & CO_OPTIMIZED)  # a class's body holds its line
-            elif isinstance(step.argval, str) or step.opname.endswith(("_OP", "_CONST", "_INT")):
-                parts.append(sorted(map(repr, step.argval)) if type(step.argval) is frozenset else step.argval)
-    return digest(repr(parts))[:8]
+def _code_of(owner: Any) -> str:
+    """A digest of a function's code, or of a class's methods."""
+    members = [owner] if isinstance(owner, FunctionType) else vars(owner).values()
+    codes = [_without_class_bodies(member.__code__) for member in members if isinstance(member, FunctionType)]
+    return digest([code_digest(code, portable=True) for code in codes])[:8]
+
+
+def _without_class_bodies(code: CodeType) -> CodeType:
+    """From Python 3.13, a class's body holds its line number, which differs between a cell and a module."""
+    constants = list(code.co_consts)
+    for position, constant in enumerate(constants):
+        if isinstance(constant, CodeType):
+            constants[position] = _without_class_bodies(constant) if constant.co_flags & CO_OPTIMIZED else None
+    return code.replace(co_consts=tuple(constants))
 
 
 def alike(first: Any, second: Any) -> bool:
@@ -130,27 +150,34 @@ def alike(first: Any, second: Any) -> bool:
 def contrast(first: Any, second: Any, labels: tuple[str, str]) -> str:
     """Two lines that show the values, or the first part of them that differs if they are long."""
     path = ""
-    while max(len(shown(first)), len(shown(second))) > 100 and (key := _differing_part(first, second)) is not None:
+    while max(len(shown(first)), len(shown(second))) > 100:
+        key = _differing_part(first, second)
+        if key is None:
+            break
         first, second = first[key], second[key]
-        path += f"[{key}]" if isinstance(key, int) else key if key[0] in ".[" else ""
+        if isinstance(key, int):
+            path += f"[{key}]"
+        elif key[0] in ".[":
+            path += key
     texts = [redact(shown(first)), redact(shown(second))]
-    same = next((at for at, pair in enumerate(zip(*texts, strict=False)) if pair[0] != pair[1]), min(map(len, texts)))
-    start = max(0, same - 40) if max(map(len, texts)) > 160 else 0
-    cut = (f"{'…' * bool(start)}{text[start : start + 160]}{'…' * (len(text) > start + 160)}" for text in texts)
-    lines = [f"    {label + ':':<10}{text}" for label, text in zip(labels, cut, strict=True)]
-    return "\n".join([f"    at {path}"] * bool(path) + lines)
+    start = max(0, first_difference(*texts) - 40) if max(map(len, texts)) > _WIDTH else 0
+    lines = [f"    at {path}"] if path else []
+    lines += [f"    {label + ':':<10}{excerpt(text, start, _WIDTH)}" for label, text in zip(labels, texts, strict=True)]
+    return "\n".join(lines)
 
 
 def _differing_part(first: Any, second: Any) -> Any:
+    """The first position or key at which two snapshots of one shape differ, or None."""
     if isinstance(first, list) and isinstance(second, list) and len(first) == len(second):
         return next((at for at, part in enumerate(first) if not alike(part, second[at])), None)
     if isinstance(first, dict) and isinstance(second, dict) and list(first) == list(second):
-        return next((key for key, part in first.items() if not alike(part, second[key])), None) or None
+        key = next((key for key, part in first.items() if not alike(part, second[key])), None)
+        return None if key == "" else key  # values of different classes are shown whole
     return None
 
 
 def shown(snapshot: Any) -> str:
-    """Much as Python would print the value."""
+    """A snapshot as text, much as Python would print its value."""
     if isinstance(snapshot, list):
         return f"[{', '.join(map(shown, snapshot))}]"
     if not isinstance(snapshot, dict) or "" not in snapshot:
@@ -160,5 +187,5 @@ def shown(snapshot: Any) -> str:
         return str(parts["value"])
     if name == "dict":
         return f"{{{', '.join(f'{key[1:-1]}: {shown(part)}' for key, part in parts.items())}}}"
-    inside = (f"{key.strip('.[]')}=" * (key[0] in ".[") + shown(part) for key, part in parts.items())
+    inside = (f"{key.strip('.[]')}={shown(part)}" if key[0] in ".[" else shown(part) for key, part in parts.items())
     return f"{name}({', '.join(inside)})"
