@@ -59,6 +59,7 @@ nav:
       - reference/clients.md
       - reference/tools.md
       - reference/recording.md
+      - reference/effects.md
       - reference/cache.md
       - reference/tables.md
       - reference/bills.md
