@@ -9,28 +9,30 @@ from flownb.core.calls import Reply, Request
 
 
 class BatchService(Protocol):
-    """Answers many requests later, as one job. Whatever raises Unavailable is asked again."""
+    """Answers many requests later, as one job. A method that raises Unavailable is retried."""
 
-    # In one job.
+    # The limits of one job.
     most_requests: int
     most_bytes: int
 
     def line(self, id: str, request: Request) -> bytes:
-        """A request as a job holds it."""
+        """Serialise a request for `submit`."""
 
     def submit(self, lines: Sequence[bytes], tag: str) -> str:
-        """Start a job, with no second try, and give its id. RateLimited means that the queue has no room."""
+        """Start a job, without retrying, and return its id. RateLimited means that the queue has no room."""
 
     def find(self, tag: str) -> str | None:
         """The id of the job that was submitted with this tag, if any was."""
 
     def progress(self, job: str) -> int | None:
-        """How many of its requests are done, or `None` once it has ended."""
+        """How many of the job's requests are done, or `None` once the job has ended."""
 
     def results(self, job: str) -> Mapping[str, Any]:
-        """By the requests' ids. The job is forgotten after RateLimited, which means that the queue had no room, and
-        after a plain ProviderError, which means that the job failed or that its results are gone for good.
+        """The results of a finished job, by request id.
+
+        Two errors make the caller forget the job: RateLimited (the queue had no room), and a plain ProviderError
+        (the job failed, or its results were deleted).
         """
 
     def reply(self, request: Request, result: Any) -> Reply:
-        """What `complete` would have given or raised."""
+        """Turn a result into the reply, or the error, that `complete` would have given."""

@@ -1,4 +1,4 @@
-"""What a provider's lifecycle methods collect. Flows send none of it to a model."""
+"""The state of a provider that is used by hand, through `prompt`, `perform` and the like. Flows do not send it."""
 
 from __future__ import annotations
 

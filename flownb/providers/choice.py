@@ -13,12 +13,13 @@ from flownb.providers.specs import OFFLINE_SPECS, is_family, known_specs, provid
 # In a step's log, in place of a spec: the step used a client of its own, which only an offline provider replaces.
 OWN_CLIENT = "own client"
 
-_LISTED = 8
-_MAKERS = {"gpt": "openai", "claude": "anthropic", "gemini": "google"}
+_SPECS_IN_ERROR = 8
+# For suggestions only.
+_VENDOR_BY_MODEL = {"gpt": "openai", "claude": "anthropic", "gemini": "google"}
 
 
 def check(provider: Any) -> Any:
-    """Give back a provider, a spec or `None`, and refuse anything else."""
+    """Return a provider, a valid spec or `None` unchanged, and refuse anything else."""
     if provider is None or isinstance(provider, Provider):
         return provider
     if not isinstance(provider, str):
@@ -28,23 +29,25 @@ def check(provider: Any) -> Any:
     misspelt = family == "tools" and model != "yaml" and suggest(model.lower(), ["yaml"])
     if not is_family(family) or misspelt:
         specs = [f"{spec}MODEL" if spec.endswith(":") else spec for spec in known_specs()]
-        listed = f"{', '.join(specs[:_LISTED])} and {len(specs) - _LISTED} more"
-        raise UsageError(f"{provider!r} is not a provider.{_nearest(provider)} The specs are {listed}.")
+        listed = f"{', '.join(specs[:_SPECS_IN_ERROR])} and {len(specs) - _SPECS_IN_ERROR} more"
+        raise UsageError(f"{provider!r} is not a provider.{_suggestion(provider)} The specs are {listed}.")
     if family not in ("none", "tools") and not model.strip():
         example = "gpt-6-luna" if family == "openai" else "MODEL"
         raise UsageError(f"The spec {family!r} needs a model, as in {family}:{example}.")
     return provider
 
 
-def _nearest(spec: str) -> str:
+def _suggestion(spec: str) -> str:
     from difflib import get_close_matches
 
     family, _, model = spec.partition(":")
     families = [known.removesuffix(":") for known in known_specs() if known.endswith(":")]
-    if not model:  # a slip in an offline spec, or a model's name alone
-        meant = next((vendor for start, vendor in _MAKERS.items() if family.startswith(start)), None)
+    if not model:  # a typo in an offline spec, or a model's name alone
+        meant = next((vendor for start, vendor in _VENDOR_BY_MODEL.items() if family.startswith(start)), None)
         return f" Did you mean '{meant}:{family}'?" if meant else suggest(spec.lower(), OFFLINE_SPECS)
-    near = [_MAKERS[family.lower()]] if family.lower() in _MAKERS else get_close_matches(family.lower(), families, n=1)
+    if vendor := _VENDOR_BY_MODEL.get(family.lower()):
+        return f" Did you mean '{vendor}:{model}'?"
+    near = get_close_matches(family.lower(), families, n=1)
     return f" Did you mean '{near[0]}:{model}'?" if near else suggest(spec.lower(), OFFLINE_SPECS)
 
 
@@ -68,9 +71,9 @@ def is_dry(provider: Provider | None) -> bool:
     return provider is not None and innermost(provider).answers_nothing
 
 
-def choose(runs_own: Any, named: Any, namespace: Mapping[str, Any]) -> Provider | None:
-    """The provider that the call or its step named, else the run's. An offline one on the run replaces them all."""
-    own = resolve(runs_own, namespace)
-    if named is None or is_offline(own):
-        return own
+def choose(of_run: Any, named: Any, namespace: Mapping[str, Any]) -> Provider | None:
+    """The provider that the call or its step named, else the run's. If the run's is offline, it always wins."""
+    run_provider = resolve(of_run, namespace)
+    if named is None or is_offline(run_provider):
+        return run_provider
     return None if named == OWN_CLIENT else resolve(named, namespace)

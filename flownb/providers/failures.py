@@ -1,4 +1,4 @@
-"""What a service says when it gives no answer, as flownb's errors with the fix."""
+"""Turns a service's error responses into flownb's errors, which name the fix."""
 
 from __future__ import annotations
 
@@ -11,20 +11,20 @@ from flownb.core.formatting import one_line
 
 Json = dict[str, Any]
 
-_LONGEST = 400
+_EXCERPT_LENGTH = 400
 _NO_CREDIT = (
     *("insufficient_quota", "billing_hard_limit_reached", "billing_not_active", "credit_balance_exhausted"),
     *("organization_spend_limit_exceeded", "project_spend_limit_exceeded", "api_key_spend_limit_exceeded"),
     *("organization_usage_limit_exceeded", "usage_limit_reached", "enforced_spend_limit_reached", "billing_error"),
 )
-# Inside a stream, an error has no status.
+# An error inside a stream has no HTTP status, so these codes tell that it is temporary.
 _TEMPORARY = ("server_error", "server_is_overloaded", "service_unavailable_error", "overloaded_error")
-# Some services answer these with status 400, so only their words tell.
-_NO_CREDIT_SAID = re.compile(r"credit balance is too low|reached your specified .*usage limits", re.IGNORECASE)
-_BAD_KEY_SAID = re.compile(r"API key (not valid|expired)|pass a valid API key|incorrect API key", re.IGNORECASE)
-_FLAGGED_SAID = re.compile(r"flagged|moderation|request blocked", re.IGNORECASE)
-_THROWN_AWAY = ("tool_use_failed", "json_validate_failed", "output_parse_failed")
-_IN_RESPONSES = {
+# Some services answer these with status 400, so only the message identifies them.
+_NO_CREDIT_TEXT = re.compile(r"credit balance is too low|reached your specified .*usage limits", re.IGNORECASE)
+_BAD_KEY_TEXT = re.compile(r"API key (not valid|expired)|pass a valid API key|incorrect API key", re.IGNORECASE)
+_FLAGGED_TEXT = re.compile(r"flagged|moderation|request blocked", re.IGNORECASE)
+_MALFORMED_OUTPUT = ("tool_use_failed", "json_validate_failed", "output_parse_failed")
+_NAME_IN_RESPONSES_API = {
     "max_tokens": "max_output_tokens",
     "max_completion_tokens": "max_output_tokens",
     "reasoning_effort": "reasoning={'effort': ...}",
@@ -44,21 +44,21 @@ class BrokenOff(ServiceSaid):
 
 
 class Rejected(ProviderError):
-    """The service does not take the request in this form. `reason` has its own words."""
+    """The service does not take the request in this form. `reason` is the service's message."""
 
     reason = ""
 
 
 class MalformedOutput(ProviderError):
-    """The service threw away what its model wrote. Another try may do better."""
+    """The service could not parse its model's output. A retry may succeed."""
 
 
 def excerpt(value: object) -> str:
-    return one_line(str(value), _LONGEST)
+    return one_line(str(value), _EXCERPT_LENGTH)
 
 
 def out_of_credit(body: object) -> bool:
-    """For the clients that pydantic-ai does not serve: flownb's for OpenAI, and a user's own."""
+    """Whether an error body means that credit or a daily quota is used up, so that a retry cannot help."""
     error = _unwrapped(body)
     if not isinstance(error, dict):
         return False
@@ -95,8 +95,9 @@ def message_in(body: object) -> str:
 def _unwrapped(body: object) -> object:
     if isinstance(body, list) and body:
         return _unwrapped(body[0])
-    inner = isinstance(body, dict) and (body.get("error") or body.get("Error"))
-    return _unwrapped(inner) if inner else body
+    if isinstance(body, dict) and (inner := body.get("error") or body.get("Error")):
+        return _unwrapped(inner)
+    return body
 
 
 def explain(body: object, status: int | None, endpoint: str, model: str, key_setting: str) -> FlownbError:
@@ -106,11 +107,11 @@ def explain(body: object, status: int | None, endpoint: str, model: str, key_set
     said, code = message_in(error), fields.get("code")
     if status is None and isinstance(code, int):  # gateways put the upstream status there
         status = code
-    if out_of_credit(error) or status == 402 or _NO_CREDIT_SAID.search(said):
+    if out_of_credit(error) or status == 402 or _NO_CREDIT_TEXT.search(said):
         return no_credit(endpoint, said)
-    if status == 403 and _FLAGGED_SAID.search(f"{said} {fields.get('metadata')}"):
+    if status == 403 and _FLAGGED_TEXT.search(f"{said} {fields.get('metadata')}"):
         return ProviderError(f"{endpoint} refused this input: {said} Change the prompt or the input.")
-    if status in (401, 403) or code == "invalid_api_key" or _BAD_KEY_SAID.search(said):
+    if status in (401, 403) or code == "invalid_api_key" or _BAD_KEY_TEXT.search(said):
         return AccessError(f"{endpoint} refused the key: {said} Check {key_setting}.")
     if status == 429 or code == "rate_limit_exceeded":
         return rate_limited(endpoint, said)
@@ -123,7 +124,7 @@ def explain(body: object, status: int | None, endpoint: str, model: str, key_set
         )
     how = f"status {status}" if status else "an error"
     message = f"The call to {model} at {endpoint} ended with {how}: {said}{_fix(fields, said)}"
-    if code in _THROWN_AWAY:
+    if code in _MALFORMED_OUTPUT:
         return MalformedOutput(message)
     if status in (400, 422):
         rejected = Rejected(message)
@@ -131,7 +132,9 @@ def explain(body: object, status: int | None, endpoint: str, model: str, key_set
         return rejected
     if code in _TEMPORARY or fields.get("type") in _TEMPORARY:
         return Unavailable(message)
-    return Unavailable(message) if status and (status >= 500 or status == 408) else ProviderError(message)
+    if status and (status >= 500 or status == 408):
+        return Unavailable(message)
+    return ProviderError(message)
 
 
 def _fix(error: Json, said: str) -> str:
@@ -142,13 +145,13 @@ def _fix(error: Json, said: str) -> str:
         return " Shorten the prompt, or use a model with a longer context."
     if error.get("code") not in ("unknown_parameter", "unsupported_parameter", "unsupported_value"):
         return ""
-    if param in _IN_RESPONSES and error.get("code") == "unknown_parameter":
-        return f" The Responses API calls it {_IN_RESPONSES[param]}: change params, or pass api='chat'."
+    if param in _NAME_IN_RESPONSES_API and error.get("code") == "unknown_parameter":
+        return f" The Responses API calls it {_NAME_IN_RESPONSES_API[param]}: change params, or pass api='chat'."
     return f" Change {param!r} in params, or leave it out." if error.get("param") else " Check params."
 
 
 def cut_off(reply: Reply, parameter: str) -> ProviderError:
-    written = reply.usage and reply.usage.output_tokens
+    written = reply.usage.output_tokens if reply.usage else None
     after = f" after {written} tokens" if written else ""
     return ProviderError(
         f"The reply was cut off at the token cap{after}. Raise {parameter} in params (reasoning counts towards it), "

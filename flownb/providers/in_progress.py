@@ -1,6 +1,6 @@
 """What a provider may know about the call in progress, beside its request.
 
-It travels in a context variable, so that it survives an adapter that builds a request of its own.
+This is kept in a context variable and not in the request, because an adapter may build a new request.
 """
 
 from __future__ import annotations
@@ -21,17 +21,17 @@ if TYPE_CHECKING:
 
 @dataclass(slots=True)
 class CallInProgress:
-    """While a provider answers. An adapter gets one without listeners."""
+    """Available while a provider answers. For an adapter, the callbacks are all `None`."""
 
     context: FlowContext
     tools: Toolbox | None = None
     # What a prompt step's text was made from.
     template: Template | None = None
-    # Wants the reply's text piece by piece. It may raise, to stop the call.
+    # Call this with each piece of the reply's text. It may raise, to stop the call.
     on_text: Callable[[str], None] | None = None
-    # Hears of each rate limit, with the seconds that the service asked for, if it said.
+    # Call this at each rate limit, with the seconds that the service asked to wait, or `None`.
     on_rate_limit: Callable[[float | None], None] | None = None
-    # Hears of each response's headers, by their names in lower case, for those that tell what is left of a quota.
+    # Call this with each response's headers, named in lower case. Some tell what is left of a quota.
     on_headers: Callable[[Mapping[str, str]], None] | None = None
     # The call's latency counts from here. A provider that first has to load something sets it again.
     started: float = field(default_factory=perf_counter)
@@ -46,7 +46,9 @@ current_call: Inherited[CallInProgress | Route | None] = Inherited("flownb_call"
 
 def call_in_progress() -> CallInProgress | None:
     call = current_call.get()
-    return call if call is None or isinstance(call, CallInProgress) else call.call
+    if call is None or isinstance(call, CallInProgress):
+        return call
+    return call.call  # a Route
 
 
 def note_unsent(params: Collection[str], model: str) -> None:

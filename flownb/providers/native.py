@@ -1,4 +1,8 @@
-"""What a service sent with a tool call goes back to it, and to no other: they refuse what they do not know."""
+"""Tags a reply's `native` items with the service that sent them.
+
+Some services attach data of their own to a tool call, such as encrypted reasoning, and need it back in the next
+request. Any other service would reject that data, so it is sent only to the service that it came from.
+"""
 
 from __future__ import annotations
 
@@ -10,17 +14,17 @@ from flownb.core.calls import NATIVE, Message, Reply
 _SENT_BY = "sent_by"
 
 
-def signed(reply: Reply, service: str) -> Reply:
+def tag_native(reply: Reply, service: str) -> Reply:
     return replace(reply, native=[{_SENT_BY: service}, *reply.native]) if reply.native else reply
 
 
-def as_sent_to(service: str, messages: list[Message], *, takes_unsigned: bool = False) -> list[Message]:
-    """The messages, each with only those native items that came from this service."""
+def keep_native_of(service: str, messages: list[Message], *, keep_untagged: bool = False) -> list[Message]:
+    """The messages, each with only the native items that came from this service."""
 
-    def own(message: Message) -> Message:
+    def filtered(message: Message) -> Message:
         first, *items = message[NATIVE]
-        if takes_unsigned and _SENT_BY not in first:
+        if keep_untagged and _SENT_BY not in first:
             return message
         return {**message, NATIVE: items if first.get(_SENT_BY) == service else []}
 
-    return [own(message) if message.get(NATIVE) else message for message in messages]
+    return [filtered(message) if message.get(NATIVE) else message for message in messages]

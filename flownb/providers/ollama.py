@@ -39,7 +39,7 @@ class OllamaProvider(OpenAIProvider):
     def recording_key(self) -> str:
         return f"ollama {self.model}"  # the same model on any machine
 
-    def _api_at(self, place: Endpoint) -> str:
+    def _api_at(self, endpoint: Endpoint) -> str:
         return "ollama"
 
     def _vector_parts(self, service: OpenAIService, bodies: list[Json]) -> list[Part]:
@@ -49,7 +49,7 @@ class OllamaProvider(OpenAIProvider):
         return [service.post("/api/embed", {"truncate": False, **body}, read) for body in bodies]
 
     def _default_address(self) -> str:
-        """As Ollama reads its variable, which may be in quotes, and may leave out the scheme, the host or the port."""
+        """Parse the variable as Ollama does: it may be in quotes, and may lack the scheme, the host or the port."""
         given = (os.environ.get("OLLAMA_BASE_URL") or os.environ.get("OLLAMA_HOST") or "").strip().strip("\"'").strip()
         scheme, _, rest = given.rpartition("://")
         address, slash, path = rest.partition("/")

@@ -1,4 +1,4 @@
-"""An SDK retries a status such as 529, but not the same failure inside a stream that began with status 200."""
+"""Retries a stream that reports an overload after status 200. The SDKs retry only on a failing status."""
 
 from __future__ import annotations
 
@@ -19,19 +19,19 @@ class FailedInStream(Unavailable):
 
 def with_retries(send: Callable[[Listener | None], Reply], on_text: Listener | None) -> Reply:
     """Text that a listener has been given cannot be taken back, so there is no retry after that."""
-    has_spoken = False
+    text_was_sent = False
 
     def listen(text: str) -> None:
-        nonlocal has_spoken
-        has_spoken = True
+        nonlocal text_was_sent
+        text_was_sent = True
         assert on_text is not None
         on_text(text)
 
     for pause in _PAUSES:
         try:
-            return send(on_text and listen)
+            return send(listen if on_text else None)
         except FailedInStream:
-            if has_spoken:
+            if text_was_sent:
                 raise
         sleep(pause)
     return send(on_text)

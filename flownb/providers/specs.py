@@ -1,4 +1,7 @@
-"""The registry of specs. A spec is FAMILY:MODEL, and a family is something that makes a provider of a model's name."""
+"""The registry of specs.
+
+A spec is FAMILY:MODEL, and each family has a function from a model's name to a provider.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from flownb.providers.vendors.provider import VENDORS, VendorProvider, is_vendor
 ENTRY_POINTS = "flownb.providers"
 OFFLINE_SPECS = ("none", "none:log", "tools:yaml")
 
-# As entry points name their objects.
+# In the notation of entry points.
 _BUILT_IN = {
     "none": "flownb.providers.offline.none:NoneProvider",
     "tools": "flownb.providers.offline.yaml_tools:ToolsProvider",
@@ -37,33 +40,33 @@ def is_family(name: str) -> bool:
 
 
 def variable_prefixes(code: str) -> tuple[str, ...]:
-    """How the environment variables begin that providers read, given code that may hold their specs."""
+    """The prefixes of the environment variables that are read by the providers whose specs are in this code."""
     families = {word for word in re.findall(r"([a-z-]+):[\w{]", code) if word == "ollama" or is_vendor(word)}
     names = (family.partition("-")[0].replace("bedrock", "aws").upper() for family in families)
     return "OPENAI_", *(f"{name}_" for name in names)
 
 
 def provider_named(family: str, model: str) -> Provider:
-    provider = _maker(family)(model)
+    provider = _factory(family)(model)
     if not isinstance(provider, Provider):
         raise UsageError(f"The entry point {family!r} must give a Provider, but gave a {type(provider).__name__}.")
     return provider
 
 
 @cache
-def _maker(family: str) -> Callable[[str], Any]:
+def _factory(family: str) -> Callable[[str], Any]:
     """A package may take a vendor's name, but not one of the built-in four."""
     from pkgutil import resolve_name
 
     if (target := _BUILT_IN.get(family) or _installed().get(family)) is None:
         return lambda model: VendorProvider(f"{family}:{model}")
     try:
-        maker: Callable[[str], Any] = resolve_name(target)
+        factory: Callable[[str], Any] = resolve_name(target)
     except Exception as error:
         raise UsageError(
             f"The provider {family!r} cannot be loaded from {target}: {describe(error)}. Install its package again."
         ) from error
-    return maker
+    return factory
 
 
 @cache

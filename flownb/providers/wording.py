@@ -1,4 +1,4 @@
-"""What a provider adds to a conversation, for a service that cannot take it as it is."""
+"""Messages that a provider adds to a conversation, for a service that cannot take it unchanged."""
 
 from __future__ import annotations
 
@@ -12,14 +12,16 @@ INSTRUCTING_ROLES = ("system", "developer")
 
 def opened_by_user(messages: list[Message]) -> list[Message]:
     """A chat step may speak first, but some services answer only once the user has spoken."""
-    first = next((n for n, message in enumerate(messages) if message["role"] not in INSTRUCTING_ROLES), len(messages))
-    if messages[first:] and messages[first]["role"] == "user":
+    first = 0
+    while first < len(messages) and messages[first]["role"] in INSTRUCTING_ROLES:
+        first += 1
+    if first < len(messages) and messages[first]["role"] == "user":
         return messages
     return [*messages[:first], {"role": "user", "content": "Begin."}, *messages[first:]]
 
 
 def showing_schema(messages: list[Message], schema: dict[str, Any]) -> list[Message]:
-    """The schema joins the system message, since many chat templates allow only one."""
+    """Add the schema to the system message. Many chat templates do not allow a second system message."""
     rule = f"Give your final answer as one JSON object, and nothing else, that fits this schema: {json.dumps(schema)}"
     if messages and messages[0]["role"] in INSTRUCTING_ROLES and isinstance(messages[0]["content"], str):
         return [{**messages[0], "content": f"{messages[0]['content']}\n\n{rule}"}, *messages[1:]]

@@ -12,7 +12,7 @@ from openai.types.chat.chat_completion import Choice
 from openai.types.responses import ResponseStatus
 
 from flownb import Flow, OpenAIProvider, StepError
-from flownb.core.errors import Unavailable
+from flownb.core.errors import ProviderError, Unavailable
 from flownb.providers import retries
 from tests.support.answers import Answer
 from tests.support.server import events, reply
@@ -74,6 +74,15 @@ def test_a_stream_that_closes_early_is_no_answer(server, service):
     flow = asking(SERVICES[service][0])
     assert not is_answered(flow, "count", streamed=True)
     assert flow.run("count").result == "echo: count"
+
+
+@either_way
+def test_a_bedrock_reply_with_no_stop_reason_is_a_provider_error(server, streamed):
+    server.answer = Answer("The first half", ending=Verbatim(None))
+    flow = asking(SERVICES["bedrock"][0])
+    with pytest.raises(StepError, match="has no 'stopReason'") as raised:
+        list(flow.stream("a")) if streamed else flow.run("a")
+    assert isinstance(raised.value.__cause__, ProviderError)
 
 
 def overloaded_after(count):

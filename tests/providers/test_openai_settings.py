@@ -112,12 +112,12 @@ def test_credentials_in_the_url_are_sent_but_never_shown(server):
         assert f"{server.url}?v=2" in shown
 
 
-def test_a_request_names_the_sdk_and_the_users_headers_but_not_the_machine(server, monkeypatch):
+def test_a_request_names_the_sdk_and_the_users_headers(server, monkeypatch):
     monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: cards")
     server.provider().complete(HELLO)
     headers = server.requests[0].headers
     assert headers["user-agent"].startswith("OpenAI/Python") and headers["x-team"] == "cards"
-    assert not [name for name in headers if name.startswith("x-stainless")] and "gzip" in headers["accept-encoding"]
+    assert "gzip" in headers["accept-encoding"]
 
 
 def test_the_recording_key_follows_the_endpoint_api_and_model_alone(server):

@@ -1,8 +1,9 @@
-"""An SQLite file that threads and processes share, and that may be anyone's: a recording, or a session store.
+"""An SQLite file that threads and processes share: a recording, or a session store. Its contents are not trusted.
 
-Writes go to a log beside the file, `-wal`, so a copy of the file alone would be valid and yet lack them. While that is
-so, the file bears a mark: its own header holds the format's version negated, and the log holds it as it is. Whatever
-program moves the log into the file thereby takes the mark off, and a marked file with no log is refused.
+Writes go to SQLite's write-ahead log, the `-wal` file. A copy of the main file alone would look valid, yet lack them.
+To detect such a copy, the main file is "marked" while the log has writes: its header holds the negated format version,
+and the log holds the real version. A checkpoint by any program copies the log into the file, which clears the mark.
+A marked file with no log is refused.
 """
 
 from __future__ import annotations
@@ -29,8 +30,8 @@ Values = Sequence[Any] | Mapping[str, Any]
 PATIENCE = 30.0  # seconds to wait for another program to end its transaction
 
 _FORMAT = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
-_OF_LOCKS = ("SQLITE_IOERR_LOCK", "SQLITE_IOERR_SHMLOCK", "SQLITE_IOERR_SHMMAP", "SQLITE_PROTOCOL")
-_OF_THE_DISK = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_CONSTRAINT")
+_LOCK_ERRORS = ("SQLITE_IOERR_LOCK", "SQLITE_IOERR_SHMLOCK", "SQLITE_IOERR_SHMMAP", "SQLITE_PROTOCOL")
+_DISK_ERRORS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_CONSTRAINT")
 
 
 class _Busy(sqlite3.OperationalError):
@@ -48,15 +49,22 @@ class Database:
         self._disconnect: Callable[[], object] = lambda: None
         self._process = os.getpid()
         self._seen: FileState | None = None  # the file as this connection last found or left it
-        self._ready = self._written = self._marked = False
-        self._durable: bool | None = None  # as the connection was last set
+        self._ready = False  # the tables exist
+        self._written = False  # since the last flush
+        self._marked = False
+        self._durable: bool | None = None  # the connection's `synchronous` setting
 
     def rows(self, query: str, values: Values = ()) -> list[Any]:
-        """A missing or blank file has none."""
-        return self._patiently(lambda: db.execute(query, values).fetchall() if (db := self._connected()) else [])
+        """Run a query. A missing or blank file gives no rows."""
+
+        def read() -> list[Any]:
+            db = self._connected()
+            return [] if db is None else db.execute(query, values).fetchall()
+
+        return self._with_retries(read)
 
     def change(self, statement: str, values: Values, *, durable: bool = False) -> int:
-        """One statement, and how many rows it changed. Any write survives a kill; a `durable` one, a power cut too."""
+        """Run a statement, and count the changed rows. A write survives a kill, and if `durable`, a power cut."""
         return self._write(lambda db: db.execute(statement, values).rowcount, durable)
 
     def transaction(self, work: Callable[[Connection], T], *, durable: bool = False) -> T:
@@ -70,24 +78,24 @@ class Database:
     def create(self) -> None:
         """Make the file, and whichever of its tables are missing."""
         if not self._ready:
-            self._patiently(self._writable)
+            self._with_retries(self._writable)
 
     def refresh(self) -> bool:
         """Notice a file that has been deleted or replaced, and say whether there is a database."""
         with self._lock:
             if self._path is not None and state_of(self._path) != self._seen:
                 self.close()
-        return self._patiently(self._connected) is not None
+        return self._with_retries(self._connected) is not None
 
     def flush(self) -> None:
-        """Leave the file whole on its own. What is written is safe either way, so this waits for nobody."""
+        """Checkpoint, so that the main file is complete. If it is busy, give up: the data is safe in the log."""
         with self._lock, suppress(sqlite3.Error, OSError):
             if not self._written or self._db is None or self._path is None:
                 return
-            with self._sole_writer():
+            with self._write_lock():
                 self._written = self._marked = False
                 known = state_of(self._path) == self._seen
-                _take_mark_off(self._db)
+                _clear_mark(self._db)
                 # The log is emptied because SQLite would apply it to any file that is put in this one's place.
                 self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
                 if known:
@@ -106,8 +114,8 @@ class Database:
             self._db, self._durable, self._process = None, None, os.getpid()
             self._ready = self._written = self._marked = False
 
-    def _patiently(self, work: Callable[[], T]) -> T:
-        """SQLite's own waiting would hold the connection, so that each thread's wait began after the last one's."""
+    def _with_retries(self, work: Callable[[], T]) -> T:
+        """Retry while the file is busy. SQLite's busy timeout would hold the connection, so threads' waits add up."""
         deadline, pause = time.monotonic() + PATIENCE, 0.001
         while True:
             try:
@@ -119,7 +127,7 @@ class Database:
             except OSError as error:
                 raise self._faults.of_the_disk(error) from None
             except sqlite3.Error as error:
-                if not _kind_of(error).startswith("SQLITE_BUSY"):
+                if not _error_name(error).startswith("SQLITE_BUSY"):
                     raise self._explained(error) from None
                 if time.monotonic() > deadline:
                     raise self._faults.locked(PATIENCE) from TimeoutError(error)
@@ -127,9 +135,11 @@ class Database:
             pause = min(pause * 2, 0.05)
 
     def _explained(self, error: sqlite3.Error) -> FlownbError:
-        if _kind_of(error) in _OF_LOCKS or "invalid uri authority" in str(error):  # the server of a UNC path
+        if _error_name(error) in _LOCK_ERRORS or "invalid uri authority" in str(error):  # the server of a UNC path
             return self._faults.without_locks()
-        return (self._faults.of_the_disk if _kind_of(error).startswith(_OF_THE_DISK) else self._faults.damaged)(error)
+        if _error_name(error).startswith(_DISK_ERRORS):
+            return self._faults.of_the_disk(error)
+        return self._faults.damaged(error)
 
     def _write(self, work: Callable[[Connection], T], durable: bool) -> T:
         def write() -> T:
@@ -137,17 +147,17 @@ class Database:
             if durable != self._durable:
                 db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
                 self._durable = durable
-            with self._sole_writer():
+            with self._write_lock():
                 result = work(db)
                 self._written = True
                 if self._path is not None:
                     self._keep_marked(db, self._path)
             return result
 
-        return self._patiently(write)
+        return self._with_retries(write)
 
     @contextmanager
-    def _sole_writer(self) -> Iterator[None]:
+    def _write_lock(self) -> Iterator[None]:
         """Before 3.51.3, SQLite can lose a commit that races another connection's checkpoint (its "WAL-reset bug").
 
         Any commit may run a checkpoint, so every write holds this lock.
@@ -163,7 +173,7 @@ class Database:
             locks.release("write")
 
     def _keep_marked(self, db: Connection, path: Path) -> None:
-        """After each write. The file changes only when the log is moved into it, so mostly this is one `stat`."""
+        """Mark the file after a write. Only a checkpoint changes the file, so this is usually one `stat`."""
         state = state_of(path)
         if self._marked and state == self._seen:
             return
@@ -173,11 +183,11 @@ class Database:
         self._marked = _is_marked(path)
         if not self._marked:
             with suppress(FlownbError):  # the write itself is safe, and the next one tries again
-                self._patiently(lambda: db.execute(f"PRAGMA user_version = {-self._faults.version}"))
+                self._with_retries(lambda: db.execute(f"PRAGMA user_version = {-self._faults.version}"))
                 try:
-                    self._patiently(lambda: db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall())
+                    self._with_retries(lambda: db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall())
                 finally:
-                    self._patiently(lambda: _take_mark_off(db))
+                    self._with_retries(lambda: _clear_mark(db))
             state = state_of(path)
         self._seen = state
 
@@ -190,7 +200,7 @@ class Database:
                 make_folder_for(self._path)
                 if not os.access(self._path.parent, os.W_OK):
                     raise PermissionError("Permission denied")  # SQLite would not say why it cannot open the file
-            db = self._adopted(_connect(self._path))
+            db = self._adopt(_connect(self._path))
         try:
             if self._missing_from(db):
                 db.execute("PRAGMA journal_mode = WAL")
@@ -223,7 +233,7 @@ class Database:
         if not size_of(log) and _is_marked(self._path) and not size_of(log):  # a writer may have begun meanwhile
             raise self._faults.without_log()
         # In a read-only folder there is no room for the log's index, and with no log nobody is writing.
-        db = _connect(self._path, alone=not (os.access(self._path.parent, os.W_OK) or size_of(log)))
+        db = _connect(self._path, without_log=not (os.access(self._path.parent, os.W_OK) or size_of(log)))
         try:
             application, version, objects = db.execute(_FORMAT).fetchone()
             if not (application or objects):
@@ -231,12 +241,12 @@ class Database:
             if application != self._application_id:
                 raise self._faults.damaged("it is another program's database, or another kind of flownb's")
             self._faults.check_version(abs(version))
-            return self._adopted(db)
+            return self._adopt(db)
         finally:
             if self._db is not db:
                 db.close()
 
-    def _adopted(self, db: Connection) -> Connection:
+    def _adopt(self, db: Connection) -> Connection:
         self._db, self._seen = db, None if self._path is None else state_of(self._path)
         self._locks = None if self._path is None else locks_for(self._path.resolve())
         self._disconnect = weakref.finalize(self, _disconnect, db, os.getpid())
@@ -244,15 +254,17 @@ class Database:
 
 
 def copy_database(source: Path, target: Path) -> None:
-    """Write one whole file, even while the source is being written. It asks nothing about what the source holds."""
+    """Copy any SQLite database into one complete file, even while it is being written."""
     with replacing(target) as draft, closing(_connect(source)) as original, closing(_connect(draft)) as copy:
         original.backup(copy)
-        _take_mark_off(copy)
+        _clear_mark(copy)
 
 
-def _connect(path: Path | None, *, alone: bool = False) -> Connection:
-    """A connection for any thread, which trusts nothing in the file. `alone` reads the file without its log."""
-    address = ":memory:" if path is None else path.resolve().as_uri() + "?immutable=1" * alone
+def _connect(path: Path | None, *, without_log: bool = False) -> Connection:
+    """A connection for any thread, which trusts nothing in the file."""
+    address = ":memory:" if path is None else path.resolve().as_uri()
+    if without_log:
+        address += "?immutable=1"
     db = sqlite3.connect(address, uri=True, timeout=0, isolation_level=None, check_same_thread=False)
     db.execute("PRAGMA trusted_schema = OFF")
     db.execute("PRAGMA secure_delete = ON")
@@ -263,18 +275,18 @@ def _connect(path: Path | None, *, alone: bool = False) -> Connection:
 def _disconnect(db: Connection, process: int) -> None:
     if process == os.getpid():
         with suppress(sqlite3.Error):
-            _take_mark_off(db)
+            _clear_mark(db)
     db.close()
 
 
 def _is_marked(path: Path) -> bool:
-    with suppress(sqlite3.Error), closing(_connect(path, alone=True)) as db:
+    with suppress(sqlite3.Error), closing(_connect(path, without_log=True)) as db:
         return _version_of(db) < 0
     return False
 
 
-def _take_mark_off(db: Connection) -> None:
-    """It is in the log only for a moment, unless its writer was killed in that moment."""
+def _clear_mark(db: Connection) -> None:
+    """Restore the real version. `_keep_marked` leaves it negated only if its process was killed half-way."""
     if (version := _version_of(db)) < 0:
         db.execute(f"PRAGMA user_version = {-version}")
 
@@ -283,5 +295,5 @@ def _version_of(db: Connection) -> int:
     return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
-def _kind_of(error: sqlite3.Error) -> str:
+def _error_name(error: sqlite3.Error) -> str:
     return getattr(error, "sqlite_errorname", "")

@@ -63,7 +63,7 @@ class _LockedBytes:
     def __init__(self, file: Path) -> None:
         self._file = file
         self._descriptor = -1
-        self._count = 0
+        self._count = 0  # of locked bytes
 
     def try_lock(self, byte: int) -> bool:
         import fcntl

@@ -43,24 +43,23 @@ class ProviderAdapter(Provider):
     def first_answer(
         self, providers: Sequence[Provider], request: Request, *, past: tuple[type[Exception], ...]
     ) -> Reply:
-        """The recorded answer of any of them. Failing that, each is asked, until one raises none of `past`."""
+        """Return any provider's recorded answer. Otherwise ask each in turn, moving on after an error in `past`."""
         failures: list[tuple[Provider, Exception]] = []
         with SharedPlace() as shared:
-            for provider in providers if isinstance(current_call.get(), Route) else ():
-                if not provider.answers_offline:
+            is_in_flow = isinstance(current_call.get(), Route)
+            for provider in providers:
+                if is_in_flow and not provider.answers_offline:
                     with suppress(NotOnRecord, *past):
-                        return _attempted(provider, request, Attempt(shared, recorded_only=True))
-            if (outer := current_attempt.get()) is not None and outer.recorded_only and not outer.answered:
-                raise NotOnRecord  # an adapter around this one is only looking
+                        return _try_provider(provider, request, Attempt(shared, recorded_only=True))
+            outer = current_attempt.get()
+            if outer is not None and outer.recorded_only and not outer.answered:
+                raise NotOnRecord  # an outer adapter is only searching the recording
             for position, provider in enumerate(providers, 1):
                 try:
-                    return _attempted(provider, request, Attempt(shared, has_backup=position < len(providers)))
+                    return _try_provider(provider, request, Attempt(shared, has_backup=position < len(providers)))
                 except past as error:
                     failures.append((provider, error))
-            said = " ".join(f"{provider.trail_name}: {describe(error)}" for provider, error in failures)
-            # It stops a batch only if every key is refused: any other provider may come back.
-            alike = (kind for kind in (AccessError, RateLimited) if all(isinstance(one[1], kind) for one in failures))
-            raise next(alike, Unavailable)(f"No provider answered. {said}")
+            raise _all_failed(failures)
 
     @property
     def trail_name(self) -> str:
@@ -124,12 +123,22 @@ class ProviderAdapter(Provider):
         return route.follow(partial(own, self), request)
 
 
-def _attempted(provider: Provider, request: Request, attempt: Attempt) -> Reply:
+def _try_provider(provider: Provider, request: Request, attempt: Attempt) -> Reply:
     outer = current_attempt.set(attempt)
     try:
         return provider.complete(request)
     finally:
         current_attempt.reset(outer)
+
+
+def _all_failed(failures: list[tuple[Provider, Exception]]) -> Exception:
+    """An AccessError stops a batch, so the result is one only if every key was refused."""
+    reasons = " ".join(f"{provider.trail_name}: {describe(error)}" for provider, error in failures)
+    message = f"No provider answered. {reasons}"
+    for kind in (AccessError, RateLimited):
+        if all(isinstance(error, kind) for _, error in failures):
+            return kind(message)
+    return Unavailable(message)
 
 
 def innermost(provider: Any) -> Any:

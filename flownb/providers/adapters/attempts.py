@@ -1,4 +1,7 @@
-"""One request offered to several providers in turn: what the stages must know of each attempt."""
+"""What the stages need to know when an adapter, such as FallbackProvider, tries one request on several providers.
+
+The adapter first searches the recording for each provider's answer, and only then sends. Each of those is an attempt.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,10 @@ class NotOnRecord(StopSignal):
 
 
 class SharedPlace(ExitStack):
-    """The request takes one place among its identical ones, whoever answers, and holds it until the last attempt."""
+    """The position of a request among identical requests, which is part of its recording key.
+
+    All attempts share it, so it is the same whichever provider answers. It is held until the last attempt ends.
+    """
 
     first_digest: str | None = None
     first_provider = ""
@@ -26,7 +32,7 @@ class Attempt:
     shared: SharedPlace
     recorded_only: bool = False
     has_backup: bool = False
-    # What an adapter asks once it has an answer is a call like any other.
+    # Once this is set, a further request from the adapter is an ordinary call, and no part of the attempt.
     answered: bool = False
 
 

@@ -8,7 +8,7 @@ from flownb.providers.adapters.adapter import ProviderAdapter
 from flownb.providers.choice import resolve
 from flownb.providers.provider import Provider
 
-_FAULTS_OF_A_SERVICE = (Unavailable, RateLimited, AccessError, ConnectionError, TimeoutError)
+_SERVICE_ERRORS = (Unavailable, RateLimited, AccessError, ConnectionError, TimeoutError)
 
 
 class FallbackProvider(ProviderAdapter):
@@ -17,9 +17,10 @@ class FallbackProvider(ProviderAdapter):
     def __init__(self, *providers: Provider | str) -> None:
         members: list[Provider] = []
         for given in providers:
-            if (one := resolve(given, {})) is None:
+            provider = resolve(given, {})
+            if provider is None:
                 raise UsageError("FallbackProvider takes providers or specs, not None.")
-            members += one.providers if type(one) is FallbackProvider else [one]
+            members += provider.providers if type(provider) is FallbackProvider else [provider]
         if not members:
             raise UsageError(
                 "FallbackProvider needs providers, as in FallbackProvider('openai:MODEL', 'ollama:MODEL')."
@@ -34,7 +35,7 @@ class FallbackProvider(ProviderAdapter):
     def complete(self, request: Request) -> Reply:
         if any(message.get("embed") for message in request.messages):
             return super().complete(request)  # one model's vectors cannot be compared with another's
-        return self.first_answer(self.providers, request, past=_FAULTS_OF_A_SERVICE)
+        return self.first_answer(self.providers, request, past=_SERVICE_ERRORS)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self.providers))})"

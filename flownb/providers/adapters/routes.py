@@ -1,4 +1,8 @@
-"""The way back from an adapter to the call that it serves, so that whatever it asks of any provider is a call too."""
+"""Sends an adapter's requests through the stages of the call that it is serving.
+
+An adapter calls `complete` on other providers directly, which would bypass the recording and the budget. So every
+`complete` is wrapped to look for a route first, and if there is one, to hand the request to the route's `send`.
+"""
 
 from __future__ import annotations
 
@@ -12,14 +16,14 @@ from flownb.providers.in_progress import CallInProgress, current_call
 if TYPE_CHECKING:
     from flownb.providers.provider import Provider
 
-# No context follows a request through a queue to an adapter's own worker. Each call has its own `params` object,
-# which `replace` keeps, so the open routes are listed by its id.
+# By the id of the request's `params`, which is unique to a call and survives `replace`. A context variable is not
+# enough, since an adapter may pass the request through a queue to a thread of its own.
 open_routes: dict[int, Route] = {}
 
 
 @dataclass(eq=False)
 class Route:
-    """Current while adapters have a request. What they ask goes to `send`."""
+    """Active while adapters handle a request. The requests that they make go to `send`."""
 
     send: Callable[[Provider, Request], Reply]
     call: CallInProgress

@@ -17,7 +17,7 @@ from flownb.tools.toolbox import Toolbox, answer_of
 if TYPE_CHECKING:
     from flownb.tools.yaml_request import YamlRequest
 
-# Where a notebook keeps the stand-ins of its %%flowtools cells, read. A module has their text in STAND_INS.
+# The variable that holds a notebook's parsed %%flowtools cells. An exported module has their text in STAND_INS.
 NOTEBOOK_STAND_INS = "_flownb_stand_ins"
 
 
@@ -55,13 +55,14 @@ class ToolsProvider(Provider):
             return Reply(None)
         call = self.call_in_progress
         ctx = FlowContext() if call is None else call.context
-        scope, own_tools = scope_of(ctx), (call and call.tools) or Toolbox()
+        scope = scope_of(ctx)
+        own_tools = call.tools if call and call.tools else Toolbox()
         tools = Toolbox()
         tools.update(self.offered_tools | own_tools)
         wanted = self._request_for(request, call).fill(ctx)
         tools.find(wanted)
-        written_here = request.step in self.stand_in_requests or (call and call.template)
-        if not written_here and wanted.tool not in own_tools and any(map(_hears_a_person, scope.outwards())):
+        is_from_author = request.step in self.stand_in_requests or (call and call.template)
+        if not is_from_author and wanted.tool not in own_tools and any(map(_is_in_conversation, scope.outwards())):
             raise UsageError(
                 f"{scope.subject} asks for the tool {wanted.tool!r} in a conversation, where a prompt may be the "
                 "person's words and so reaches only the call's own tools. Pass it in `tools`, or add a stand-in."
@@ -87,9 +88,9 @@ class ToolsProvider(Provider):
     def _request_for(self, request: Request, call: CallInProgress | None) -> YamlRequest:
         from flownb.tools.yaml_request import YamlRequest
 
-        if request.step in self.stand_in_requests:
+        if request.step is not None and request.step in self.stand_in_requests:
             return self.stand_in_requests[request.step]
-        template = call and call.template
+        template = call.template if call else None
         try:
             if template:
                 return YamlRequest.read(template.text, template.vars).require_literal_tool()
@@ -105,7 +106,7 @@ class ToolsProvider(Provider):
             ) from None
 
 
-def _hears_a_person(scope: Scope) -> bool:
+def _is_in_conversation(scope: Scope) -> bool:
     return scope.run.conversation is not None and scope.run.conversation.has_begun(scope)
 
 

@@ -1,4 +1,4 @@
-"""The Batch API: a file of requests goes up, and within a day files of results come down."""
+"""The Batch API: upload a file of requests, and download the files of results within a day."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from flownb.core.calls import Reply, Request, Usage
 from flownb.core.errors import ProviderError, RateLimited, Stopped, Unavailable, UsageError, describe
 from flownb.providers.failures import Json, ServiceSaid, excerpt, explain
 from flownb.providers.openai import embeddings
-from flownb.providers.openai.service import OpenAIService, as_sendable, read_body, split_options
+from flownb.providers.openai.service import OpenAIService, explaining_bad_body, read_body, split_options
 
 _ENDED = ("completed", "failed", "expired", "cancelled")
 _QUEUE_IS_FULL = "token_limit_exceeded"
@@ -34,15 +34,15 @@ class Batches:
     most_bytes = 200_000_000
 
     def line(self, id: str, request: Request) -> bytes:
-        with as_sendable(self.service.model):
+        with explaining_bad_body(self.service.model):
             body, _ = split_options(self.body(request))
             line = {"custom_id": id, "method": "POST", "url": f"/v1{self.path}", "body": body}
             return json.dumps(line, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode() + b"\n"
 
     def submit(self, lines: Sequence[bytes], tag: str) -> str:
         client = self.service.client
-        with self._asking(UsageError(f"{self.service.endpoint} has no Batch API. Map without `defer`.")):
-            client.batches.list(limit=1)  # so that the rows go to no service that could not use them
+        with self._explaining_errors(UsageError(f"{self.service.endpoint} has no Batch API. Map without `defer`.")):
+            client.batches.list(limit=1)  # check that the API exists before uploading any rows
             file = client.files.create(
                 file=(f"flownb-{tag}.jsonl", b"".join(lines)),
                 purpose="batch",
@@ -59,20 +59,22 @@ class Batches:
             return job.id
 
     def find(self, tag: str) -> str | None:
-        with self._asking(UsageError(f"{self.service.endpoint} has no Batch API. Map without `defer`.")):
+        with self._explaining_errors(UsageError(f"{self.service.endpoint} has no Batch API. Map without `defer`.")):
             jobs = self.service.client.batches.list(limit=100)
             return next((job.id for job in jobs if (job.metadata or {}).get(_TAG) == tag), None)
 
     def progress(self, job: str) -> int | None:
         state = self._state(job)
+        if state.status in _ENDED:
+            return None
         counts = state.request_counts
-        return None if state.status in _ENDED else counts.completed + counts.failed if counts else 0
+        return counts.completed + counts.failed if counts else 0
 
     def results(self, job: str) -> dict[str, Json]:
         state = self._state(job)
         files = [file for file in (state.error_file_id, state.output_file_id) if file]
         if state.status == "failed" and not files:
-            errors = (state.errors and state.errors.data) or []
+            errors = (state.errors.data or []) if state.errors else []
             kind = RateLimited if any(error.code == _QUEUE_IS_FULL for error in errors) else ProviderError
             raise kind(f"The job {job} failed: {excerpt(errors[0].message if errors else 'No reason was given.')}")
         answered = state.request_counts.completed if state.request_counts else 0
@@ -122,11 +124,11 @@ class Batches:
 
     def _state(self, job: str) -> openai.types.Batch:
         advice = "Use a key of the project that submitted it, or map without `defer`."
-        with self._asking(Stopped(f"{self.service.endpoint} does not know the job {job}. {advice}")):
+        with self._explaining_errors(Stopped(f"{self.service.endpoint} does not know the job {job}. {advice}")):
             return self.service.client.batches.retrieve(job)
 
     @contextmanager
-    def _asking(self, not_found: Exception) -> Iterator[None]:
+    def _explaining_errors(self, not_found: Exception) -> Iterator[None]:
         try:
             yield
         except openai.OpenAIError as error:
@@ -136,7 +138,9 @@ class Batches:
             if isinstance(failure, (RateLimited, Unavailable)):
                 raise Unavailable(describe(failure)) from None
             # A ProviderError would mean that the job itself has failed.
-            raise Stopped(describe(failure)) if isinstance(failure, ProviderError) else failure from None
+            if isinstance(failure, ProviderError):
+                raise Stopped(describe(failure)) from None
+            raise failure from None
 
 
 def for_vectors(service: OpenAIService, params: Json) -> Batches:

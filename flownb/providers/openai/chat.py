@@ -23,7 +23,7 @@ _COMMON_FIELDS = {
     *("role", "content", "refusal", "annotations", "audio", "tool_calls", "function_call"),
     *("id", "type", "function", "index", "channel"),
 }
-_IN_PIECES = re.compile(r"reasoning|thinking|text|summary")
+_STREAMED_IN_PIECES = re.compile(r"reasoning|thinking|text|summary")
 
 
 def has_own_format(params: Json) -> bool:
@@ -67,7 +67,7 @@ def _message(message: Message) -> Message:
 
 
 def _as_history(call: Json) -> Json:
-    """A model may make up a name that its own service would refuse to hear again."""
+    """A model may invent a tool name that its service would reject in the history."""
     name, arguments = allowed_name(call["function"]["name"]), arguments_text(call["function"].get("arguments"))
     return {**call, "function": {**call["function"], "name": name, "arguments": arguments}}
 
@@ -111,14 +111,17 @@ def _text(content: str | list[Json] | None) -> str:
 
 def _tool_call(call: Json, position: int) -> ToolCall:
     function = call["function"]
-    return ToolCall(call.get("id") or f"call_{position}", function["name"], _raw(function.get("arguments")))
+    return ToolCall(
+        call.get("id") or f"call_{position}", function["name"], _arguments_as_received(function.get("arguments"))
+    )
 
 
-def _raw(arguments: Any) -> str:
+def _arguments_as_received(arguments: Any) -> str:
     return json.dumps(arguments) if isinstance(arguments, dict) else arguments or ""
 
 
 def _native(message: Json, calls: list[ToolCall]) -> list[Json]:
+    """The fields that only this service knows, to send back with the message."""
     by_id = {call.id: _own_fields(sent) for call, sent in zip(calls, message.get("tool_calls") or (), strict=True)}
     own = _own_fields(message)
     return [{"message": own, "calls": by_id}] if own or any(by_id.values()) else []
@@ -132,7 +135,7 @@ def _extend(whole: Json, delta: Json) -> None:
     """Add the next piece of a service's own fields. Thinking comes bit by bit; the rest comes whole."""
     for name, piece in delta.items():
         so_far = whole.get(name)
-        if isinstance(so_far, str) and isinstance(piece, str) and _IN_PIECES.match(name):
+        if isinstance(so_far, str) and isinstance(piece, str) and _STREAMED_IN_PIECES.match(name):
             whole[name] += piece
         elif isinstance(piece, list):
             items = whole[name] = so_far or []
@@ -146,9 +149,17 @@ def _extend(whole: Json, delta: Json) -> None:
 
 
 def _continues(last: Any, item: Any) -> bool:
+    """Whether a streamed list item is a further piece of the item before it."""
     if not (isinstance(last, dict) and isinstance(item, dict)) or "data" in item:  # encrypted items come whole
         return False
     return "index" in item and all(last.get(name) == item.get(name) for name in ("index", "type"))
+
+
+def _is_another_call(part: Json, call: Json) -> bool:
+    """Some servers give every tool call the index 0. Then a new id, or else a second name, starts the next call."""
+    if part.get("id"):
+        return bool(part["id"] != call["id"])
+    return bool((part.get("function") or {}).get("name") and call["function"]["name"])
 
 
 class ChatCollector:
@@ -180,15 +191,14 @@ class ChatCollector:
     def _add_to_call(self, part: Json) -> None:
         function, call_id = part.get("function") or {}, part.get("id")
         call = self._call_at.get(part.get("index"))
-        # Some servers give every call the index 0. Then a new id, or else a second name, starts the next call.
-        if call is None or (call_id != call["id"] if call_id else function.get("name") and call["function"]["name"]):
+        if call is None or _is_another_call(part, call):
             call = next((known for known in self._calls if call_id and known["id"] == call_id), None)
         if call is None:
             call = {"id": call_id, "function": {"name": "", "arguments": ""}}
             self._calls.append(call)
         self._call_at[part.get("index")] = call
         call["function"]["name"] = function.get("name") or call["function"]["name"]
-        call["function"]["arguments"] += _raw(function.get("arguments"))
+        call["function"]["arguments"] += _arguments_as_received(function.get("arguments"))
         _extend(call, _own_fields(part))
 
     def body(self) -> Json | None:

@@ -27,10 +27,10 @@ def limit_reading(response: httpx2.Response) -> None:
     seconds = extensions.get("timeout", {}).get("read")
     if seconds is not None and not is_stream(response):
         assert isinstance(response.stream, httpx2.SyncByteStream)
-        response.stream = _Limited(response.stream, extensions[_SENT] + seconds)
+        response.stream = _StreamWithDeadline(response.stream, extensions[_SENT] + seconds)
 
 
-class _Limited(httpx2.SyncByteStream):
+class _StreamWithDeadline(httpx2.SyncByteStream):
     def __init__(self, stream: httpx2.SyncByteStream, deadline: float) -> None:
         self._stream, self._deadline = stream, deadline
 

@@ -20,11 +20,12 @@ PATH = "/embeddings"
 _MOST_AT_OPENAI = 2048
 _MOST_BYTES = 300_000
 
+# The vectors and the token count of one response.
 Part = tuple[Vectors, int | None]
 
 
 def bodies(model: str, texts: Sequence[str], params: Json, most: int = _MOST_AT_OPENAI) -> list[Json]:
-    """As few requests as the limits allow."""
+    """Group the texts into as few requests as the limits allow."""
     if isinstance(texts, str):
         raise UsageError("embed takes a list of texts. For one, write embed([text])[0].")
     groups: list[list[str]] = []
@@ -45,7 +46,7 @@ def parts(service: OpenAIService, bodies_to_send: list[Json]) -> Iterator[Part]:
     for body in bodies_to_send:
         try:
             yield service.post(PATH, body, _reader(body))
-        except Rejected:
+        except Rejected:  # other services take fewer texts at once than OpenAI
             if len(body["input"]) <= MOST_TEXTS:
                 raise
             yield from parts(service, bodies(body["model"], body["input"], body, MOST_TEXTS))

@@ -1,4 +1,4 @@
-"""Where a service is, told apart from the credentials that its URL may carry."""
+"""A service's base URL, with a form that is safe to show because it has no credentials."""
 
 from __future__ import annotations
 
@@ -39,7 +39,8 @@ def endpoint_at(base_url: str) -> Endpoint:
         )
     query = tuple(parse_qsl(parts.query))
     public = [(name, value) for name, value in query if not names_a_secret(name)]
-    for secret in (parts.password or parts.username or "", *(pair[1] for pair in query if pair not in public)):
+    secrets = [value for name, value in query if names_a_secret(name)]
+    for secret in (parts.password or parts.username or "", *secrets):
         remember_key(secret)
         remember_key(unquote(secret))
     bare = parts._replace(path=parts.path.rstrip("/"), query="", fragment="")

@@ -47,8 +47,8 @@ def body(model: str, request: Request, output_format: Json | None) -> Json:
     note_unsent(given.keys() - _FIELDS - _OPTIONS, model)
     fields = {name: value for name, value in given.items() if name in _FIELDS}
     # With `shift`, Ollama drops the start of the prompt when the reply fills the context.
-    cutting = dict.fromkeys(("truncate", "shift"), fields.get("truncate", False))
-    return {**cutting, "stream": False, **fields, "messages": messages, "options": options}
+    truncation = dict.fromkeys(("truncate", "shift"), fields.get("truncate", False))
+    return {**truncation, "stream": False, **fields, "messages": messages, "options": options}
 
 
 def _messages(messages: list[Message]) -> Iterator[Message]:

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from flownb.providers.openai.service import OpenAIService
 
 DEFAULT_EMBEDDING_MODEL = "text-embedding-3-small"
-_OPENAI_MODEL = re.compile(r"(openai/)?(gpt-|o)\d")  # whoever serves one of these is a proxy
+_OPENAI_MODEL = re.compile(r"(openai/)?(gpt-|o)\d")  # another host that serves one of these is a proxy for OpenAI
 _NOT_PARAMS = ("model", "messages", "input", "stream")
 
 
@@ -40,11 +40,11 @@ class OpenAIProvider(Provider):
         base_url: Default: `OPENAI_BASE_URL`, then OpenAI itself.
         api_key: Default: `OPENAI_API_KEY`. A local server needs none.
         api: "responses" (the default at OpenAI itself) or "chat" (the default elsewhere).
-        client: A ready SDK client, such as Azure's, in place of `base_url` and `api_key`.
+        client: A ready SDK client, such as Azure's, in endpoint of `base_url` and `api_key`.
         price: Dollars per million (input, output) tokens, for a model that the price table lacks.
         params: Sent with every request. A call's own `params` win.
         structured: How a type is asked for: by "schema" (the default), or with the schema in the prompt, in the
-            service's "json" mode or by "prompt" alone.
+            service's "json" mode or by "prompt" is_only_setting.
     """
 
     _key_variable = "OPENAI_API_KEY"
@@ -77,7 +77,7 @@ class OpenAIProvider(Provider):
                 f"api_key must be text, not {type(api_key).__name__}. For a token that rotates, use client=."
             )
         if client is not None:
-            _check_client(client, alone=base_url is None and api_key is None)
+            _check_client(client, is_only_setting=base_url is None and api_key is None)
         self.model = model
         self.price = checked_price(price)
         self._base_url = base_url
@@ -89,9 +89,14 @@ class OpenAIProvider(Provider):
         remember_keys_in(self._params)
 
     def __repr__(self) -> str:
-        shown = {"base_url": self._base_url and self._place.shown, "api": self._api, "price": self.price}
-        shown["structured"] = None if self._structured == "schema" else self._structured
-        options = "".join(f", {name}={value!r}" for name, value in {**shown, "params": self._params}.items() if value)
+        shown = {
+            "base_url": self._endpoint.shown if self._base_url else None,
+            "api": self._api,
+            "price": self.price,
+            "structured": None if self._structured == "schema" else self._structured,
+            "params": self._params,
+        }
+        options = "".join(f", {name}={value!r}" for name, value in shown.items() if value)
         client = "" if self._client is None else f", client=<{type(self._client).__name__}>"
         return redact(f"{type(self).__name__}({self.model!r}{options}{client})")
 
@@ -104,18 +109,21 @@ class OpenAIProvider(Provider):
         return vars(self)
 
     def __copy__(self) -> OpenAIProvider:
-        twin = object.__new__(type(self))  # the default would go through __getstate__, but a copy can share a client
-        vars(twin).update(vars(self))
-        return twin
+        duplicate = object.__new__(
+            type(self)
+        )  # the default would go through __getstate__, but a copy can share a client
+        vars(duplicate).update(vars(self))
+        return duplicate
 
     @property
     def recording_key(self) -> str:
-        place = self._place
-        key = f"openai {place.shown} {self._api_at(place)} {self.model}"
+        endpoint = self._endpoint
+        key = f"openai {endpoint.shown} {self._api_at(endpoint)} {self.model}"
         return key if self._structured == "schema" else f"{key} structured={self._structured}"
 
     def complete(self, request: Request) -> Reply:
-        request, call = self._with_params(request), self.call_in_progress
+        request = self._with_params(request)
+        call = self.call_in_progress
         return self._sender(None if call is None else call.on_text).answer(request)
 
     @property
@@ -126,7 +134,7 @@ class OpenAIProvider(Provider):
 
         sender = self._sender(None)
         path = APIS[sender.api].PATH
-        return Batches(sender.service, path, lambda one: sender.only_body(self._with_params(one)), sender.read)
+        return Batches(sender.service, path, lambda request: sender.batch_body(self._with_params(request)), sender.read)
 
     def _with_params(self, request: Request) -> Request:
         request = replace(request, params={**self._params, **request.params})
@@ -137,14 +145,14 @@ class OpenAIProvider(Provider):
         return request
 
     def _sender(self, on_text: Callable[[str], None] | None) -> Sender:
-        place = self._place
+        endpoint = self._endpoint
         return Sender(
             self._service(self.model),
-            self._api_at(place),
-            api_is_open=self._api is None,
+            self._api_at(endpoint),
+            may_switch_api=self._api is None,
             structured=self._structured,
             shows_schema=self._shows_schema,
-            combines=place.is_openai or place.is_azure or bool(_OPENAI_MODEL.match(self.model)),
+            takes_tools_with_schema=endpoint.is_openai or endpoint.is_azure or bool(_OPENAI_MODEL.match(self.model)),
             on_text=on_text,
         )
 
@@ -153,11 +161,11 @@ class OpenAIProvider(Provider):
         return self._embed(self._embedding_model(None), texts)[0]
 
     def provider_for_vectors(self, model: str | None) -> Provider:
-        twin = self.__copy__()
-        twin.model = model = self._embedding_model(model)
-        twin.price = self.price if model == self.model else None
+        duplicate = self.__copy__()
+        duplicate.model = model = self._embedding_model(model)
+        duplicate.price = self.price if model == self.model else None
         embed, batches = partial(self._embed, model), partial(self._vector_batches, model)
-        return VectorProvider(twin, embed, batches, self._vector_params(model))
+        return VectorProvider(duplicate, embed, batches, self._vector_params(model))
 
     def _vector_params(self, model: str) -> dict[str, Any]:
         names = self._embedding_params if model == self.model else SHARED_PARAMS
@@ -178,7 +186,7 @@ class OpenAIProvider(Provider):
         return for_vectors(self._service(model), self._vector_params(model)) if self._has_batches else None
 
     def _embedding_model(self, named: str | None) -> str:
-        chats_only = self._place.is_openai and "embedding" not in self.model
+        chats_only = self._endpoint.is_openai and "embedding" not in self.model
         return named or (DEFAULT_EMBEDDING_MODEL if chats_only else self.model)
 
     @property
@@ -191,10 +199,10 @@ class OpenAIProvider(Provider):
 
     @property
     def price_listing(self) -> tuple[str, str]:
-        return self.model, self._place.shown
+        return self.model, self._endpoint.shown
 
     @property
-    def _place(self) -> Endpoint:
+    def _endpoint(self) -> Endpoint:
         if self._client is None:
             return endpoint_at(str(self._base_url or self._default_address()))
         return endpoint_at(f"{self._client.base_url}?{urlencode(self._client.default_query)}")  # Azure's api-version
@@ -202,23 +210,23 @@ class OpenAIProvider(Provider):
     def _default_address(self) -> str:
         return os.environ.get("OPENAI_BASE_URL") or OPENAI_URL
 
-    def _api_at(self, place: Endpoint) -> str:
-        return self._api or ("responses" if place.is_openai else "chat")
+    def _api_at(self, endpoint: Endpoint) -> str:
+        return self._api or ("responses" if endpoint.is_openai else "chat")
 
     def _service(self, model: str) -> OpenAIService:
-        place = self._place
-        key = self._key(place) if self._client is None else ""
-        from flownb.providers.openai.service import OpenAIService, observed, shared_client
+        endpoint = self._endpoint
+        key = self._key(endpoint) if self._client is None else ""
+        from flownb.providers.openai.service import OpenAIService, reporting_rate_limits, shared_client
 
-        client, url = (shared_client(place, key), place.url) if self._client is None else (observed(self._client), "")
+        client = shared_client(endpoint, key) if self._client is None else reporting_rate_limits(self._client)
         if call := self.call_in_progress:
             call.started = perf_counter()  # loading the SDK is no part of the model's latency
-        return OpenAIService(client, place.shown, model, self._key_setting, self._address_setting, url)
+        return OpenAIService(client, endpoint.shown, model, self._key_setting, self._address_setting)
 
-    def _key(self, place: Endpoint) -> str:
+    def _key(self, endpoint: Endpoint) -> str:
         key = (self._api_key or os.environ.get(self._key_variable, "")).strip()  # a key read from a file ends in "\n"
         remember_key(key)
-        if not key and place.is_openai:
+        if not key and endpoint.is_openai:
             raise AccessError(
                 f"{self.trail_name} needs a key. Set OPENAI_API_KEY, or pass api_key= to OpenAIProvider. "
                 "To run with no model, use the provider 'none'."
@@ -228,11 +236,11 @@ class OpenAIProvider(Provider):
         return key
 
 
-def _check_client(client: OpenAI, *, alone: bool) -> None:
+def _check_client(client: OpenAI, *, is_only_setting: bool) -> None:
     import openai  # whoever made a client has loaded it already
 
     if not isinstance(client, openai.OpenAI):
         raise UsageError(f"client must be an openai.OpenAI or an openai.AzureOpenAI, not {type(client).__name__}.")
     remember_key(client.api_key)
-    if not alone:
+    if not is_only_setting:
         raise UsageError("A ready client has its own address and key. Pass client=, or base_url= and api_key=.")

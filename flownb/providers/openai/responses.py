@@ -16,7 +16,7 @@ from flownb.tools.toolbox import allowed_name, with_properties
 PATH = "/responses"
 STREAMING: Json = {}
 
-# OpenAI gives encrypted reasoning unasked. Other hosts of these models need asking, and refuse that for other models.
+# OpenAI always sends encrypted reasoning. Other hosts send it on request, and reject that request for other models.
 _REASONING_MODEL = re.compile(r"(gpt-[5-9]|o\d)(?!.*chat)")
 _ENCRYPTED_REASONING = "reasoning.encrypted_content"
 _LOGPROBS = "message.output_text.logprobs"
@@ -27,7 +27,7 @@ def has_own_format(params: Json) -> bool:
 
 
 def params_from_chat(params: Json) -> Json:
-    """For a request that was meant for Chat Completions."""
+    """Rename the parameters of a request that was written for Chat Completions."""
     params = {name: value for name, value in params.items() if value is not None}
     for cap in params.keys() & {"max_tokens", "max_completion_tokens"}:
         params["max_output_tokens"] = params.pop(cap)
@@ -42,8 +42,11 @@ def body(model: str, request: Request, output_format: Json | None) -> Json:
     # Unless told otherwise, this API makes a tool strict, and with that each of its optional parameters required.
     tools = [{"type": "function", "strict": False, **without_unset(with_properties(tool))} for tool in request.tools]
     sent["tools"] = [*tools, *(request.params.get("tools") or ())] or None
-    wanted = {_ENCRYPTED_REASONING: tools and _REASONING_MODEL.match(model), _LOGPROBS: sent.pop("logprobs", None)}
-    included = [*(request.params.get("include") or ()), *filter(wanted.get, wanted)]
+    included = list(request.params.get("include") or ())
+    if tools and _REASONING_MODEL.match(model):
+        included.append(_ENCRYPTED_REASONING)
+    if sent.pop("logprobs", None):
+        included.append(_LOGPROBS)
     sent["include"] = list(dict.fromkeys(included)) or None
     if output_format is not None:
         sent["text"] = {**(request.params.get("text") or {}), "format": output_format}
@@ -58,18 +61,20 @@ def _items(message: Message) -> Iterator[Json]:
     native = message.get(NATIVE)
     if role == "tool":
         yield {"type": "function_call_output", "call_id": message["tool_call_id"], "output": content}
-    # A history that was edited since must not be overruled by the items that it came from.
+    # Send the service's original items only if the message has not been edited since.
     elif native and (_text(native), [call.id for call in _calls(native)]) == (content, [call["id"] for call in calls]):
-        yield from (_named(item) if item["type"] == "function_call" else item for item in native)
+        yield from (_with_allowed_name(item) if item["type"] == "function_call" else item for item in native)
     else:
         if content or not calls:
             yield {"type": "message", "role": role, "content": content}
         for call in calls:
             name, arguments = call["function"]["name"], arguments_text(call["function"].get("arguments"))
-            yield _named({"type": "function_call", "call_id": call["id"], "name": name, "arguments": arguments})
+            yield _with_allowed_name(
+                {"type": "function_call", "call_id": call["id"], "name": name, "arguments": arguments}
+            )
 
 
-def _named(call: Json) -> Json:
+def _with_allowed_name(call: Json) -> Json:
     return {**call, "name": allowed_name(call["name"])}
 
 

@@ -1,6 +1,7 @@
-"""One request put to a service, in a form that the service takes.
+"""Sends one request to an OpenAI-compatible service, and adapts it to what the service accepts.
 
-An address does not tell what runs there, so a refusal is what shows that another form is needed. It costs nothing.
+Services differ, and a URL does not tell which one it is. So the request goes in the usual form first, and is sent
+again in another form if the service rejects it. A rejected request is not billed.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Literal
 from flownb.core.calls import Reply, Request, Usage, total
 from flownb.core.errors import ProviderError
 from flownb.providers.failures import Json, MalformedOutput, Rejected
-from flownb.providers.native import as_sent_to, signed
+from flownb.providers.native import keep_native_of, tag_native
 from flownb.providers.openai import chat, ollama_chat, responses
 from flownb.providers.openai.strict import output_format
 from flownb.providers.retries import Listener, with_retries
@@ -32,7 +33,7 @@ _COLLECTORS: dict[str, type[StreamCollector]] = {
     "responses": responses.ResponsesCollector,
     "ollama": ollama_chat.OllamaCollector,
 }
-_TRIES = 3  # when the service throws away what its model wrote
+_TRIES = 3  # after MalformedOutput
 _ABOUT_THE_SCHEMA = re.compile(r"schema|format|strict|grammar", re.IGNORECASE)
 
 
@@ -40,21 +41,25 @@ _ABOUT_THE_SCHEMA = re.compile(r"schema|format|strict|grammar", re.IGNORECASE)
 class Sender:
     service: OpenAIService
     api: str
-    api_is_open: bool  # whether the user left the choice to flownb
+    may_switch_api: bool  # whether the user left the choice to flownb
     structured: Structured
     shows_schema: bool  # whether the service itself shows the model a schema that it enforces
-    combines: bool  # whether it takes tools and a schema together
+    takes_tools_with_schema: bool
     on_text: Listener | None
 
     def answer(self, request: Request) -> Reply:
-        if request.tools and request.output_schema and self.structured != "prompt" and not self.combines:
+        enforces_schema = self.structured != "prompt"
+        if request.tools and request.output_schema and enforces_schema and not self.takes_tools_with_schema:
             return self._tools_then_schema(request, request.output_schema)
         return self.send(request)
 
     def _tools_then_schema(self, request: Request, schema: Json) -> Reply:
-        """A model that is held to a schema cannot call a tool, and makes up what the tool would have said."""
+        """Ask with the tools first, and enforce the schema in a second request if the answer does not fit it.
+
+        On these services an enforced schema stops the model from calling a tool, and it invents the tool's result.
+        """
         first = replace(self, structured="prompt", on_text=None).send(request)
-        if first.tool_calls or _is_filled_in(schema, first.text):
+        if first.tool_calls or _has_required_fields(schema, first.text):
             if first.text and self.on_text:
                 self.on_text(first.text)
             return first
@@ -76,7 +81,7 @@ class Sender:
                 raise
             return self.send(request, tries - 1)
         except Rejected as refusal:
-            if self.api_is_open and self.api == "chat" and "/responses" in refusal.reason:
+            if self.may_switch_api and self.api == "chat" and "/responses" in refusal.reason:
                 moved = replace(request, params=responses.params_from_chat(request.params))
                 return replace(self, api="responses").send(moved)
             if (opened := opened_by_user(request.messages)) is not request.messages:
@@ -95,14 +100,17 @@ class Sender:
         streamed = {**api.STREAMING, **body, "stream": True}
         return self.service.stream(api.PATH, streamed, read, _COLLECTORS[self.api](), on_text)
 
-    def only_body(self, request: Request) -> Json:
-        """For a request that gets no second try."""
-        return (replace(self, structured="prompt") if request.tools and not self.combines else self).body(request)
+    def batch_body(self, request: Request) -> Json:
+        """The body for the Batch API, where there can be no second request to enforce the schema."""
+        if request.tools and not self.takes_tools_with_schema:
+            return replace(self, structured="prompt").body(request)
+        return self.body(request)
 
     def body(self, request: Request) -> Json:
         api = APIS[self.api]
-        # Items that name no service were stored when only the Responses API had any.
-        messages, wanted = as_sent_to(self._origin, request.messages, takes_unsigned=api is responses), None
+        # Untagged native items come from older recordings, where only the Responses API had any.
+        messages = keep_native_of(self._origin, request.messages, keep_untagged=api is responses)
+        wanted = None
         if (schema := request.output_schema) is not None:
             if not api.has_own_format(request.params):
                 wanted = _format_for(schema, self.structured)
@@ -113,7 +121,7 @@ class Sender:
 
     def read(self, request: Request, answer: Json) -> Reply:
         reply: Reply = APIS[self.api].read(answer)
-        return signed(reply, self._origin) if request.tools or reply.tool_calls else replace(reply, native=())
+        return tag_native(reply, self._origin) if request.tools or reply.tool_calls else replace(reply, native=())
 
     @property
     def _origin(self) -> str:
@@ -126,7 +134,7 @@ def _format_for(schema: Json, structured: Structured) -> Json | None:
     return {"type": "json_object"} if structured == "json" else None
 
 
-def _is_filled_in(schema: Json, text: str | None) -> bool:
+def _has_required_fields(schema: Json, text: str | None) -> bool:
     try:
         value = json.loads(without_thinking(text or ""))
     except (ValueError, RecursionError):
@@ -135,7 +143,7 @@ def _is_filled_in(schema: Json, text: str | None) -> bool:
 
 
 def _with_usage_of(earlier: Reply, reply: Reply) -> Reply:
-    one, other = earlier.usage or Usage(), reply.usage or Usage()
+    first, second = earlier.usage or Usage(), reply.usage or Usage()
     counts = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens")
-    sums = {name: total((getattr(one, name), getattr(other, name))) for name in counts}
-    return replace(reply, usage=replace(other, **sums))
+    sums = {name: total((getattr(first, name), getattr(second, name))) for name in counts}
+    return replace(reply, usage=replace(second, **sums))

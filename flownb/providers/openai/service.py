@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from ssl import SSLContext
 from typing import Any, Protocol, TypeVar
 
 import httpx2
@@ -33,12 +32,8 @@ T = TypeVar("T")
 
 # The SDK keeps 100 idle connections, so a wider batch would pay for a new handshake again and again.
 _LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=1000)
-# A client looks over all its connections at each request, so the threads of a wide batch are spread over several.
-_LANES = 17  # a prime, since the ids of threads are evenly spaced
-_SDK_VARIABLES = ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_CUSTOM_HEADERS")
-# The SDK's description of this machine, and of each try. No service needs them, and each header costs CPU time.
-_UNSENT_HEADERS = ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
-_UNSENT_PER_TRY = {"x-stainless-retry-count": openai.omit, "x-stainless-read-timeout": openai.omit}
+# A new client reads these, so a change to any of them needs a new client.
+_CLIENT_VARIABLES = ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_CUSTOM_HEADERS", "SSL_CERT_FILE", "SSL_CERT_DIR")
 _NO_KEY = "none"  # the SDK insists on one
 _MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 _lock = threading.Lock()
@@ -51,19 +46,19 @@ class StreamCollector(Protocol):
         """Take one event, and give the text that it adds."""
 
     def body(self) -> Json | None:
-        """The whole, or `None` if the stream has not finished."""
+        """The whole body, or `None` if the stream has not finished."""
 
 
 @dataclass(frozen=True, slots=True)
 class OpenAIService:
+    """One model at one address. Its methods send a body, and turn the SDK's errors into flownb's."""
+
     client: openai.OpenAI
     endpoint: str
     model: str
     # Where the user sets these, for an error to name.
     key_setting: str
     address_setting: str
-    # Goes before each path, since the SDK is slow to join the two. Empty for a ready client: Azure's routes by path.
-    base_url: str
 
     def post(self, path: str, body: Json, read: Callable[[Json], T]) -> T:
         try:
@@ -94,18 +89,16 @@ class OpenAIService:
             return read_body(whole, read)
         except (openai.OpenAIError, ServiceSaid) as error:
             failure = self.explain(error)
-            is_reported = not isinstance(error, openai.APIStatusError | openai.APIConnectionError | BrokenOff)
-            if is_reported and type(failure) is Unavailable:
+            is_from_stream = not isinstance(error, openai.APIStatusError | openai.APIConnectionError | BrokenOff)
+            if is_from_stream and type(failure) is Unavailable:
                 failure = FailedInStream(str(failure))
         raise failure
 
     def _send(self, path: str, body: Json) -> httpx2.Response:
-        url, (body, options) = self.base_url + path, split_options(body)
-        # The SDK is slow to find these for itself.
-        options = {"timeout": self.client.timeout, "max_retries": self.client.max_retries, **options}
-        with as_sendable(self.model):
+        body, options = split_options(body)
+        with explaining_bad_body(self.model):
             streamed = bool(body.get("stream"))
-            response = self.client.post(url, cast_to=httpx2.Response, body=body, options=options, stream=streamed)
+            response = self.client.post(path, cast_to=httpx2.Response, body=body, options=options, stream=streamed)
         assert not isinstance(response, openai.Stream)
         report_headers(response.headers)
         return response
@@ -150,8 +143,8 @@ class OpenAIService:
 
 
 @contextmanager
-def as_sendable(model: str) -> Iterator[None]:
-    """Around the writing of a body."""
+def explaining_bad_body(model: str) -> Iterator[None]:
+    """Turn a failure to serialise a request into a UsageError."""
     try:
         yield
     except UnicodeEncodeError as error:
@@ -198,7 +191,7 @@ def split_options(body: Json) -> tuple[Json, openai.RequestOptions]:
     options: openai.RequestOptions = {"security": {"bearer_auth": True}}
     if "timeout" in body:
         options["timeout"] = body.pop("timeout")
-    options["headers"] = {**_UNSENT_PER_TRY, **body.pop("extra_headers", {})}
+    options["headers"] = body.pop("extra_headers", {})
     options["params"] = body.pop("extra_query", {})
     extra = body.pop("extra_body", {})
     return {**body, **extra}, options
@@ -206,35 +199,21 @@ def split_options(body: Json) -> tuple[Json, openai.RequestOptions]:
 
 def shared_client(endpoint: Endpoint, key: str) -> openai.OpenAI:
     """A client that is kept for this address and key in this process, with its open connections."""
-    lane = threading.get_ident() % _LANES
-    return _client(endpoint, key, os.getpid(), lane, *map(os.environ.get, _SDK_VARIABLES))
+    with _lock:  # a new client is slow to make, and the threads of a batch arrive together
+        return _client(endpoint, key, os.getpid(), *map(os.environ.get, _CLIENT_VARIABLES))
 
 
-def _shared_certificates() -> SSLContext:
-    with _lock:  # loading them takes as long as dozens of calls, so one thread does it for all
-        return _certificates(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-
-
-@lru_cache(maxsize=1)
-def _certificates(*settings: object) -> SSLContext:
-    return httpx2.create_ssl_context()
-
-
-@lru_cache(maxsize=16 * _LANES)
+@lru_cache(maxsize=16)
 def _client(endpoint: Endpoint, key: str, *settings: object) -> openai.OpenAI:
+    """`settings` is only part of the cache key."""
     hooks: dict[str, Any] = {"request": [note_sending], "response": [limit_reading, _give_up_without_credit]}
     try:
-        http = openai.DefaultHttpxClient(verify=_shared_certificates(), limits=_LIMITS, event_hooks=hooks)
-        headers: dict[str, Any] = {f"X-Stainless-{name}": openai.omit for name in _UNSENT_HEADERS}
-        headers["Accept-Encoding"] = http.headers["Accept-Encoding"]
-        http.headers.clear()  # or they are merged with the SDK's at each request
         return openai.OpenAI(
             base_url=endpoint.url,
             api_key=key or _NO_KEY,
             default_query=dict(endpoint.query),
-            default_headers=headers,
             on_retry=_on_retry,
-            http_client=http,
+            http_client=openai.DefaultHttpxClient(limits=_LIMITS, event_hooks=hooks),
         )
     except httpx2.InvalidURL as error:
         raise UsageError(
@@ -242,8 +221,8 @@ def _client(endpoint: Endpoint, key: str, *settings: object) -> openai.OpenAI:
         ) from None
 
 
-def observed(client: openai.OpenAI) -> openai.OpenAI:
-    """A ready client that also reports its rate limits, if anyone listens. Its own observer still hears of them."""
+def reporting_rate_limits(client: openai.OpenAI) -> openai.OpenAI:
+    """A copy of the user's client that also reports rate limits to the batch. Its own `on_retry` is still called."""
     call = call_in_progress()
     if call is None or call.on_rate_limit is None:
         return client

@@ -1,6 +1,7 @@
-"""Strict mode holds a model to a schema, but takes only a part of JSON Schema.
+"""Converts a JSON schema for OpenAI's strict mode, which enforces the schema but supports only part of JSON Schema.
 
-A schema is made strict only if that keeps its meaning. Any other goes as it is: the caller validates in both cases.
+A schema is made strict only if that keeps its meaning. Otherwise it is sent unchanged. The caller validates the answer
+in both cases.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ _KEYWORDS = {
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
 }
 _FORMATS = (None, "date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
-_BEYOND_REGULAR = re.compile(r"\(\?|\\[1-9pPbB]")  # lookarounds, flags, back-references, Unicode classes
+_UNSUPPORTED_REGEX = re.compile(r"\(\?|\\[1-9pPbB]")  # lookarounds, flags, back-references, Unicode classes
 
 # OpenAI's limits on size.
 _MOST_LEVELS = 10
@@ -42,7 +43,7 @@ def output_format(schema: Json) -> Json:
             return {"name": name, "schema": strict, "strict": True}
     except _NotStrict:
         pass
-    return {"name": name, "schema": {"properties": {}, **schema}, "strict": False}  # even a dict must list them
+    return {"name": name, "schema": {"properties": {}, **schema}, "strict": False}  # the API requires "properties"
 
 
 def _strict(schema: Any) -> Json:
@@ -52,7 +53,7 @@ def _strict(schema: Any) -> Json:
     if not _allowed(node):
         raise _NotStrict
     if node.get("type") == "object":
-        _close(node)
+        _close_object(node)
     for group in ("properties", "$defs"):
         if group in node:
             node[group] = {name: _strict(part) for name, part in node[group].items()}
@@ -71,12 +72,12 @@ def _allowed(node: Json) -> bool:
         node.keys() <= _KEYWORDS
         and (isinstance(node.get("type"), str) or "anyOf" in node or "$ref" in node)
         and node.get("format") in _FORMATS
-        and not _BEYOND_REGULAR.search(node.get("pattern", ""))
+        and not _UNSUPPORTED_REGEX.search(node.get("pattern", ""))
         and not any(isinstance(literal, str) and re.search(r'["\\\n\t]', literal) for literal in literals)
     )
 
 
-def _close(node: Json) -> None:
+def _close_object(node: Json) -> None:
     """Require every property and forbid all others."""
     if node.get("additionalProperties", False) is not False or "properties" not in node:
         raise _NotStrict  # a dict, whose keys are not known
@@ -104,19 +105,19 @@ def _small_enough(root: Json) -> bool:
     )
 
 
-def _inner(node: Json) -> list[Json]:
+def _children(node: Json) -> list[Json]:
     return [*node.get("properties", {}).values(), *node.get("anyOf", ()), *([node["items"]] if "items" in node else ())]
 
 
 def _nodes(node: Json) -> Iterator[Json]:
     yield node
-    for part in (*_inner(node), *node.get("$defs", {}).values()):
+    for part in (*_children(node), *node.get("$defs", {}).values()):
         yield from _nodes(part)
 
 
 def _levels(node: Json, definitions: Json, known: dict[str, int]) -> int:
     if "$ref" not in node:
-        below = max((_levels(part, definitions, known) for part in _inner(node)), default=0)
+        below = max((_levels(part, definitions, known) for part in _children(node)), default=0)
         return below + (node.get("type") in ("object", "array"))
     name = node["$ref"].rpartition("/")[2]
     if name not in known:

@@ -1,4 +1,4 @@
-"""flownb's messages as pydantic-ai's, and its response as a reply."""
+"""Converts flownb's messages to pydantic-ai's, and pydantic-ai's response to a Reply."""
 
 from __future__ import annotations
 
@@ -26,7 +26,8 @@ def history(messages: list[Message]) -> list[ai.ModelMessage]:
     tool_names: dict[str, str] = {}
     for message in opened_by_user(messages):
         if message["role"] == "assistant":
-            turns.append(response := _response(message))
+            response = _response(message)
+            turns.append(response)
             tool_names |= {call.tool_call_id: call.tool_name for call in response.tool_calls}
         elif turns and isinstance(last := turns[-1], ai.ModelRequest):  # the results of one turn's calls go together
             last.parts = [*last.parts, _request_part(message, tool_names)]
@@ -58,14 +59,14 @@ def _response(message: Message) -> ai.ModelResponse:
     text, calls = text_of(message.get("content")), message.get("tool_calls") or ()
     for native in message.get(NATIVE) or ():
         sent = _RESPONSE.validate_python(native)
-        # A history that was edited since must not be overruled by the response that it came from.
+        # Send the service's original response only if the message has not been edited since.
         if (sent.text or "", [call.tool_call_id for call in sent.tool_calls]) == (text, [call["id"] for call in calls]):
             return sent
-    wishes = [
+    call_parts = [
         ai.ToolCallPart(allowed_name(call["function"]["name"]), call["function"].get("arguments"), call["id"])
         for call in calls
     ]
-    return ai.ModelResponse([ai.TextPart(text), *wishes] if text else [*wishes])
+    return ai.ModelResponse([ai.TextPart(text), *call_parts] if text else [*call_parts])
 
 
 def reply_of(response: ai.ModelResponse, model: Model) -> Reply:
@@ -83,7 +84,7 @@ def reply_of(response: ai.ModelResponse, model: Model) -> Reply:
     reply = Reply(
         response.text or None,
         tool_calls=calls,
-        usage=usage if tokens.total_tokens else None,  # pydantic-ai counts what it was not told as nothing
+        usage=usage if tokens.total_tokens else None,  # pydantic-ai reports unknown usage as 0
         native=[_RESPONSE.dump_python(response, mode="json", include=_NATIVE_FIELDS)] if calls else (),
         logprobs=_logprobs(details.get("logprobs")),
     )
@@ -107,15 +108,15 @@ def _check_complete(response: ai.ModelResponse, reply: Reply, model: Model) -> N
 
 
 def _logprobs(given: Any) -> list[Json] | None:
-    """In OpenAI's form. Google has the chosen tokens in one list, and their rivals in another."""
+    """In OpenAI's form. Google has the chosen tokens in one list, and the alternatives in another."""
     if not isinstance(given, dict):
         return given or None
 
     def token(candidate: Json) -> Json:
         return {"token": candidate["token"], "logprob": candidate["log_probability"]}
 
-    rivals: Iterator[Json] = iter(given.get("top_candidates") or ())
+    alternatives: Iterator[Json] = iter(given.get("top_candidates") or ())
     return [
-        token(chosen) | {"top_logprobs": [token(rival) for rival in next(rivals, {}).get("candidates") or ()]}
+        token(chosen) | {"top_logprobs": [token(other) for other in next(alternatives, {}).get("candidates") or ()]}
         for chosen in given.get("chosen_candidates") or ()
     ] or None

@@ -1,4 +1,4 @@
-"""The provider. pydantic-ai is imported by the first call that is really sent, so a replay needs none of it."""
+"""VendorProvider. pydantic-ai is imported by the first call that is sent, so a replay works without it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from flownb.core.protocols import Vectors
 from flownb.core.system.extras import MissingExtra
 from flownb.core.system.secrets import redact, remember_keys_in
 from flownb.providers.in_progress import note_unsent
-from flownb.providers.native import as_sent_to, signed
+from flownb.providers.native import keep_native_of, tag_native
 from flownb.providers.provider import SHARED_PARAMS, Provider, VectorProvider, checked_price
 
 if TYPE_CHECKING:
@@ -72,18 +72,18 @@ class VendorProvider(Provider):
 
     def complete(self, request: Request) -> Reply:
         remember_keys_in(request.params)
-        messages, params = as_sent_to(self.vendor, request.messages), {**self._params, **request.params}
-        return signed(self._service().answer(replace(request, messages=messages, params=params)), self.vendor)
+        messages, params = keep_native_of(self.vendor, request.messages), {**self._params, **request.params}
+        return tag_native(self._service().answer(replace(request, messages=messages, params=params)), self.vendor)
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         return self.vectors_and_usage(texts)[0]
 
     def provider_for_vectors(self, model: str | None) -> Provider:
-        twin = self
+        embedder = self
         if model not in (None, self.model):
             shared = {name: value for name, value in self._params.items() if name in SHARED_PARAMS}
-            twin = VendorProvider(f"{self.vendor}:{model}", params=shared)
-        return VectorProvider(twin, twin.vectors_and_usage, params=twin.vector_params)
+            embedder = VendorProvider(f"{self.vendor}:{model}", params=shared)
+        return VectorProvider(embedder, embedder.vectors_and_usage, params=embedder.vector_params)
 
     @property
     def vector_params(self) -> dict[str, Any]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Awaitable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -17,7 +17,7 @@ from anyio import to_thread
 from pydantic_ai import Embedder, ToolDefinition, direct, exceptions
 from pydantic_ai import messages as ai
 from pydantic_ai.embeddings import EmbeddingSettings, infer_embedding_model
-from pydantic_ai.models import Model, ModelRequestParameters, create_async_httpx2_client, infer_model
+from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse, create_async_httpx2_client, infer_model
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.providers import Provider as Vendor
 from pydantic_ai.providers import infer_provider
@@ -62,16 +62,17 @@ class VendorService:
     def answer(self, request: Request) -> Reply:
         model = infer_model(self.spec, lambda name: self.vendor)
         # Only Google's later models take tools and a schema together.
-        combines = not request.tools or model.profile.get("google_supports_tool_combination", True)
-        enforces = model.profile.get("supports_json_schema_output") and combines
-        settings, on_text = settings_of(request.params, model), self.call.on_text if self.call else None
+        takes_schema = not request.tools or model.profile.get("google_supports_tool_combination", True)
+        enforces_schema = model.profile.get("supports_json_schema_output") and takes_schema
+        settings = settings_of(request.params, model)
+        on_text = self.call.on_text if self.call else None
 
         def ask(mode: str, listener: Listener | None) -> Reply:
             context = copy_context()
             in_this_context = None if listener is None else lambda text: context.run(listener, text)
             return reply_of(self._wait(self._ask(model, request, settings, mode, in_this_context)), model)
 
-        if request.output_schema and enforces and not _has_open_keys(request.output_schema):
+        if request.output_schema and enforces_schema and not _has_dict(request.output_schema):
             with suppress(Rejected):  # each service takes a different part of JSON Schema; a prompt takes it all
                 return with_retries(partial(ask, "native"), on_text)
         return with_retries(partial(ask, "prompted" if request.output_schema else "text"), on_text)
@@ -105,13 +106,31 @@ class VendorService:
                 function_tools=tools, output_mode=mode, output_object=output
             ),
         }
+        messages = history(request.messages)
         if on_text is None:
-            return await direct.model_request(model, history(request.messages), **options)
-        async with direct.model_request_stream(model, history(request.messages), **options) as stream:
+            with self._requiring_fields():
+                return await direct.model_request(model, messages, **options)
+        async with direct.model_request_stream(model, messages, **options) as stream:
+            async for piece in self._text_of(stream):
+                await asyncio.to_thread(on_text, piece)  # a slow listener must not hold up the loop
+            return stream.get()
+
+    async def _text_of(self, stream: StreamedResponse) -> AsyncIterator[str]:
+        with self._requiring_fields():
             async for event in stream:
                 if piece := _text_in(event):
-                    await asyncio.to_thread(on_text, piece)  # a slow listener must not hold up the loop
-            return stream.get()
+                    yield piece
+
+    @contextmanager
+    def _requiring_fields(self) -> Iterator[None]:
+        """pydantic-ai raises KeyError for a reply that lacks a field, such as Bedrock's `stopReason`."""
+        try:
+            yield
+        except KeyError as error:
+            raise ProviderError(
+                f"The reply from {self.spec} has no {error}, so it may be incomplete. "
+                "Try again, and check any proxy between you and the service."
+            ) from None
 
     def _wait(self, answer: Awaitable[T]) -> T:
         async def with_enough_threads() -> T:
@@ -159,7 +178,7 @@ class VendorService:
 
 @lru_cache(maxsize=16)
 def _vendor(name: str, *settings: object) -> Vendor[Any]:
-    """A client that is kept, with its connections, for as long as the environment that it was made from."""
+    """A cached client. `settings` is only part of the cache key, so that a changed environment gets a new one."""
     vendor = _anthropic() if name == "anthropic" else infer_provider(name)
     for variable in vendor.credential_env_vars:
         remember_key(os.environ.get(variable))
@@ -184,11 +203,11 @@ def _anthropic() -> Vendor[Any]:
     return AnthropicProvider(http_client=client)
 
 
-def _has_open_keys(part: Any) -> bool:
+def _has_dict(part: Any) -> bool:
     """Whether a schema has a dict in it. Anthropic's enforcement would leave that empty."""
     if isinstance(part, dict):
-        return part.get("additionalProperties", False) is not False or _has_open_keys(list(part.values()))
-    return isinstance(part, list) and any(map(_has_open_keys, part))
+        return part.get("additionalProperties", False) is not False or _has_dict(list(part.values()))
+    return isinstance(part, list) and any(map(_has_dict, part))
 
 
 def _text_in(event: ai.ModelResponseStreamEvent) -> str:

@@ -1,4 +1,4 @@
-"""A request's `params` as pydantic-ai's model settings, which it would ignore if it did not know them."""
+"""Converts a request's `params` to pydantic-ai's model settings, and reports those that it would silently ignore."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _RETRIES = 2  # as in the other SDKs; Google's makes none unless told
 
 
 def settings_of(params: Json, model: Model) -> ModelSettings:
-    api = type(model).__module__.split(".")[2].partition("_")[0]
+    api = type(model).__module__.split(".")[2].partition("_")[0]  # as in pydantic_ai.models.anthropic
     prefixes = tuple(f"{name}_" for name in (api, model.system, "openai"))
     settings: Json = {"max_retries": _RETRIES} if api == "google" else {}
     unsent = []
@@ -30,7 +30,8 @@ def settings_of(params: Json, model: Model) -> ModelSettings:
         if name in ("max_completion_tokens", "max_output_tokens"):  # OpenAI's names, so that one flow serves all
             name = "max_tokens"
         if name == "stop":
-            name, value = "stop_sequences", [value] if isinstance(value, str) else value
+            name = "stop_sequences"
+            value = [value] if isinstance(value, str) else value
         if name == "timeout" and api == "bedrock":
             name = "request_timeout"
         if name not in ModelSettings.__optional_keys__ and not name.startswith(prefixes):

@@ -29,20 +29,24 @@ class LinesStore(Store):
         super().__init__(path)
         self._records: dict[str, Record] = {}
         self._seen: FileState | None = None
-        # What has been read: where its last whole line ends, how many lines that is, and its last bytes.
-        self._end, self._lines, self._tail = 0, 0, b""
+        self._end = 0  # the offset up to which the file has been read
+        self._lines = 0  # the number of lines before that offset
+        self._tail = b""  # the last bytes before it, to tell an appended file from a rewritten one
 
     def _get(self, key: str) -> dict[str, Any] | None:
         if key not in self._records or key.startswith(DURABLE):
-            self._follow()
+            self._read_during_run()
         record = self._records.get(key)
         return None if record is None else record.answer
 
     def _put(self, records: list[Record]) -> None:
         text = "".join(map(_line, records))
         with self._writing(), self.path.open("ab", buffering=0) as file:
-            unended = not self._tail.endswith(b"\n")
-            data = (("\n" * unended if self._end else f"{as_json(_HEADER)}\n") + text).encode()
+            if not self._end:
+                text = f"{as_json(_HEADER)}\n{text}"
+            elif not self._tail.endswith(b"\n"):
+                text = f"\n{text}"
+            data = text.encode()
             file.truncate(self._end)
             try:
                 unwritten = data
@@ -64,17 +68,17 @@ class LinesStore(Store):
     def delete(self, keys: Iterable[str]) -> None:
         gone = set(keys)
         with self._writing():
-            write_atomically(self.path, as_lines(one for one in self.records() if one.key not in gone))
+            write_atomically(self.path, as_lines(record for record in self.records() if record.key not in gone))
             self._catch_up()
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
         with self._lock, self.claim("write"), self._errors():
-            self._follow()
+            self._read_during_run()
             yield
 
-    def _follow(self) -> None:
-        """Catch up in the course of a run, which must not go on as if nothing had happened before."""
+    def _read_during_run(self) -> None:
+        """Read new lines during a run. Raises if the recording has been deleted, so that no effect is repeated."""
         with self._lock:
             had_records = bool(self._records)
             if not self._catch_up() and had_records:
@@ -88,7 +92,7 @@ class LinesStore(Store):
             return self._end > 0
 
     def _unread(self, state: FileState | None) -> bytes:
-        """What has been added to the file. If it has changed in any other way, all is forgotten and all is unread."""
+        """The bytes appended since the last read. After any other change, reset and return the whole file."""
         if state and self._seen and state.inode == self._seen.inode and state.size > self._seen.size:
             with self.path.open("rb") as file:
                 file.seek(self._end - len(self._tail))
@@ -116,7 +120,8 @@ class LinesStore(Store):
                 place = f"line {self._lines + number}"
                 if line.startswith(_MERGE_MARKERS):
                     raise self._faults.unusable(f"{place} is one of git's merge markers", _HOW_TO_MERGE) from None
-                if number < len(lines) or not has_header or not line.startswith(b'{"key":'[: len(line)]):
+                is_torn_record = has_header and number == len(lines) and line.startswith(b'{"key":'[: len(line)])
+                if not is_torn_record:
                     raise self.damaged(f"{place} is not a {'record' if has_header else 'header'}") from None
                 self._warn_if_torn(place, self._end + len(data))
                 data = data[: -len(line)]

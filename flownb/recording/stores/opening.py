@@ -1,4 +1,4 @@
-"""From a recording's path to its store, of which a process has one for each file."""
+"""Opens the store for a recording's path. A process has one store for each file."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ def store_at(given: str | os.PathLike[str]) -> Store:
     path = Path(given).expanduser().resolve()
     if path.is_dir():
         raise UsageError(f"{given} is a folder. A recording is a file, such as {Path(given) / 'recording.db'}.")
-    form = LinesStore if is_lines(path) else SqliteStore
+    store_class = LinesStore if is_lines(path) else SqliteStore
     with _lock:
-        store = _stores.get(path) or _stores.setdefault(path, form(path))
+        store = _stores.get(path) or _stores.setdefault(path, store_class(path))
     store.refresh()
     return store
 

@@ -33,8 +33,8 @@ class SqliteStore(Store):
 
     def _put(self, records: list[Record]) -> None:
         statement = "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)"
-        rows = [(one.key, one.at, *redacted_json(one.answer, one.about)) for one in records]
-        durable = any(one.key.startswith(DURABLE) for one in records)
+        rows = [(record.key, record.at, *redacted_json(record.answer, record.about)) for record in records]
+        durable = any(record.key.startswith(DURABLE) for record in records)
         if len(rows) == 1:  # each statement lets go of the GIL while other rows wait, so one answer takes just one
             self._db.change(statement, rows[0], durable=durable)
         else:

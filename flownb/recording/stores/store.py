@@ -1,4 +1,4 @@
-"""What the two forms of a recording have in common: records by key, and errors that say what to do."""
+"""The base class of the SQLite and JSON Lines recordings: records by key, locks, and errors that say what to do."""
 
 from __future__ import annotations
 
@@ -27,10 +27,11 @@ class Store(ABC):
         self.address = [str(path)]
         self._lock = RLock()
         self._faults = Faults(str(path), "recording", "recording", RecordingError, VERSION)
-        # The locks' file is also given a byte once the recording has been written to.
+        # The lock file's size is a flag: 1 once the recording has been written to. That reveals an emptied recording.
         self._locks = locks_for(path)
-        self._prepared = self._noted = False  # for writing, and as written, since the last `refresh`
-        # Answers that were paid for but could not be written, on a full disk say. They are written when it can be.
+        # Whether `_prepare` has run, and whether the flag was set, since the last `refresh`.
+        self._prepared = self._flag_is_set = False
+        # Answers that were paid for but could not be written, as on a full disk. Each later access retries.
         self._unwritten: dict[str, Record] = {}
 
     @abstractmethod
@@ -39,11 +40,11 @@ class Store(ABC):
     def _put(self, records: list[Record]) -> None: ...
     @abstractmethod
     def _catch_up(self) -> bool:
-        """Read what has become of the file, and say whether it holds a recording. Raises if it holds anything else."""
+        """Read the file's changes, and return whether it holds a recording. Raises if it holds anything else."""
 
     @abstractmethod
     def records(self, prefix: str = "") -> Iterator[Record]:
-        """The records whose keys begin so."""
+        """The records whose keys start with `prefix`."""
 
     @abstractmethod
     def delete(self, keys: Iterable[str]) -> None: ...
@@ -56,7 +57,7 @@ class Store(ABC):
 
     def refresh(self) -> None:
         """Notice a file that has been deleted, replaced or changed by another process."""
-        self._prepared = self._noted = False
+        self._prepared = self._flag_is_set = False
         if not self._catch_up() and self._was_emptied():
             raise self.damaged("it is empty, though flownb has written to it")
 
@@ -75,7 +76,7 @@ class Store(ABC):
         try:
             self.put_all(records)
         except RecordingError:
-            # An intent that was not written was not acted on.
+            # A "started" record is not retried: its effect does not run when the write fails.
             self._unwritten |= {record.key: record for record in records if record.answer.get("state") != "started"}
             raise
 
@@ -87,17 +88,17 @@ class Store(ABC):
                 self._unwritten.clear()
         else:
             self._put(list(records))
-        if not self._noted:
-            self._noted = True
-            self._note(written=True)
+        if not self._flag_is_set:
+            self._flag_is_set = True
+            self._set_flag(written=True)
 
-    def _note(self, *, written: bool) -> None:
+    def _set_flag(self, *, written: bool) -> None:
         with suppress(OSError):
             os.truncate(self._locks.file, int(written))  # by its path: closing a file would drop the locks on it
 
     @contextmanager
     def claim(self, key: str) -> Iterator[None]:
-        """Sole charge of a key, among threads and processes. It fails if the answer could not be kept afterwards."""
+        """Lock a key among threads and processes. Fails at once if the recording is not writable."""
         with self._errors():
             self._prepare()
             self._locks.acquire(key)
@@ -112,7 +113,7 @@ class Store(ABC):
         with self._errors():
             if not self.path.exists():
                 make_folder_for(self.path)
-                self._note(written=False)
+                self._set_flag(written=False)
             elif not (os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)):
                 raise PermissionError(13, "it is read-only")
         self._prepared = True
@@ -130,7 +131,7 @@ class Store(ABC):
         return self._faults.damaged(reason)
 
     def _record(self, key: Any, answer: Any, about: Any, at: Any) -> Record:
-        """A record as it was read, which anyone may have written."""
+        """Validate a record that was read, since anyone may have written the file."""
         if (type(key), type(answer), type(about)) != (str, dict, dict) or not isinstance(at, (int, float)):
             raise self.damaged(f"{key!r:.80} is not a record")
         return Record(key, answer, about, at)
