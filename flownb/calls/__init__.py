@@ -1,1 +1,1 @@
-"""The one way that a request takes from a step to its provider."""
+"""The stages that every model request passes between a step and its provider. Start with `stages.py`."""

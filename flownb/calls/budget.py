@@ -21,7 +21,7 @@ _HOW_TO_PRICE = "Give the provider price=(INPUT, OUTPUT), in dollars per million
 # A deferred round may pass the limit by this share. Otherwise the last cents would take rounds of their own.
 _ROUND_MARGIN = 0.05
 
-# The calls that this thread is inside of, each with the function that releases its reservation.
+# The calls that enclose this thread's work, each with the function that releases its reservation.
 _enclosing: Inherited[tuple[tuple[OpenCall, Callable[[], None]], ...]] = Inherited("flownb_reserved", ())
 
 
@@ -29,12 +29,13 @@ class Budget:
     """Counts what is spent, and reserves the expected cost of each call in flight.
 
     A call starts while the two together are under the limit, and otherwise waits for calls in flight to end. It is
-    refused only once the limit has really been spent.
+    refused only once the limit has actually been spent.
     """
 
     def __init__(self, limit: float | None = None, raise_with: str = "`budget=`") -> None:
         self.spent = 0.0
         self._raise_with = raise_with
+        # The name of a provider that did not report a call's tokens.
         self._uncounted: str | None = None
         self._costs: dict[Hashable, Costs] = {}
         # The kinds that have calls in flight.
@@ -48,7 +49,7 @@ class Budget:
         self.limit, self._uncounted, self._costs = limit, None, {}
 
     def for_batch(self, outer: Stage) -> Stage:
-        """This budget inside the outer ones. They all learn this batch's costs anew, since its settings may be new."""
+        """A stage for this budget inside the outer ones. All learn this batch's costs anew: its settings may differ."""
         batch = object()
 
         def stage(call: OpenCall, next: Next) -> Reply:
@@ -64,7 +65,7 @@ class Budget:
                 self._count(call)
         call = call._replace(budgets=(*call.budgets, self))
         costs, length = self.costs_of(call), length_of(call.request.messages)
-        release = _nothing if call.deferred else self._reserve(call, costs, length)
+        release = (lambda: None) if call.deferred else self._reserve(call, costs, length)
         outer = _enclosing.set((*_enclosing.get(), (call, release)))
         try:
             return next(call)
@@ -81,24 +82,27 @@ class Budget:
         return self._costs.get(kind) or self._costs.setdefault(kind, Costs(call, self.limit or 0.0))
 
     def _reserve(self, call: OpenCall, costs: Costs, length: int) -> Callable[[], None]:
-        """Wait for room, and give the function that frees it."""
-        # A provider may itself run a flow, whose calls would wait for ever for the call that they are part of.
+        """Wait until the call fits in the budget, and return the function that releases its reservation."""
+        # A provider may itself run a flow, whose calls would deadlock on the reservation of the enclosing call.
         for other, release_other in _enclosing.get():
             if other.outcome is not call.outcome:
                 release_other()
         with self._changed:
             self.check(call)
-            while self.limit is not None and self.spent + sum(one.in_flight() for one in self._busy) >= self.limit:
+            while self.limit is not None and self.spent + self._reserved() >= self.limit:
                 call.scope.check_stop()
                 self._changed.wait(_POLL)
                 self.check(call)
             self._busy.add(costs)
             return partial(self._release, costs, costs.start(length))
 
+    def _reserved(self) -> float:
+        return sum(costs.expected_in_flight() for costs in self._busy)
+
     def _release(self, costs: Costs, number: int) -> None:
         with self._changed:
             costs.finish(number)
-            if not costs.flying:
+            if not costs.in_flight:
                 self._busy.discard(costs)
             self._changed.notify_all()
 
@@ -109,7 +113,7 @@ class Budget:
                 self._uncounted = call.provider_name
 
     def check(self, call: OpenCall) -> None:
-        """Raise if no wait would let this call be made."""
+        """Raise BudgetExceeded if the call cannot be made, however long it waits."""
         if self.limit is None:
             return
         if self.spent >= self.limit:
@@ -130,10 +134,10 @@ class Budget:
             )
 
     def deferred_cost(self, call: OpenCall) -> float:
-        return self.costs_of(call).deferred(length_of(call.request.messages))
+        return self.costs_of(call).expected_deferred(length_of(call.request.messages))
 
     def check_round(self, call: OpenCall, submitted: float) -> None:
-        """Raise unless a deferred call fits beside those already submitted, which are expected to cost so much."""
+        """Raise unless a deferred call fits. `submitted` is the expected cost of the calls already submitted."""
         self.check(call)
         if self.limit is None or (committed := self.spent + submitted) < self.limit:
             return
@@ -144,9 +148,5 @@ class Budget:
             )
 
 
-def _nothing() -> None:
-    pass
-
-
-# What `%flow budget` caps. It covers every flow of a kernel, however made.
+# What `%flow budget` caps. It covers every flow in the process.
 kernel_budget = Budget(raise_with="`%flow budget DOLLARS`")

@@ -1,4 +1,4 @@
-"""The stage that limits the requests that a batch has under way, and slows them all when the service asks."""
+"""The stage that limits a batch's concurrent requests, and backs off when the service rate-limits them."""
 
 from __future__ import annotations
 
@@ -12,32 +12,33 @@ from flownb.calls.quota import Quota
 from flownb.core.calls import Reply
 from flownb.core.errors import RateLimited, Stopped, describe
 
-# How many refusals, each after the provider's own retries, fail a request: of it alone, or of all requests in a row.
+# A request fails after this many rate limits of its own, or after this many in a row for the whole batch.
 TRIES = 9
-# So many requests in a row that used up their tries end the batch: the limit is then not one that waiting mends.
+# The batch stops after this many requests in a row have failed so, since waiting does not help.
 HOPELESS = 10
-# The first pause, with and without a Retry-After. It doubles until a request gets through.
-_TOLD, _UNTOLD, _LONGEST = 0.02, 0.25, 30.0
-_LONGEST_ASKED = 120.0
+# In seconds. The first pause doubles until a request gets through.
+_FIRST_PAUSE = 0.25
+_FIRST_PAUSE_WITH_RETRY_AFTER = 0.02
+_MAX_PAUSE = 30.0
+_MAX_RETRY_AFTER = 120.0
 _POLL = 0.1
 
 
 class Pace:
-    """A window of requests that halves at a rate limit and grows back with each answer, as TCP's does."""
+    """A congestion window, as in TCP: it halves at a rate limit, and grows back with each answer."""
 
     def __init__(self, limit: int, quota: Quota | None = None) -> None:
         self._limit, self._quota = limit, quota or Quota()
-        # What else holds the batch up, in words for its progress bar.
+        # Text for the progress bar, if something else is holding up the batch.
         self.waiting_for: str | None = None
         self._window = float(limit)
-        self._flying = 0
+        self._in_flight = 0
         self._resume_at = 0.0
-        # Requests that were sent together are refused together, and count as one setback.
+        # Requests that were sent together are refused together. They share a round, which counts as one backoff.
         self._round = 0
-        self._setbacks = 0
-        self._given_up = 0
-        # How many of the waiting requests were singled out before.
-        self._back_in_line = 0
+        # Both count from the last answer.
+        self._backoffs = self._given_up = 0
+        self._retries_waiting = 0
         self._changed = Condition()
 
     @property
@@ -45,70 +46,79 @@ class Pace:
         return monotonic() < self._resume_at
 
     @property
-    def _refuses_all(self) -> bool:
-        """If so, a refusal says nothing about the request that met it."""
-        return self._setbacks > 1
+    def _all_are_refused(self) -> bool:
+        """While the service refuses every request, a refusal does not count against any one of them."""
+        return self._backoffs > 1
 
     def __call__(self, call: OpenCall, next: Next) -> Reply:
-        """Send a call on when its turn comes, and again after a rate limit."""
+        """Send a call on when the window has room, and retry it after a rate limit."""
         if call.deferred:
             return next(call)
-        singled_out = 0
+        has_backup = call.attempt is not None and call.attempt.has_backup
+        refusals = 0
         while True:
-            sent_in = self._enter(call.scope.check_stop, again=singled_out > 0)
-            waits = call.attempt is None or not call.attempt.has_backup
-            on_rate_limit = partial(self._slow_down, sent_in) if waits else None
+            sent_in_round = self._take_slot(call.scope.check_stop, is_retry=refusals > 0)
+            on_rate_limit = None if has_backup else partial(self._slow_down, sent_in_round)
             try:
                 reply = self._quota(call._replace(on_rate_limit=on_rate_limit), next)
             except RateLimited as error:
-                if not waits:
+                if has_backup:
                     raise
-                self._slow_down(sent_in, 0.0)
-                singled_out += not self._refuses_all
-                if singled_out == TRIES or self._setbacks >= TRIES:
+                self._slow_down(sent_in_round, 0.0)
+                if not self._all_are_refused:
+                    refusals += 1
+                if refusals == TRIES or self._backoffs >= TRIES:
                     self._give_up(error)
                     raise
             else:
                 self._speed_up()
                 return reply
             finally:
-                with self._changed:
-                    self._flying -= 1
-                    self._changed.notify(
-                        self._limit if self._back_in_line else max(int(self._window) - self._flying, 0)
-                    )
+                self._free_slot()
 
-    def _enter(self, check_stop: Callable[[], None], *, again: bool) -> int:
+    def _take_slot(self, check_stop: Callable[[], None], *, is_retry: bool) -> int:
+        """Wait for room in the window, and return the current round."""
         with self._changed:
-            self._back_in_line += again
+            if is_retry:
+                self._retries_waiting += 1
             try:
-                while self._flying >= int(self._window) or self.paused or not (again or self._is_open_to_all):
+                while not self._may_send(is_retry):
                     check_stop()
                     pause = self._resume_at - monotonic()
                     self._changed.wait(min(pause, _POLL) if pause > 0 else _POLL)
             finally:
-                self._back_in_line -= again
-            self._flying += 1
+                if is_retry:
+                    self._retries_waiting -= 1
+            self._in_flight += 1
             return self._round
 
-    @property
-    def _is_open_to_all(self) -> bool:
-        """Who was singled out goes first, so that bad luck fails no row. Then others may show that the limit lifted."""
-        return not self._back_in_line or self._refuses_all
+    def _may_send(self, is_retry: bool) -> bool:
+        if self._in_flight >= int(self._window) or self.paused:
+            return False
+        # Retried requests go first, so that bad luck fails no row. If all are refused, any request may probe the limit.
+        return is_retry or not self._retries_waiting or self._all_are_refused
 
-    def _slow_down(self, sent_in: int, asked: float | None) -> None:
+    def _free_slot(self) -> None:
         with self._changed:
-            if sent_in == self._round:
+            self._in_flight -= 1
+            free_slots = max(int(self._window) - self._in_flight, 0)
+            self._changed.notify(self._limit if self._retries_waiting else free_slots)
+
+    def _slow_down(self, sent_in_round: int, retry_after: float | None) -> None:
+        with self._changed:
+            if sent_in_round == self._round:
                 self._round += 1
-                self._setbacks += 1
+                self._backoffs += 1
                 self._window = max(self._window / 2, 1.0)
-            doublings = self._setbacks - 1 if 0 < self._setbacks < TRIES else 0
-            pause = min((_UNTOLD if asked is None else _TOLD) * 2**doublings, _LONGEST)
-            self._resume_at = max(self._resume_at, monotonic() + max(pause, min(asked or 0.0, _LONGEST_ASKED)))
+            first_pause = _FIRST_PAUSE if retry_after is None else _FIRST_PAUSE_WITH_RETRY_AFTER
+            doublings = self._backoffs - 1 if 0 < self._backoffs < TRIES else 0
+            own_pause = min(first_pause * 2**doublings, _MAX_PAUSE)
+            asked_pause = min(retry_after or 0.0, _MAX_RETRY_AFTER)
+            self._resume_at = max(self._resume_at, monotonic() + max(own_pause, asked_pause))
 
     def _speed_up(self) -> None:
         with self._changed:
-            self._setbacks = self._given_up = 0
+            self._backoffs = self._given_up = 0
             self._window = min(self._window + 1 / self._window, self._limit)
 
     def _give_up(self, error: RateLimited) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from contextlib import suppress
 from functools import lru_cache, partial
-from operator import mul
 from time import time
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -33,11 +32,11 @@ class Mode(NamedTuple):
 class _Tokens(NamedTuple):
     """A call's tokens, by the rate that they are paid at."""
 
-    read: int = 0
+    read: int = 0  # input that does not involve the prompt cache
     cached: int = 0
-    stored: int = 0  # in the cache, for later calls
-    stored_1h: int = 0
-    written: int = 0
+    stored: int = 0  # written to the cache
+    stored_1h: int = 0  # written to the one-hour cache
+    written: int = 0  # output
 
 
 def mode_asked(request: Request) -> Mode:
@@ -64,7 +63,8 @@ def price_of(provider: Provider, usage: Usage | None) -> float | None:
         return _from_table(*listing, mode, tokens)
     if (rates := _rates(*listing, mode, time() // 60)) is None:
         return None
-    return rates[0] + sum(map(mul, rates[1:], tokens))
+    fee, *per_token = rates
+    return fee + sum(rate * count for rate, count in zip(per_token, tokens, strict=True))
 
 
 def replayed_price(provider: Provider, usage: Usage | None, recorded: float | None) -> float | None:
@@ -78,13 +78,14 @@ def is_priced(provider: Provider) -> bool:
 
 @lru_cache(maxsize=64)
 def _rates(model: str, service: str, mode: Mode, minute: float) -> tuple[float, ...] | None:
-    """Dollars for a call, and for one token of each kind. Some rates go by the time of day.
+    """The fee for a call, then the price of one token of each kind.
 
-    Asking the table about every call would take a fifth as long as sending it.
+    Cached, because the table is slow. `minute` expires the cache, since some rates depend on the time of day.
     """
     if (fee := _from_table(model, service, mode, _Tokens())) is None:
         return None
-    return fee, *((_from_table(model, service, mode, _Tokens(**{kind: 1})) or fee) - fee for kind in _Tokens._fields)
+    with_one_token = [_from_table(model, service, mode, _Tokens(**{kind: 1})) or fee for kind in _Tokens._fields]
+    return fee, *(price - fee for price in with_one_token)
 
 
 def _from_table(model: str, service: str, mode: Mode, tokens: _Tokens) -> float | None:

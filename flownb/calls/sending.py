@@ -20,13 +20,13 @@ Complete = Callable[[Request], Reply]
 
 
 def send(call: OpenCall, next: Next, complete: Complete | None = None) -> Reply:
-    """`complete` stands in for the provider's own."""
+    """Ask the provider, and price the reply. `complete`, if given, is called in place of the provider's method."""
     outcome = call.outcome
     call.scope.check_stop()
     if not call.deferred:
         for budget in call.budgets:  # again, since other calls may have spent it while this one waited
             budget.check(call)
-    # Until more is known, it stands as an interrupt would leave it.
+    # If the run is interrupted, the trail shows the call like this: paid, at an unknown cost.
     outcome.paid, outcome.cost, outcome.price, outcome.error = True, None, None, CUT_SHORT
     try:
         outcome.reply = ask_provider(call, complete)
@@ -47,23 +47,30 @@ def send(call: OpenCall, next: Next, complete: Complete | None = None) -> Reply:
 
 
 def _is_empty(reply: Reply) -> bool:
-    """A provider that gives "" means it."""
+    """Whether the reply has no tool call, and no text but thinking or spaces. An explicit "" is a valid answer."""
     return not reply.tool_calls and reply.text != "" and not without_thinking(reply.text or "").strip()
 
 
 def ask_provider(call: OpenCall, complete: Complete | None = None) -> Reply:
-    """If it fails, the call keeps the error and any text that had arrived."""
+    """Call the provider. If that fails, the outcome keeps the error and any text that had been streamed."""
     scope, outcome, listener = call.scope, call.outcome, call.on_text
     pieces: list[str] = []
 
-    def hear(text: str) -> None:
+    def on_text(text: str) -> None:
         assert listener is not None
         pieces.append(text)
         scope.check_stop()
         listener(scope, text)
 
-    progress = CallInProgress(context_of(scope), call.tools, call.template, listener and hear, call.on_rate_limit)
-    progress.on_headers = call.on_headers
+    progress = CallInProgress(
+        context_of(scope),
+        call.tools,
+        call.template,
+        None if listener is None else on_text,
+        call.on_rate_limit,
+        call.on_headers,
+    )
+    # Without `current_code`, the provider's own HTTP requests are not caught as further calls.
     outer, outer_code = current_call.set(progress), current_code.set(None)
     try:
         reply = (complete or call.provider.complete)(call.request)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from flownb.core.calls import Call
     from flownb.recording.stores.store import Store
 
-_MOST_LINES = 20
+_MAX_LINES = 20
 _WIDTH = 160
 
 
@@ -38,23 +38,25 @@ def check_may_send(call: OpenCall) -> None:
 
 
 def _how_it_changed(store: Store, flow: str, call: Call) -> list[str]:
-    """Only for calls that were saved to be committed. A live recording may be huge, and holds others' requests."""
-    if store.path.suffix != ".jsonl":
+    """A diff of the request against the most similar one that its step has recorded."""
+    if store.path.suffix != ".jsonl":  # a live database may be huge, and may hold other people's requests
         return []
     about = record_of("", flow, call).about
-    own = (one.about for one in store.records(CALL) if one.about.get("step") == about["step"])
-    asked = list(_as_lines(about))
-    differences = [list(unified_diff(list(_as_lines(one)), asked, n=0))[2:] for one in own]
-    if not differences:
+    recorded = [record.about for record in store.records(CALL) if record.about.get("step") == about["step"]]
+    if not recorded:
         return []
-    changed = [line for line in min(differences, key=len) if not line.startswith("@@")]
+    asked = list(_as_lines(about))
+    diffs = [list(unified_diff(list(_as_lines(other)), asked, n=0)) for other in recorded]
+    changed = [line for line in min(diffs, key=len)[2:] if not line.startswith("@@")]  # without the headers
     if not changed:
         return ["It is as recorded, so it goes to another address or is asked more often."]
-    old, new = (next((line[1:] for line in changed if line[0] == sign), "") for sign in "-+")
-    same = next((at for at, character in enumerate(new) if character != old[at : at + 1]), len(new))
-    start = max(0, same - _WIDTH // 2)  # so that the end of a long line shows
-    shown = [f"    {line[0]} {_part(line[1:], start if line[1:] in (old, new) else 0)}" for line in changed]
-    return ["It has changed from what was recorded (-) to (+):", *shown[:_MOST_LINES]]
+    # The first changed line may be long, so it is shown from near its first changed character.
+    old = next((line[1:] for line in changed if line[0] == "-"), "")
+    new = next((line[1:] for line in changed if line[0] == "+"), "")
+    first_change = next((at for at, character in enumerate(new) if character != old[at : at + 1]), len(new))
+    start = max(0, first_change - _WIDTH // 2)
+    shown = [f"    {line[0]} {_excerpt(line[1:], start if line[1:] in (old, new) else 0)}" for line in changed]
+    return ["It has changed from what was recorded (-) to (+):", *shown[:_MAX_LINES]]
 
 
 def _as_lines(about: dict[str, Any]) -> Iterator[str]:
@@ -65,8 +67,10 @@ def _as_lines(about: dict[str, Any]) -> Iterator[str]:
     yield from (redact(f"{name}: {part}") for name, part in {"provider": about.get("provider"), **request}.items())
 
 
-def _part(line: str, start: int) -> str:
-    return "…" * bool(start) + line[start : start + _WIDTH] + "…" * (len(line) > start + _WIDTH)
+def _excerpt(line: str, start: int) -> str:
+    before = "…" if start else ""
+    after = "…" if len(line) > start + _WIDTH else ""
+    return before + line[start : start + _WIDTH] + after
 
 
 def _how_to_record(recording: Path) -> str:

@@ -1,1 +1,1 @@
-"""Requests that a step sends to a model through a client of its own, such as the openai SDK."""
+"""Records, prices and paces the requests that a step sends through a client of its own, such as the openai SDK."""

@@ -1,4 +1,4 @@
-"""Requests and replies of Anthropic's Messages."""
+"""Translates the JSON of Anthropic's Messages API into flownb's Request and Reply."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from flownb.core.calls import Message, Reply, Request, ToolCall, Usage
 from flownb.providers.failures import Json
 from flownb.providers.finish_reasons import check_complete
 
-# The blocks that are no part of a message's content in flownb's shape.
-_APART = ("tool_use", "tool_result", "thinking", "redacted_thinking")
+# The block types that do not go into a message's `content`.
+_NOT_CONTENT = ("tool_use", "tool_result", "thinking", "redacted_thinking")
 
 
 def request(body: Json) -> Request:
@@ -37,7 +37,7 @@ def _messages(turn: Json) -> Iterator[Message]:
         content = [_part(block) for block in _blocks(result.get("content"))]
         yield parts.message("tool", content, tool_call_id=result["tool_use_id"])
     calls = [parts.tool_call(use["id"], use["name"], use.get("input")) for use in _of_type("tool_use", blocks)]
-    content = [_part(block) for block in blocks if block.get("type") not in _APART]
+    content = [_part(block) for block in blocks if block.get("type") not in _NOT_CONTENT]
     if content or calls:
         yield parts.message(turn["role"], content, tool_calls=calls)
 
@@ -58,6 +58,7 @@ def _part(block: Json) -> Json:
 
 
 def gathered(events: list[Json]) -> Json:
+    """A stream's events, merged into the body that an unstreamed reply would have."""
     blocks: dict[int, Json] = {}
     usage: Json = {}
     reason, stopped = None, False
@@ -81,13 +82,13 @@ def gathered(events: list[Json]) -> Json:
 def reply(answer: Json) -> Reply:
     blocks = answer["content"]
     uses = _of_type("tool_use", blocks)
-    read = Reply(
+    result = Reply(
         "".join(block["text"] for block in _of_type("text", blocks)) or None,
         tool_calls=[ToolCall(use["id"], use["name"], use.get("partial_json") or use["input"]) for use in uses],
         usage=_usage(answer.get("usage") or {}),
     )
-    check_complete("messages", answer.get("stop_reason"), read)
-    return read
+    check_complete("messages", answer.get("stop_reason"), result)
+    return result
 
 
 def _usage(usage: Json) -> Usage | None:

@@ -22,6 +22,8 @@ _MALFORMED = (LookupError, TypeError, AttributeError, ValueError)
 
 @dataclass(frozen=True)
 class Api:
+    """How to recognise one API's requests, and how to translate its JSON into a Request and a Reply."""
+
     vendor: str  # as genai-prices names it
     route: str  # a pattern for the end of the path
     fields: tuple[str, ...]  # a request has at least one of these
@@ -31,8 +33,8 @@ class Api:
     has_ended: Callable[[bytes], bool] = lambda content: False  # whether a stream's last event has arrived
     embeds: bool = False
 
-    def takes(self, url: str, body: object) -> bool:
-        """Other services have these routes too: Vonage sends an SMS at /v1/messages. Their bodies differ."""
+    def is_model_request(self, url: str, body: object) -> bool:
+        """Whether the body is a request to a model. Other services share these routes: /v1/messages may send an SMS."""
         if not isinstance(body, dict) or body.keys().isdisjoint(self.fields):
             return False
         if "instances" in body:  # Vertex's :predict also makes images
@@ -44,8 +46,8 @@ class Api:
         in_path = _MODEL_IN_PATH.search(unquote(urlsplit(url).path))
         return str(body.get("model") or (in_path[1] if in_path else "")).removeprefix("models/")
 
-    def request(self, url: str, body: Json) -> Request:
-        """A malformed body is listed as it is. The service says what is wrong with it."""
+    def request(self, body: Json) -> Request:
+        """A malformed body is kept as JSON text, and the service will report what is wrong with it."""
         try:
             return self.to_request(body)
         except _MALFORMED:
@@ -122,7 +124,7 @@ _ROUTES = [
 
 
 def api_at(method: str, url: str) -> Api | None:
-    """The API that has this route. `Api.takes` then says whether the body is a request to a model."""
+    """The API that has this route. The caller must still check the body, with `is_model_request`."""
     if method.upper() != "POST":
         return None
     path = unquote(urlsplit(url).path)

@@ -1,4 +1,8 @@
-"""Takes the place of an HTTP client's `send` in a step, and gives the client what the service sent."""
+"""Replaces an HTTP client's `send` while a step runs.
+
+A request to a known model API goes through flownb's stages, and the client gets a response built from the live or the
+recorded body. Other requests are sent unchanged. `http` is the client's module: httpx or httpx2.
+"""
 
 from __future__ import annotations
 
@@ -21,8 +25,8 @@ from flownb.core.scope import current_scope
 from flownb.core.system.awaiting import blocking, start_thread
 from flownb.core.system.secrets import remember_keys_in
 
-# These describe the body as it travelled. The client gets it decoded.
-_OF_THE_WIRE = (b"content-encoding", b"content-length", b"transfer-encoding")
+# These headers describe the encoded body, but the client gets it decoded.
+_ENCODING_HEADERS = (b"content-encoding", b"content-length", b"transfer-encoding")
 
 
 def catch(http: Any, send: Callable[..., Any], client: Any, request: Any, options: dict[str, Any]) -> Any:
@@ -47,7 +51,7 @@ def catch(http: Any, send: Callable[..., Any], client: Any, request: Any, option
 def _run(exchange: Exchange, download: Download) -> None:
     if exchange.wants_stream:
         Thread(target=copy_context().run, args=(exchange.run, download.start), daemon=True).start()
-        exchange.answerable.result()
+        exchange.response_ready.result()
     else:
         exchange.run(download.run)
 
@@ -59,9 +63,9 @@ async def catch_async(http: Any, send: Callable[..., Any], client: Any, request:
         check_httpx(request)
         return await send(client, request, **options)
     download = AsyncDownload(exchange, partial(send, client, request, **{**options, "stream": True}))
-    start_thread(partial(exchange.run, download.start), exchange.answerable)
+    start_thread(partial(exchange.run, download.start), exchange.response_ready)
     try:
-        await asyncio.wrap_future(exchange.answerable)
+        await asyncio.wrap_future(exchange.response_ready)
     except BaseException:
         await download.aclose()
         raise
@@ -80,17 +84,18 @@ def _exchange_for(http: Any, api: Api, request: Any, content: bytes, options: di
     found = call_for(api, str(request.url), content)
     if found is None:
         return None
-    provider, asked, asks_for_stream = found
-    # An idempotency key is no secret, and each request has a new one, which every later text would be searched for.
+    provider, model_request, asks_for_stream = found
+    # An idempotency key is not a secret. Each request has a new one, so remembering them would slow all redaction.
     headers = {name: value for name, value in request.headers.items() if "idempotency" not in name}
     remember_keys_in({"extra_headers": headers})
-    exchange = Exchange(code, scope, api, provider, asked)
+    exchange = Exchange(code, scope, api, provider, model_request)
     exchange.wants_stream = asks_for_stream and bool(options.get("stream"))
     return exchange
 
 
 def _response(http: Any, exchange: Exchange, request: Any, download: Download | AsyncDownload) -> Any:
-    live, raw = exchange.response, None if exchange.reply is None else exchange.reply.raw
+    live = exchange.response  # None if the call was replayed
+    raw = None if exchange.reply is None else exchange.reply.raw
     if exchange.streaming:
         stream = as_stream(http, download)
     else:
@@ -104,7 +109,7 @@ def _response(http: Any, exchange: Exchange, request: Any, download: Download | 
         assert raw is not None
         response = http.Response(200, headers={"content-type": raw.content_type}, stream=stream, request=request)
     else:
-        headers = [(name, value) for name, value in live.headers.raw if name.lower() not in _OF_THE_WIRE]
+        headers = [(name, value) for name, value in live.headers.raw if name.lower() not in _ENCODING_HEADERS]
         response = http.Response(live.status_code, headers=headers, stream=stream, request=live.request)
         response.extensions, response.history = live.extensions, live.history
         response.next_request = live.next_request

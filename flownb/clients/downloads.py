@@ -114,6 +114,7 @@ def _events(exchange: Exchange, chunk: bytes) -> Iterator[bytes]:
 
 
 def _raise_any_error(exchange: Exchange) -> None:
+    """A ProviderError is not raised: the client has the body, and finds the fault there itself."""
     exchange.raise_signal()
     if exchange.error is not None:
         raise exchange.error
@@ -122,7 +123,7 @@ def _raise_any_error(exchange: Exchange) -> None:
 
 
 def as_stream(http: Any, download: Download | AsyncDownload) -> Any:
-    """A response checks its stream's base class, and httpx and httpx2 each have their own."""
+    """The download as a response's stream, which must subclass a base class of httpx or of httpx2."""
     base = http.SyncByteStream if isinstance(download, Download) else http.AsyncByteStream
     return _stream_class(base)(download)
 

@@ -1,4 +1,4 @@
-"""Requests for vectors, in OpenAI's and Gemini's forms. A reply's text only counts them: the body holds the numbers."""
+"""Translates OpenAI's and Gemini's embedding APIs. A Reply's text only counts the vectors: the raw body has them."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from flownb.providers.failures import Json, ServiceSaid
 
 def openai_request(body: Json) -> Request:
     given = body["input"]
-    is_one = not isinstance(given, list) or any(isinstance(token, int) for token in given[:1])
-    return _request([given] if is_one else given, parts.without(body, "model", "input"))
+    is_single_input = not isinstance(given, list) or any(isinstance(token, int) for token in given[:1])
+    return _request([given] if is_single_input else given, parts.without(body, "model", "input"))
 
 
 def openai_reply(answer: Json) -> Reply:
@@ -20,7 +20,7 @@ def openai_reply(answer: Json) -> Reply:
 
 
 def gemini_request(body: Json) -> Request:
-    contents = [one["content"] for one in body.get("requests") or body.get("instances") or [body]]
+    contents = [item["content"] for item in body.get("requests") or body.get("instances") or [body]]
     texts = [content if isinstance(content, str) else text_of(content["parts"]) for content in contents]
     return _request(texts, parts.without(body, "model", "requests", "instances", "content"))
 

@@ -1,7 +1,8 @@
-"""One caught request on its way through the stages.
+"""The shared state of one request that was caught from a step's own HTTP client.
 
-Three parties share an Exchange. The stages decide whether to send. The download fills `chunks`, at the service's pace.
-The client reads them, at its own. So a stream that is read slowly, or never, holds no budget and no turn in a batch.
+Up to three threads use an Exchange. The stages decide whether to send the request, the download fills `chunks` as fast
+as the service sends them, and the client reads them at its own speed. So a stream that is read slowly, or never, holds
+no budget reservation and no slot in a batch.
 """
 
 from __future__ import annotations
@@ -41,26 +42,27 @@ class Exchange:
         # Whether the client reads the body as it arrives, and the part that it has read.
         self.streaming = False
         self.delivered: list[bytes] = []
-        # Whether the client has stopped listening, and whether it had come to the end of the body.
+        # Whether the client has closed the response, and whether it had read the whole body.
         self.closed = self.exhausted = False
-        # What the stages gave or raised.
+        # What the stages returned or raised.
         self.reply: Reply | None = None
         self.failure: BaseException | None = None
-        # `answerable` is set when a stream begins, or else with `done`, when the stages end.
-        self.answerable: Future[None] = _pending()
+        # `done` is set when the stages end. `response_ready` is set then too, or earlier if a stream begins.
+        self.response_ready: Future[None] = _pending()
         self.done: Future[None] = _pending()
         self.sent = False
         self._downloaded, self.may_record = Event(), Event()
         others: list[Exchange] = code.requests.copy()
         code.requests.append(self)
-        # The function's requests that this one may be a retry of.
-        self._earlier = [other for other in others if other.closed or other.failed_for_free]
+        # The step's earlier requests, of which this one may be a retry.
+        self._earlier = [other for other in others if other.closed or other.failed_unpaid]
         for other in others:
-            if other.wants_stream:  # two rows that each held one claim and asked for the other's would wait for ever
+            # An unread stream holds the lock on its key. Two rows that each then needed the other's would deadlock.
+            if other.wants_stream:
                 other.may_record.set()
 
     def run(self, start_download: Callable[[], object]) -> None:
-        """Take the call through the stages. Raises nothing."""
+        """Take the call through the stages, and keep the reply or the error."""
         try:
             self.reply = self._answer(start_download)
         except BaseException as error:
@@ -68,25 +70,25 @@ class Exchange:
             if is_stop(error) and not isinstance(error, KeyboardInterrupt):
                 self.code.escape(error)
         finally:
-            self.provider.fetch = None  # an estimate keeps the provider
+            self.provider.fetch = None  # an estimate keeps the provider, which must not keep this exchange
         try:
-            self._tidy_log()
+            self._update_log()
         finally:
             self.done.set_result(None)
             with suppress(InvalidStateError):
-                self.answerable.set_result(None)
+                self.response_ready.set_result(None)
 
     def _answer(self, start_download: Callable[[], object]) -> Reply:
         run = self.scope.run
         stages = stages_of(run)
         self.scope.log.providers.append((self.scope.step_name, OWN_CLIENT))
-        steps_own = None if self.scope.step is None else self.scope.step.provider
-        if is_offline(choose(run.provider, steps_own, run.namespace)):
+        step_provider = None if self.scope.step is None else self.scope.step.provider
+        if is_offline(choose(run.provider, step_provider, run.namespace)):
             self.provider.answers_offline = True
             stages.answer(self.call)
             raise NotSent(f"its request to {self.provider.name} was not sent, because the provider is offline")
         for other in self._earlier:
-            if other.closed and other.sent:  # an abandoned request gives its place back first
+            if other.closed and other.sent:  # an abandoned request must first free its place in the recording
                 other.done.result()
         self.provider.fetch = lambda: self._fetch(start_download)
         if self.wants_stream:
@@ -94,6 +96,7 @@ class Exchange:
         return stages.answer(self.call)
 
     def _fetch(self, start_download: Callable[[], object]) -> Reply:
+        """The provider's `complete`: send the request, and wait for the whole body."""
         self.response, self.chunks, self.error = None, [], None
         self._downloaded.clear()
         self.sent = True
@@ -111,13 +114,13 @@ class Exchange:
         report_headers(response.headers)
         if response.status_code == 200:
             return reply_in(self.api, content, response.headers.get("content-type", ""))
-        said = f"{self.provider.name} answered with status {response.status_code}: "
-        said += excerpt(content.decode(errors="replace"))
+        message = f"{self.provider.name} answered with status {response.status_code}: "
+        message += excerpt(content.decode(errors="replace"))
         if response.status_code != 429 or quota_is_spent(content):
-            raise ProviderError(said)
+            raise ProviderError(message)
         report_rate_limit(retry_after(response.headers))
-        self.sent = False  # a batch now waits for another turn, and `finish` must not wait for that
-        raise ProviderError(said) if self.closed else RateLimited(said)
+        self.sent = False  # a batch will now wait to retry, and `finish` must not wait with it
+        raise ProviderError(message) if self.closed else RateLimited(message)
 
     def _await_reader(self, call: OpenCall, next: Next) -> Reply:
         """A stage between the recording and the budget: a stream that the client abandons is not recorded."""
@@ -129,18 +132,20 @@ class Exchange:
                 raise ProviderError(_ABANDONED, reply)
         return reply
 
-    def _tidy_log(self) -> None:
+    def _update_log(self) -> None:
+        """Add notes to the step, and drop from its trail a failed request that this one has retried."""
         log, call = self.scope.log, self.outcome
         if isinstance(self.failure, ProviderError) and call.paid:
             log.notes.append(f"a reply from {self.provider.name} was not recorded: {self.failure}")
         elif call.paid and call.tokens is None and self.streaming and self.api is CHAT:
             log.notes.append("a stream's cost is unknown unless it asks for stream_options={'include_usage': True}")
-        if self.call.listed and (retried := next(filter(self._retries, self._earlier), None)):
+        retried = next(filter(self._is_retry_of, self._earlier), None)
+        if self.call.listed and retried is not None:
             with suppress(ValueError):  # another thread's retry has taken it
                 self.code.requests.remove(retried)
                 log.calls.remove(retried.call.listed[0])
         self._earlier = []
-        if not self.failed_for_free:
+        if not self.failed_unpaid:
             self.code.requests.remove(self)
 
     @property
@@ -149,11 +154,11 @@ class Exchange:
         return self.call.listed[-1] if self.call.listed else self.call.outcome
 
     @property
-    def failed_for_free(self) -> bool:
+    def failed_unpaid(self) -> bool:
         return isinstance(self.failure, ProviderError) and bool(self.call.listed) and not self.outcome.paid
 
-    def _retries(self, other: Exchange) -> bool:
-        return other.failed_for_free and other.provider.recording_key == self.provider.recording_key
+    def _is_retry_of(self, other: Exchange) -> bool:
+        return other.failed_unpaid and other.provider.recording_key == self.provider.recording_key
 
     def raise_signal(self) -> None:
         """In the client's thread: raise the stop signal that the stages ended with, if they did."""
@@ -162,20 +167,20 @@ class Exchange:
             raise failure if isinstance(failure, KeyboardInterrupt) else self.code.escape(failure)
 
     def begin(self, response: Any) -> None:
-        """From the download: the headers have arrived."""
+        """Called by the download: the headers have arrived."""
         self.response = response
         if self.wants_stream and response.status_code == 200 and not self.closed:
             self.streaming = True
             with suppress(InvalidStateError):
-                self.answerable.set_result(None)
+                self.response_ready.set_result(None)
 
     def end(self, error: BaseException | None) -> None:
-        """From the download: nothing more will arrive."""
+        """Called by the download: nothing more will arrive."""
         self.error = error
         self._downloaded.set()
 
     def close(self) -> None:
-        """From the client: it reads no more. The garbage collector may call this on any thread, so it never waits."""
+        """The client will read no more. The garbage collector may call this on any thread, so it never waits."""
         self.closed = True
         self._downloaded.set()
         self.may_record.set()

@@ -1,4 +1,4 @@
-"""Requests and replies of Gemini's generateContent."""
+"""Translates the JSON of Gemini's generateContent API into flownb's Request and Reply."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def request(body: Json) -> Request:
 
 
 def _functions(tool: Json) -> list[Json]:
-    """A tool of the service's own, such as googleSearch, has only a name."""
+    """A built-in tool, such as googleSearch, has only a name."""
     return tool.get("functionDeclarations") or [{"name": name} for name in tool]
 
 
@@ -70,6 +70,7 @@ def _part(part: Json) -> Json:
 
 
 def gathered(events: list[Json]) -> Json:
+    """A stream's events, merged into the body that an unstreamed reply would have."""
     answer: Json = {}
     candidates: dict[int, Json] = {}
     for event in events:
@@ -88,16 +89,16 @@ def _parts_of(candidate: Json) -> list[Json]:
 def reply(answer: Json) -> Reply:
     blocked: Any = (answer.get("promptFeedback") or {}).get("blockReason")
     candidates = answer.get("candidates") or [{"finishReason": blocked}]
-    said = [part for part in _parts_of(candidates[0]) if not part.get("thought")]
-    calls = [part["functionCall"] for part in said if "functionCall" in part]
-    read = Reply(
-        "".join(part.get("text") or "" for part in said) or None,
+    output = [part for part in _parts_of(candidates[0]) if not part.get("thought")]
+    calls = [part["functionCall"] for part in output if "functionCall" in part]
+    result = Reply(
+        "".join(part.get("text") or "" for part in output) or None,
         tool_calls=[ToolCall(_id(call), call.get("name") or "", call.get("args") or {}) for call in calls],
         usage=_usage(answer.get("usageMetadata") or {}),
     )
     for candidate in candidates:
-        check_complete("gemini", candidate.get("finishReason"), read)
-    return read
+        check_complete("gemini", candidate.get("finishReason"), result)
+    return result
 
 
 def _usage(usage: Json) -> Usage | None:

@@ -35,7 +35,7 @@ def when_imported(name: str, patch: Patch) -> None:
 
 
 class _Finder:
-    """Lets the other finders find a module, and adds the patch to its loader."""
+    """An import hook: lets the other finders find a module, and wraps its loader to apply the patch."""
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
         if name not in _patches:
@@ -73,7 +73,7 @@ def _patch_http(http: ModuleType) -> None:
         return
 
     @wraps(send)
-    def following(client: Any, request: Any, **options: Any) -> Any:
+    def patched(client: Any, request: Any, **options: Any) -> Any:
         if current_code.get() is None:
             return send(client, request, **options)
         from flownb.clients.catching import catch
@@ -81,12 +81,12 @@ def _patch_http(http: ModuleType) -> None:
         return catch(http, send, client, request, options)
 
     @wraps(send_async)
-    async def following_async(client: Any, request: Any, **options: Any) -> Any:
+    async def patched_async(client: Any, request: Any, **options: Any) -> Any:
         if current_code.get() is None:
             return await send_async(client, request, **options)
         from flownb.clients.catching import catch_async
 
         return await catch_async(http, send_async, client, request, options)
 
-    following.follows_steps = True  # type: ignore[attr-defined]
-    http.Client.send, http.AsyncClient.send = following, following_async
+    patched.follows_steps = True  # type: ignore[attr-defined]
+    http.Client.send, http.AsyncClient.send = patched, patched_async

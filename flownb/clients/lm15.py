@@ -1,4 +1,4 @@
-"""lm15, the HTTP client that DSPy brings. It writes to sockets itself, so its requests are restated as httpx2's."""
+"""lm15, the HTTP client that DSPy brings. It writes to sockets itself, so its requests are converted to httpx2's."""
 
 from __future__ import annotations
 
@@ -18,51 +18,55 @@ def follow(transports: Any) -> None:
     stream, stream_async = transports.StdlibTransport.stream, transports.StdlibAsyncTransport.stream
 
     @wraps(stream)
-    def following(transport: Any, request: Any) -> Any:
+    def patched(transport: Any, request: Any) -> Any:
         if not _is_followed(request):
             return stream(transport, request)
 
-        def send(_: object, restated: httpx2.Request, **options: Any) -> httpx2.Response:
-            return _as_httpx(stream(transport, request), restated)
+        def send(_: object, converted: httpx2.Request, **options: Any) -> httpx2.Response:
+            return _to_httpx_response(stream(transport, request), converted)
 
-        response = catch(httpx2, send, transport, _restate(request), {"stream": True})
+        response = catch(httpx2, send, transport, _to_httpx_request(request), {"stream": True})
         return transports.TransportResponse(
-            **_head(response), chunks=response.iter_bytes(), release=lambda body_consumed: response.close()
+            **_status_and_headers(response),
+            chunks=response.iter_bytes(),
+            release=lambda body_consumed: response.close(),
         )
 
     @asynccontextmanager
     async def caught(transport: Any, request: Any) -> AsyncIterator[Any]:
-        async def send(_: object, restated: httpx2.Request, **options: Any) -> httpx2.Response:
-            return _as_httpx(await stream_async(transport, request), restated)
+        async def send(_: object, converted: httpx2.Request, **options: Any) -> httpx2.Response:
+            return _to_httpx_response(await stream_async(transport, request), converted)
 
-        response = await catch_async(httpx2, send, transport, _restate(request), {"stream": True})
+        response = await catch_async(httpx2, send, transport, _to_httpx_request(request), {"stream": True})
         async with transports.AsyncTransportResponse(
-            **_head(response), chunks=response.aiter_bytes(), release=lambda body_consumed: response.aclose()
+            **_status_and_headers(response),
+            chunks=response.aiter_bytes(),
+            release=lambda body_consumed: response.aclose(),
         ) as given:
             yield given
 
     @wraps(stream_async)
-    def following_async(transport: Any, request: Any) -> Any:
+    def patched_async(transport: Any, request: Any) -> Any:
         return caught(transport, request) if _is_followed(request) else stream_async(transport, request)
 
-    transports.StdlibTransport.stream, transports.StdlibAsyncTransport.stream = following, following_async
+    transports.StdlibTransport.stream, transports.StdlibAsyncTransport.stream = patched, patched_async
 
 
 def _is_followed(request: Any) -> bool:
     return current_code.get() is not None and api_at(request.method, request.url) is not None
 
 
-def _restate(request: Any) -> httpx2.Request:
+def _to_httpx_request(request: Any) -> httpx2.Request:
     return httpx2.Request(request.method, request.url, headers=request.headers, content=request.body)
 
 
-def _as_httpx(response: Any, request: httpx2.Request) -> httpx2.Response:
+def _to_httpx_response(response: Any, request: httpx2.Request) -> httpx2.Response:
     # lm15 has decoded the body already.
     headers = [(name, value) for name, value in response.headers if name.lower() != "content-encoding"]
     return httpx2.Response(response.status, headers=headers, stream=_Body(response), request=request)
 
 
-def _head(response: httpx2.Response) -> dict[str, Any]:
+def _status_and_headers(response: httpx2.Response) -> dict[str, Any]:
     return {
         "status": response.status_code,
         "reason": response.reason_phrase,

@@ -1,4 +1,4 @@
-"""Requests and replies of Chat Completions and Responses."""
+"""Translates the JSON of OpenAI's Chat Completions and Responses APIs into flownb's Request and Reply."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def _tool(tool: Json) -> Json:
 
 
 def chat_gathered(events: list[Json]) -> Json:
-    """The first choice in full, and the finish reason of every choice."""
+    """A stream's events as one body: the first choice in full, and the finish reason of every choice."""
     collector = chat.ChatCollector()
     reasons: dict[int, str | None] = {0: None}
     for event in events:
@@ -44,7 +44,7 @@ def chat_gathered(events: list[Json]) -> Json:
 
 
 def chat_reply(answer: Json) -> Reply:
-    reply = _even_if_refused(chat.read, answer)
+    reply = _read_allowing_refusal(chat.read, answer)
     for choice in answer["choices"]:
         check_complete("chat", choice.get("finish_reason"), reply)
     return reply
@@ -54,7 +54,7 @@ def chat_has_ended(content: bytes) -> bool:
     return last_data(content) == DONE
 
 
-def _even_if_refused(read: Any, answer: Json) -> Reply:
+def _read_allowing_refusal(read: Any, answer: Json) -> Reply:
     """A refusal is a complete reply, which the client deals with. The caller checks the finish reason."""
     try:
         reply: Reply = read(answer)
@@ -111,7 +111,7 @@ def responses_gathered(events: list[Json]) -> Json:
 
 
 def responses_reply(answer: Json) -> Reply:
-    reply = _even_if_refused(responses.read, answer)
+    reply = _read_allowing_refusal(responses.read, answer)
     check_complete("responses", (answer.get("incomplete_details") or {}).get("reason") or answer.get("status"), reply)
     return reply
 

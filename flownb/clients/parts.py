@@ -1,4 +1,4 @@
-"""Pieces of flownb's messages, which each API's requests are translated into."""
+"""Builders for the parts of flownb's messages, which the translator of each API uses."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def file_part(url: str, is_image: bool) -> Json:
 
 
 def other_part(part: Any) -> Json:
-    """What flownb's messages have no form for is listed as JSON, so that it is still shown and counted."""
+    """A part of an unknown type becomes JSON text, so that it is still shown and counted."""
     return text_part(json.dumps(part, ensure_ascii=False))
 
 
@@ -39,5 +39,7 @@ def tool_call(call_id: str, name: str, arguments: Any) -> Json:
 
 def message(role: str, parts: list[Json], **fields: Any) -> Message:
     """Content that is one text is given as a string, as `ctx.llm` gives it."""
-    content = parts[0]["text"] if len(parts) == 1 and "text" in parts[0] else parts or ""
+    content: Any = parts or ""
+    if len(parts) == 1 and "text" in parts[0]:
+        content = parts[0]["text"]
     return {"role": role, "content": content, **{name: value for name, value in fields.items() if value}}

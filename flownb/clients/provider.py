@@ -1,4 +1,4 @@
-"""A caught request as a provider, which is all that the stages see of it."""
+"""Wraps a request from a step's own client as a provider, so that the stages treat it like any other call."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from flownb.core.system.secrets import names_a_secret, redact, redacted, remembe
 from flownb.providers.provider import Provider
 
 _KEY_VERSION = 1
-# Where a body gives the service a credential of the user's, as for an MCP server or a search index.
+# Body fields that hold a user's credential, such as for an MCP server or a search index.
 _CREDENTIALS = frozenset(("authorization", "authorization_token", "api_key"))
 
 
@@ -31,7 +31,7 @@ class ClientProvider(Provider):
     answers_offline: bool = False
     embeds: bool = False
 
-    # How a body is shown as a Request may change between releases, and keys may not.
+    # The key comes from the raw body, since its translation into a Request may change between releases.
     key_includes_request = True
     how_to_price = "The step asks it with a client of its own. Use ctx.llm and a provider with a `price`"
 
@@ -48,7 +48,7 @@ class ClientProvider(Provider):
 
 
 def call_for(api: Api, url: str, content: bytes) -> tuple[ClientProvider, Request, bool] | None:
-    """With whether it asks for a stream. `None` if the body is not a request to a model."""
+    """The provider, the request, and whether it asks for a stream. `None` if the body is not a request to a model."""
     field_orders: list[list[str]] = []
 
     def inspect(part: dict[str, Any]) -> dict[str, Any]:
@@ -65,7 +65,7 @@ def call_for(api: Api, url: str, content: bytes) -> tuple[ClientProvider, Reques
         body = json.loads(content, object_hook=inspect)
     except ValueError:
         return None
-    if not api.takes(url, body):
+    if not api.is_model_request(url, body):
         return None
     address, model = _without_credentials(url), api.model(url, body)
     canonical = json.dumps([address, body, sorted(field_orders)], sort_keys=True, separators=(",", ":"))
@@ -73,7 +73,7 @@ def call_for(api: Api, url: str, content: bytes) -> tuple[ClientProvider, Reques
     service = address.partition("?")[0] if api.vendor == "openai" else api.vendor  # many services have OpenAI's API
     streams = bool(body.get("stream")) or ":stream" in unquote(address)
     provider = ClientProvider(f"{api.vendor}:{model}", (model, service), key, embeds=api.embeds)
-    return provider, api.request(address, body), streams
+    return provider, api.request(body), streams
 
 
 def _without_credentials(url: str) -> str:

@@ -1,4 +1,4 @@
-"""Requests to a model that flownb can see but cannot follow, such as boto3's, aiohttp's and those of `requests`.
+"""Detects model requests that flownb cannot record, such as those sent with boto3, aiohttp or `requests`.
 
 Such a request cannot be replayed or priced. So it is refused wherever flownb has promised not to spend, and is
 otherwise sent with a note on its step.
@@ -49,7 +49,7 @@ _FIX = "Ask through `ctx.llm`, or move the request into the `complete` of a Prov
 
 
 class NotFollowed(StopSignal):
-    """A step's own client would call a model where that must not happen unseen."""
+    """A step's own client would make an unrecorded model call in a run that must account for every call."""
 
 
 def check_request(client: str, method: str, url: str, body: object) -> None:
@@ -94,12 +94,12 @@ def _is_for_model(method: str, url: str, body: object) -> bool:
     except ValueError:
         return False
     if api is not None:
-        return api.takes(url, fields)
+        return api.is_model_request(url, fields)
     return isinstance(fields, dict) and "model" in fields
 
 
 def _why_refused(scope: Scope | None) -> str | None:
-    if scope is None:  # export's check watches all of its process
+    if scope is None:  # export's check watches its whole process, also outside steps
         return _REPLAY if os.environ.get("FLOWNB_MODE") == "replay" else None
     gateway: Any = scope.run.gateway
     if reason := gateway.beside_recording(_why_process_refuses):
@@ -122,6 +122,7 @@ def _why_process_refuses(replay: Replay) -> str | None:
 
 
 def check_httpx(request: Any) -> None:
+    """For a request to a route that `catching.py` does not handle."""
     check_request("httpx", request.method, str(request.url), getattr(request, "_content", request.stream))
 
 

@@ -41,7 +41,7 @@ class PromptAction:
     def __call__(self, ctx: FlowContext) -> Any:
         prompt, llm = self.template.render(ctx), StepLLM(scope_of(ctx), self.template)
         options: dict[str, Any] = {
-            "system": self.system and self.system.render(ctx),
+            "system": None if self.system is None else self.system.render(ctx),
             "tools": self.tools,
             "params": self.params,
             "rounds": self.rounds,
@@ -55,7 +55,7 @@ class PromptAction:
 class YamlAction:
     text: str
     request: YamlRequest
-    # `None`: the `@tool` functions beside the flow, and those of the run's ToolsProvider.
+    # `None` means the `@tool` functions in the flow's namespace, and the tools of the run's ToolsProvider.
     tools: Any
 
     def __call__(self, ctx: FlowContext) -> Any:
@@ -71,7 +71,7 @@ class YamlAction:
         return tools.call(request, ctx, getattr(run.provider, "project_dir", None))
 
     def fingerprint_parts(self, namespace: Mapping[str, Any]) -> tuple[Any, set[str]]:
-        """What it is made of, and the variable that holds its tool."""
+        """For staleness: the step's fields, and the name of the variable that holds its tool."""
         tool = self.request.tool or ""
         return vars(self), {tool_variables(namespace).get(tool, tool)} if self.tools is None else set()
 

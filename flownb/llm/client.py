@@ -1,4 +1,4 @@
-"""`ctx.llm`."""
+"""`ctx.llm`, through which a step asks a model for text, a typed value or embeddings."""
 
 from __future__ import annotations
 
@@ -57,9 +57,11 @@ class StepLLM:
             raise UsageError(f"`params` must be a dict, such as {{'temperature': 0}}, not a {type(params).__name__}.")
         scope = self._scope
         provider = provider_for(scope, options.get("provider"))
-        prompt = "None" if prompt is None and scope.run.dry else prompt
         files = options.get("files", ())
-        messages = _messages(prompt, options.get("system"), () if files is None and scope.run.dry else files)
+        if scope.run.dry:  # earlier model calls gave None, and the prompt or the files may come from those
+            prompt = "None" if prompt is None else prompt
+            files = () if files is None else files
+        messages = _messages(prompt, options.get("system"), files)
         tools, rounds = Toolbox(options.get("tools")), options.get("rounds")
         return ToolLoop(scope, provider, messages, tools, params, template=self._template, rounds=rounds)
 
@@ -77,7 +79,9 @@ def _messages(prompt: Any, system: str | None, files: Any) -> list[Message]:
         if messages[-1]["role"] != "user":
             messages.append({"role": "user", "content": []})
         content = messages[-1]["content"]
-        messages[-1]["content"] = ([{"type": "text", "text": content}] if isinstance(content, str) else content) + parts
+        if isinstance(content, str):
+            content = [{"type": "text", "text": content}]
+        messages[-1]["content"] = content + parts
     return [{"role": "system", "content": system}, *messages] if system else messages
 
 

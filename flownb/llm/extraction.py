@@ -1,4 +1,4 @@
-"""A typed value from a model: the schema that asks for it, and the repair."""
+"""`ctx.llm.extract`: asks a model for a value of a given type, and asks again if the reply does not validate."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ from flownb.values.types import name_of
 
 
 class Extraction:
+    """The JSON schema that is sent for a type, and the reader of the replies."""
+
     def __init__(self, validator: TypeAdapter[Any]) -> None:
         schema = validator.json_schema()
         definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
@@ -50,7 +52,7 @@ def extract(loop: ToolLoop, expected: Any, retries: int) -> Any:
     extraction = extraction_of(expected)
     loop.schema = extraction.schema
     offline = is_offline(loop.provider)
-    tries = 1 if offline else max(retries, 0) + 1  # a stand-in would only give the same again
+    tries = 1 if offline else max(retries, 0) + 1  # an offline provider would only repeat itself
     for _ in range(tries):
         reply = loop.answer()
         assert isinstance(reply, Reply)
@@ -64,7 +66,7 @@ def extract(loop: ToolLoop, expected: Any, retries: int) -> Any:
         # The schema is spelled out here for servers that ignore it in the request.
         repair = f"That is not valid: {reason}. Answer again with only JSON that fits this schema: "
         loop.messages.append({"role": "user", "content": repair + json.dumps(extraction.schema)})
-    fix = "Mend its stand-in." if offline else "Make the prompt clearer, or give the step a fallback."
+    fix = "Fix its stand-in." if offline else "Make the prompt clearer, or give the step a fallback."
     raise ProviderError(
         f"{loop.provider.trail_name} gave no valid {name_of(expected)} in {tries} {'try' if tries == 1 else 'tries'}: "
         f"{reason}. It answered {redact(text)[:200]!r}. {fix}"

@@ -25,14 +25,14 @@ _SIGNATURES = {
 }
 
 
-class _Content(str):
-    """A file as a data URL. Its name is no part of the request, but is what remains once the content is let go."""
+class _DataUrl(str):
+    """A file as a data URL. `name` is not sent. Trails and recordings show it in place of the content."""
 
     name: str
 
 
 def media_type(content: bytes) -> str | None:
-    """What a file is, by its first bytes: bytes come with no name, and names are often wrong."""
+    """A file's type, from its first bytes. Raw bytes have no file name, and extensions are often wrong."""
     return next((kind for start, kind in _SIGNATURES.items() if re.match(start, content, re.DOTALL)), None)
 
 
@@ -43,10 +43,10 @@ def parts_of(files: Any) -> list[dict[str, Any]]:
 
 
 def content_of(value: Any, scope: Scope, source: str) -> str | list[dict[str, Any]]:
-    """A tool's value as a model gets it: text or compact JSON, and after that any pictures and PDFs that it holds."""
+    """A tool's result as message content: text or compact JSON, followed by any images and PDFs in it."""
     files = []
 
-    def set_aside(part: object) -> str:
+    def text_for(part: object) -> str:
         if not isinstance(part, (bytes, bytearray)):
             return text_or_type(part)
         if media_type(bytes(part)) is not None:
@@ -59,7 +59,7 @@ def content_of(value: Any, scope: Scope, source: str) -> str | list[dict[str, An
             return f"<a file of {len(part):,} bytes, left out>"
         return text_or_type(part)
 
-    text = as_text(value, set_aside, compact=True)
+    text = as_text(value, text_for, compact=True)
     note_lost_index(scope, value, source)
     return [{"type": "text", "text": text}, *parts_of(files)] if files else text
 
@@ -85,7 +85,7 @@ def _part(file: Any, number: int) -> dict[str, Any]:
     kind = media_type(content)
     if kind is None:
         raise UsageError(f"{name} is not a PNG, JPEG, GIF, WebP or PDF file. Put text into the prompt itself.")
-    url = _Content(f"data:{kind};base64,{base64.b64encode(content).decode()}")
+    url = _DataUrl(f"data:{kind};base64,{base64.b64encode(content).decode()}")
     url.name = name.lower() if isinstance(file, (bytes, bytearray)) else Path(file).name
     if kind == "application/pdf":
         # Numbered rather than named, so that renaming a file does not make a new request.

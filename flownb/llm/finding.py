@@ -1,4 +1,4 @@
-"""Where the JSON in a reply is, also where a server has ignored the schema and put a fence or prose around it."""
+"""Finds the JSON in a reply, even if the server ignored the schema and put a code fence or prose around it."""
 
 from __future__ import annotations
 
@@ -9,13 +9,17 @@ from itertools import islice
 from typing import NamedTuple
 
 _FENCED = re.compile(r"```\w*\s*(.*?)```", re.DOTALL)
+# A number in brackets, as in "see [1]", unless it follows words such as "the answer is".
 _CITATION = re.compile(r"(?<![:=] )(?<!\bis )(?<!\bare )(?<=.)\[\d+\]")
+# Such as [sic] or {name}, which are not broken JSON.
 _BRACKETED_WORDS = re.compile(r"""[{\[](?:[^\s,:"'\[\]{}]*|[^\W\d][\w ]*)[}\]]""")
-_PUNCTUATION = re.compile(r'[\[\]{}]|"\s*:')
-_MOST_TRIES = 200  # places in one reply where JSON may begin
+_JSON_PUNCTUATION = re.compile(r'[\[\]{}]|"\s*:')
+_MAX_TRIES = 200  # places in one reply where JSON may begin
 
 
 class Found(NamedTuple):
+    """A piece of valid JSON in a reply."""
+
     source: str
     is_citation: bool = False
     # Why it may not be the whole answer.
@@ -27,13 +31,15 @@ def json_in(text: str) -> list[Found]:
     if is_json(text):
         return [Found(text)]
     spans = list(_spans(text))
-    edges = [0, *(edge for span in spans for edge in span), len(text)]
-    prose = ",".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
-    # Nobody can tell where a broken value ends, so whatever stands near one may be a part of it.
-    is_broken = _PUNCTUATION.search(_BRACKETED_WORDS.sub("", prose))
+    # It is unknown where a broken value ends, so any valid JSON near one may be only a part of it.
+    is_broken = _JSON_PUNCTUATION.search(_BRACKETED_WORDS.sub("", _outside(text, spans)))
     doubt = "its JSON is broken, or has other brackets around it" if is_broken else None
-    fences = (one for one in _FENCED.finditer(text) if not any(start < one.start() < end for start, end in spans))
-    if fenced := [Found(one[1].strip(), doubt=doubt) for one in fences if is_json(one[1])]:
+    fenced = []
+    for fence in _FENCED.finditer(text):
+        is_inside_json = any(start < fence.start() < end for start, end in spans)
+        if not is_inside_json and is_json(fence[1]):
+            fenced.append(Found(fence[1].strip(), doubt=doubt))
+    if fenced:
         return fenced
     only_citations = all(_CITATION.match(text, start) for start, _ in spans)
     found = []
@@ -53,10 +59,19 @@ def is_json(source: str) -> bool:
     return True
 
 
+def _outside(text: str, spans: list[tuple[int, int]]) -> str:
+    """The text with a comma in place of each span."""
+    pieces, position = [], 0
+    for start, end in spans:
+        pieces.append(text[position:start])
+        position = end
+    return ",".join([*pieces, text[position:]])
+
+
 def _spans(text: str) -> Iterator[tuple[int, int]]:
     """Where each valid object and list begins and ends."""
     decoder, end = json.JSONDecoder(), 0
-    for opening in islice(re.finditer(r"[{\[]", text), _MOST_TRIES):
+    for opening in islice(re.finditer(r"[{\[]", text), _MAX_TRIES):
         if opening.start() < end:
             continue
         try:

@@ -1,4 +1,7 @@
-"""A run's way to the outside world: the stages that its calls pass, and what happens at its effects."""
+"""A run's access to the outside world: the stages for its calls, and the stores for its effects and cached results.
+
+`core/` may not import these layers, so it reaches them through the Gateway that each run holds.
+"""
 
 from __future__ import annotations
 
@@ -28,25 +31,25 @@ class Gateway(NamedTuple):
     effects: EffectPolicy = "perform"
     # Where effects are kept, if not in the recording.
     effect_store: EffectStore | None = None
-    # The flow's effects that have been warned of, for running with nowhere to be kept.
+    # The effects for which the flow has already warned that they are not recorded.
     warned: set[str] | None = None
     # Where cached results are kept, if not in the recording.
     results: CachedResults | None = None
-    # On a Dask worker: has the driver call a function with its own Replay, and gives the result.
+    # On a Dask worker: calls a function on the driver, with the driver's Replay, and returns the result.
     driver: Callable[[Callable[[Replay], Any]], Any] | None = None
     # Given the flow's name, refuses an effect whose earlier records may be in another folder.
     before_effect: Callable[[str], None] | None = None
-    # Hears the key of each effect that is performed or replayed.
+    # Called with the key of each effect that is performed or replayed.
     after_effect: Callable[[str], None] | None = None
 
     @classmethod
     def of(cls, recording: Recording | None = None, *, fresh: bool = False, within: Gateway | None = None) -> Gateway:
-        """For one run or batch. One `within` another keeps that one's limits."""
+        """For one run or batch. A gateway `within` another keeps the outer one's budget and pace."""
         mode: Mode = "auto" if recording is None else recording.mode
+        if forced := os.environ.get("FLOWNB_MODE"):
+            mode = checked_mode(forced, "FLOWNB_MODE")
         if fresh and mode != "replay":
             mode = "fresh"
-        if forced := os.environ.get("FLOWNB_MODE"):
-            mode = checked_mode(forced, "FLOWNB_MODE") if forced != "auto" or not fresh else "fresh"
         store = None if recording is None else recording.open()
         if within is None:
             return cls(Stages(replay=Replay(store, mode)))
@@ -54,7 +57,7 @@ class Gateway(NamedTuple):
         return within.staged(replay=replace(outer, store=store, mode="replay" if outer.mode == "replay" else mode))
 
     def staged(self, **stages: Any) -> Gateway:
-        """The same, but for these stages."""
+        """A copy with these stages replaced."""
         return self._replace(stages=self.stages._replace(**stages))
 
     @property

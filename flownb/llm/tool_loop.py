@@ -1,4 +1,4 @@
-"""One question put to a provider: its requests, and the tools that run between them."""
+"""The tool loop: ask the model, run the tools that it calls, and ask again until it gives a final answer."""
 
 from __future__ import annotations
 
@@ -64,19 +64,20 @@ class ToolLoop:
     may_end: bool = False
     # See OpenCall.
     substitute: Substitute | None = None
+    # The trail's record of the latest request, to which tool results are added.
     latest: Call | None = None
 
     @blocking
     def answer(self) -> Reply | Done | Goto:
         """Ask until the model answers without a tool. Each reply and tool result is added to `messages`."""
-        for _ in range(rounds := checked_rounds(self.rounds)):
+        rounds = checked_rounds(self.rounds)
+        for _ in range(rounds):
             reply = self.ask_once(self.scope.run.on_text)
             self.messages.append(message_of(reply))
             if not reply.tool_calls:
                 if reply.text is None or self.provider.answers_offline:
                     return reply
-                text = without_thinking(reply.text)
-                return reply if text == reply.text else replace(reply, text=text)  # a copy is a tenth of a replay
+                return replace(reply, text=without_thinking(reply.text))
             if (ending := self.run_tools(reply)) is not None:
                 return ending
         raise ProviderError(
@@ -111,32 +112,32 @@ class ToolLoop:
         return reply
 
     def run_tools(self, reply: Reply) -> Done | Goto | None:
-        """Answer a reply's tool calls in order. Gives the first Done or Goto, where one may end the loop."""
+        """Run a reply's tool calls in order. With `may_end`, return the first Done or Goto that a tool gives."""
         ending = None
-        for wanted in reply.tool_calls:
-            value = "Not run: the step has ended." if ending else self._run_tool(wanted)
+        for tool_call in reply.tool_calls:
+            value = "Not run: the step has ended." if ending else self._run_tool(tool_call)
             if self.may_end and isinstance(value, (Done, Goto)):
                 ending, value = value, value.value
-            content = redacted(content_of(value, self.scope, f"the result of {wanted.name!r}"))
-            self.messages.append({"role": "tool", "tool_call_id": wanted.id, "content": content})
+            content = redacted(content_of(value, self.scope, f"the result of {tool_call.name!r}"))
+            self.messages.append({"role": "tool", "tool_call_id": tool_call.id, "content": content})
             if self.latest is not None:
                 self.latest.tool_results += (text_of(content),)
         return ending
 
-    def _run_tool(self, wanted: ToolCall) -> Any:
+    def _run_tool(self, tool_call: ToolCall) -> Any:
         scope = self.scope.for_tool_call()
         outer = current_scope.set(scope)
         try:
-            request = ToolRequest(wanted.name, read_json_arguments(wanted.name, wanted.arguments))
+            request = ToolRequest(tool_call.name, read_json_arguments(tool_call.name, tool_call.arguments))
             return self.tools.call(request, context_of(scope), self.provider.project_dir)
         except Exception as error:
             if is_stop(error) or isinstance(error, ToolUnavailable):
                 raise
-            if not isinstance(error, ToolError):  # which is the model's mistake: no tool ran
+            if not isinstance(error, ToolError):  # a ToolError is the model's mistake, and no tool ran
                 if not self.provider.handle_errors:
                     raise
                 if self.latest is not None:
-                    self.latest.failed_tools += (wanted.name,)
+                    self.latest.failed_tools += (tool_call.name,)
             return f"Error: {describe(error)}"
         finally:
             current_scope.reset(outer)
@@ -146,8 +147,8 @@ def message_of(reply: Reply) -> Message:
     message: Message = {"role": "assistant", "content": reply.text}
     if reply.tool_calls:
         message["tool_calls"] = [
-            {"id": one.id, "type": "function", "function": {"name": one.name, "arguments": _as_text(one.arguments)}}
-            for one in reply.tool_calls
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": _as_text(call.arguments)}}
+            for call in reply.tool_calls
         ]
     elif reply.text is None:
         message["content"] = ""  # services refuse a message that has neither

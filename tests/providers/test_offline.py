@@ -125,7 +125,7 @@ class TestToolsProvider:
         provider = ToolsProvider(
             tools=tool(lambda text: calls.append(text) or 1, name="parse_order"), stand_ins=STAND_INS
         )
-        with pytest.raises(StepError, match=r"no valid Order in 1 try.*Mend its stand-in"):
+        with pytest.raises(StepError, match=r"no valid Order in 1 try.*Fix its stand-in"):
             orders.run("x", provider=provider)
         assert calls == ["x"]
 
