@@ -65,7 +65,7 @@ class Budget:
                 self._count(call)
         call = call._replace(budgets=(*call.budgets, self))
         costs, length = self.costs_of(call), length_of(call.request.messages)
-        release = (lambda: None) if call.deferred else self._reserve(call, costs, length)
+        release = _release_nothing if call.deferred else self._reserve(call, costs, length)
         outer = _enclosing.set((*_enclosing.get(), (call, release)))
         try:
             return next(call)
@@ -146,6 +146,10 @@ class Budget:
                 f"The budget of ${self.limit:g} has no room for more requests: ${self.spent:.4g} is spent, and those "
                 f"that were submitted may cost ${submitted:.4g}. Raise it with {self._raise_with}."
             )
+
+
+def _release_nothing() -> None:
+    """A deferred call reserves nothing: see `Budget.check_round`."""
 
 
 # What `%flow budget` caps. It covers every flow in the process.
