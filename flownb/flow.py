@@ -58,7 +58,8 @@ class Flow:
         if not isinstance(name, str) or not name:
             raise UsageError(f"A flow's name must be text, such as 'orders', not {name!r}.")
         self._plan = Plan(name, check(provider), as_config(config), as_recording(recording) or recording)
-        self._plan.listeners, self._plan.namespace = tuple(listeners or ()), _namespace_of(self, sys._getframe(1))
+        self._plan.listeners = tuple(listeners or ())
+        self._plan.namespace = _namespace_of(self, sys._getframe(1))
         if input_type is not None and not is_type(input_type):
             raise UsageError(f"`input_type` takes a type, such as Order or list[int], not {input_type!r:.80}.")
         self._plan.input_type = input_type
@@ -136,7 +137,9 @@ class Flow:
         from flownb.templates import Template
 
         instructions = None if system is None else Template(system, vars)
-        action = PromptAction(Template(template, vars), instructions, output, _checked(tools), files, params, rounds)
+        action = PromptAction(
+            Template(template, vars), instructions, output, _checked_tools(tools), files, params, rounds
+        )
         self._plan.add(step_of(name, "prompt", action, output, options))
 
     def yaml(
@@ -157,7 +160,7 @@ class Flow:
         request = YamlRequest.read(text, {} if vars is None else vars)
         if tools is None:  # with a list of its own, the step has said which tools a template may choose from
             request.require_literal_tool()
-        self._plan.add(step_of(name, "yaml", YamlAction(text, request, _checked(tools)), None, options))
+        self._plan.add(step_of(name, "yaml", YamlAction(text, request, _checked_tools(tools)), None, options))
 
     def chat(
         self,
@@ -190,7 +193,9 @@ class Flow:
         from flownb.llm.actions import ChatAction
         from flownb.templates import Template
 
-        action = ChatAction(Template(template, vars), output, _checked(tools), memory or name, history, params, rounds)
+        action = ChatAction(
+            Template(template, vars), output, _checked_tools(tools), memory or name, history, params, rounds
+        )
         self._plan.add(step_of(name, "chat", action, output, options))
 
     def run(
@@ -347,9 +352,9 @@ class Flow:
         return f"<Flow {self.name!r}: {' → '.join(self.steps) or 'no steps yet'}>"
 
     def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _plan=self._plan.copy())
-        return twin
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), _plan=self._plan.copy())
+        return copy
 
 
 def plan_of(flow: Flow) -> Plan:
@@ -363,13 +368,13 @@ def flow_of(plan: Plan) -> Flow:
 
 
 def _namespace_of(flow: Flow, frame: FrameType) -> Mapping[str, Any]:
-    """The globals of the code that made the flow, and behind them those of a subclass's `__init__`."""
+    """The globals of the code that made the flow. For a subclass, its module's globals are looked in second."""
     if frame.f_back is None or frame.f_code.co_name != "__init__" or frame.f_locals.get("self") is not flow:
         return frame.f_globals
     return ChainMap(_namespace_of(flow, frame.f_back), frame.f_globals)  # type: ignore[arg-type]
 
 
-def _checked(tools: Any) -> Any:
+def _checked_tools(tools: Any) -> Any:
     from flownb.tools.toolbox import checked_tools
 
     return checked_tools(tools)

@@ -1,4 +1,7 @@
-"""The inside of a Flow: its steps and settings, and how a run starts from them."""
+"""Plan: a flow's steps and settings, and how a run starts from them.
+
+Flow is the public wrapper around a Plan. flownb's other packages use the Plan, and the notebook subclasses it.
+"""
 
 from __future__ import annotations
 
@@ -27,11 +30,14 @@ from flownb.values.copies import own_copy
 if TYPE_CHECKING:
     from pathlib import Path
 
+    from flownb.llm.gateway import Gateway
+
 T = TypeVar("T")
 ProviderLike = Provider | str | None
 RecordingLike = Recording | str | os.PathLike[str] | Literal[False] | None
 Settings = Mapping[str, Any] | None
 
+# The fields that an inner flow's run takes from the run of the step that started it.
 _INHERITED = ("stop", "on_text", "tracer", "key_suffix", "occurrence")
 
 
@@ -62,7 +68,7 @@ class RunOptions(TypedDict, total=False):
 
 @dataclass(eq=False)
 class Plan:
-    """The runner and the stages of a call are imported by the first run, which keeps `import flownb` quick."""
+    """Some methods import what they need, so that `import flownb` does not load the code that calls models."""
 
     name: str
     provider: ProviderLike = None
@@ -85,7 +91,7 @@ class Plan:
         self.steps[step.name] = step
 
     def steps_to_run(self, named: Iterable[str] = (), until: str | None = None) -> list[Step]:
-        """All steps, or those up to `until`, given that the caller has named these."""
+        """All steps, or those up to `until`. Raises if `until` or any of the `named` steps does not exist."""
         if not self.steps:
             raise UsageError(f"Flow {self.name!r} has no steps. Add one with `step`, `prompt` or %%flowstep.")
         for name in named if until is None else (*named, until):
@@ -108,36 +114,48 @@ class Plan:
         fresh: bool = False,
     ) -> Run:
         """A new run. Inside another flow's step, it keeps that run's recording, limits and offline provider."""
-        from flownb.llm.gateway import Gateway, gateway_of
-
         parent = current_scope.get()
         provider = resolve(self.provider if provider is None else provider, self.namespace)
-        within = None if parent is None else gateway_of(parent.run)
         if parent is not None:
             inherited = resolve(parent.run.provider, parent.run.namespace)
             provider = inherited if provider is None or is_offline(inherited) else provider
-        # A flow on a step's thread keeps a recording of its own, which holds the effects that it has performed there.
-        keeps_own = recording is not None or (current_scope.is_inherited() and self.recording_for(None) is not None)
-        if within is not None and within.store is not None and not keeps_own:
-            gateway = within
-        else:
-            chosen = as_recording(self.recording_for(recording))
-            gateway = Gateway.of(chosen, fresh=fresh, within=within)
-            if chosen is None:
-                gateway = gateway._replace(warned=self.warned)
-            elif gateway.effect_store is None:
-                gateway = gateway._replace(before_effect=folder_check(chosen, self.module()))
-        settings = own_copy(self.config) | as_config(config)
-        given = self.name, steps, own_copy(input), settings, pins or {}, provider, is_dry(provider), self.namespace
-        run = Run(gateway, *given, self.listeners, parent)
-        if len(steps) < len(self.steps):
-            run = run._replace(later_steps=list(self.steps)[len(steps) :])
+        run = Run(
+            self._gateway(recording, parent, fresh),
+            flow=self.name,
+            steps=steps,
+            input=own_copy(input),
+            config=own_copy(self.config) | as_config(config),
+            pins=pins or {},
+            provider=provider,
+            dry=is_dry(provider),
+            namespace=self.namespace,
+            listeners=self.listeners,
+            parent=parent,
+            later_steps=tuple(self.steps)[len(steps) :],
+        )
         if parent is not None:
             run = run._replace(**{name: getattr(parent.run, name) for name in _INHERITED})
         for listener in self.listeners:
             if isinstance(listener, Tracer):
                 return run._replace(tracer=listener)
         return run
+
+    def _gateway(self, recording: RecordingLike, parent: Scope | None, fresh: bool) -> Gateway:
+        """The outer run's gateway, if this run shares its recording, and otherwise a new one."""
+        from flownb.llm.gateway import Gateway, gateway_of
+
+        outer = None if parent is None else gateway_of(parent.run)
+        # A flow run on a thread that a step started keeps its own recording, which has its earlier effects.
+        keeps_own = recording is not None or (current_scope.is_inherited() and self.recording_for(None) is not None)
+        if outer is not None and outer.store is not None and not keeps_own:
+            return outer
+        chosen = as_recording(self.recording_for(recording))
+        gateway = Gateway.of(chosen, fresh=fresh, within=outer)
+        if chosen is None:
+            return gateway._replace(warned=self.warned)
+        if gateway.effect_store is None:
+            return gateway._replace(before_effect=folder_check(chosen, self.module()))
+        return gateway
 
     def start_from_json(self, data: Any, until: str | None = None, **options: Any) -> Run:
         """A run on an input from the command line or over HTTP."""
@@ -163,7 +181,7 @@ class Plan:
             position = list(self.steps).index(name)
             run = self.start(steps, given.input, provider=given.provider, config=given.config, recording=recording)
             with closing(run.gateway):
-                return advance(steps[position], run._replace(results_given=True), _before(position, steps, scope))
+                return advance(steps[position], run._replace(results_given=True), _trail_before(position, steps, scope))
 
     def recording_for(self, given: RecordingLike) -> RecordingLike:
         """The call's recording, else the flow's, else that of the notebook in which the flow was made."""
@@ -171,21 +189,21 @@ class Plan:
         return next((choice for choice in choices if choice is not None), None)
 
     def module(self) -> Path | None:
-        """Its file, if a command or a script runs it."""
+        """The file that defines the flow, if a flownb command or a script is running it."""
         from flownb.recording.effects.folders import script_module
 
         return self.loaded_from or script_module(self.namespace)
 
     def running(self, *, turn: bool = False) -> AbstractContextManager[None]:
-        """Around whatever runs its steps. A notebook's flow needs to know."""
+        """A context manager around every run. The notebook's subclass overrides this and the next three methods."""
         return nullcontext()
 
     def running_on(self, data: Any, options: Mapping[str, Any]) -> AbstractContextManager[None]:
-        """As `running`, for a table. A notebook's flow knows which column it was built on."""
+        """As `running`, for a table. The notebook uses it to check the column that the flow was built on."""
         return self.running()
 
     def make_batch(self, make: Callable[[], T], options: Mapping[str, Any]) -> T:
-        """Around `map`. A notebook's flow lets the batch tell when it is out of date."""
+        """Wraps `map`. The notebook uses it to let the batch tell when it is out of date."""
         return make()
 
     def variables(self) -> set[str]:
@@ -198,8 +216,8 @@ class Plan:
         return (self.name, provider, is_offline(provider), self.config, list(self.steps.values())), self.variables()
 
     def copy(self) -> Plan:
-        """As it is now, whatever is added or edited later."""
-        given: dict[str, Any] = {one.name: getattr(self, one.name) for one in fields(Plan)}
+        """A plain Plan with the present steps, which later additions and edits do not affect."""
+        given: dict[str, Any] = {part.name: getattr(self, part.name) for part in fields(Plan)}
         given["steps"] = {**self.steps}
         return Plan(**given)
 
@@ -207,7 +225,7 @@ class Plan:
         return Plan, (self.name,), vars(self.copy()) | {"namespace": {}}
 
 
-def _before(position: int, steps: Sequence[Step], scope: Scope) -> Trail:
+def _trail_before(position: int, steps: Sequence[Step], scope: Scope) -> Trail:
     """A context's results, as a whole run would have them for the step at this position."""
     # An earlier step without a result still hides a template variable of its name.
     trail = Trail(Entry(step.name, "skipped") for step in steps[:position])
@@ -223,9 +241,12 @@ def step_of(name: str, kind: Kind, action: Action, output: Any, options: Mapping
     options = dict(options)
     check_options(options, StepOptions, "A step")
     fallback = options.pop("fallback", None)
-    fallbacks = () if fallback is None else tuple(fallback) if isinstance(fallback, (list, tuple)) else (fallback,)
+    if fallback is None:
+        fallback = ()
+    fallbacks = tuple(fallback) if isinstance(fallback, (list, tuple)) else (fallback,)
     check(options.get("provider"))
-    if not (isinstance(depends := options.get("depends"), list | tuple | None) or callable(depends)):
+    depends = options.get("depends")
+    if not (isinstance(depends, list | tuple | None) or callable(depends)):
         raise UsageError(f"Step {name!r}: `depends` takes a list. Write depends=[{depends!r:.80}].")
     return Step(name, action, kind, output, fallbacks=fallbacks, **options)
 

@@ -1,1 +1,1 @@
-"""The runner and what it passes around. Standard library only."""
+"""The runner and what it passes around. It imports no third-party library until one is needed."""

@@ -17,7 +17,7 @@ NATIVE = "_native"
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """One question for a provider. A tool is a dict of `name`, `description` and `parameters` (a JSON schema)."""
+    """One request to a provider. A tool is a dict of `name`, `description` and `parameters` (a JSON schema)."""
 
     messages: list[Message]
     _: KW_ONLY
@@ -29,7 +29,7 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
-    """A model's wish to run a tool. `arguments` is a dict, or JSON text as the model wrote it."""
+    """A model's request to run a tool. `arguments` is a dict, or JSON text as the model wrote it."""
 
     id: str
     name: str
@@ -42,8 +42,8 @@ class Usage:
 
     input_tokens: int | None = None
     output_tokens: int | None = None
-    cached_tokens: int = field(default=0, kw_only=True, repr=False, compare=False)  # input that is priced lower
-    cache_write_tokens: int = field(default=0, kw_only=True, repr=False, compare=False)  # and higher
+    cached_tokens: int = field(default=0, kw_only=True, repr=False, compare=False)  # input read from the cache
+    cache_write_tokens: int = field(default=0, kw_only=True, repr=False, compare=False)  # input written to it
     cache_write_1h_tokens: int = field(default=0, kw_only=True, repr=False, compare=False)  # of those, kept for an hour
     service_tier: str | None = field(default=None, kw_only=True, repr=False, compare=False)  # such as "flex"
     speed: str | None = field(default=None, kw_only=True, repr=False, compare=False)  # such as "fast"
@@ -83,12 +83,12 @@ class Call:
     cost: float | None = 0.0
     error: str | None = None
     tool_results: tuple[str, ...] = ()
-    price: float | None = field(default=0.0, repr=False)  # what the answer cost whoever paid for it
-    seconds: float = field(default=0.0, repr=False)  # how long it took then
+    price: float | None = field(default=0.0, repr=False)  # what the answer cost originally, even if now replayed
+    seconds: float = field(default=0.0, repr=False)  # how long it took originally
     paid: bool = field(default=False, repr=False)
     key: str | None = field(default=None, repr=False)  # in the recording
     item: int = field(default=0, repr=False)  # the position of the `each` item that asked
-    failed_tools: tuple[str, ...] = field(default=(), repr=False)  # those whose errors went to the model
+    failed_tools: tuple[str, ...] = field(default=(), repr=False)  # tools whose errors went to the model
 
     @property
     def tokens(self) -> int | None:

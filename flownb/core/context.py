@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 D = TypeVar("D")
-_new = object.__new__
+# Set by `use_gateways`, since core may not import the package that makes gateways.
 _new_gateway: Callable[[], Gateway]
 
 
@@ -54,7 +54,7 @@ class FlowContext:
     @overload
     def input_as(self, type: Any) -> Any: ...
     def input_as(self, type: Any) -> Any:
-        """The input, checked to be of this type. One that came as JSON is made into it."""
+        """The input, checked to be of this type. An input that came as JSON is converted to it."""
         check_is_type(type)
         if self._scope.run.input_from_json and not matches(self.input, type):
             return input_from(self.input, type)
@@ -132,7 +132,10 @@ class FlowContext:
     def result(self) -> Any:
         """The latest result, or `None`."""
         self._scope.log.reads.add("result")
-        return next((self[entry.step] for entry in self._scope.latest_first() if entry.value is not NOTHING), None)
+        for entry in self._scope.latest_first():
+            if entry.value is not NOTHING:
+                return self[entry.step]
+        return None
 
     @property
     def results(self) -> Mapping[str, Any]:
@@ -149,8 +152,8 @@ class FlowContext:
 
     def to_dict(self) -> dict[str, Any]:
         """The results so far as JSON data. A part that is not data is given as its text."""
-        indexes = shared_steps(self._scope.entries)
-        results = {name: self[name] for name in self.results if name not in indexes}
+        shared = shared_steps(self._scope.entries)
+        results = {name: self[name] for name in self.results if name not in shared}
         return finite(as_data(results, text_or_type))  # type: ignore[no-any-return]
 
     def to_frame(self) -> pd.DataFrame:
@@ -185,7 +188,9 @@ class FlowContext:
     def __repr__(self) -> str:
         flow, entries = self._scope.run.flow, self._scope.entries
         steps = ", ".join(f"{entry.step}: {entry.status}" for entry in entries[-20:])
-        return f"<FlowContext of {flow!r}: {'..., ' * (len(entries) > 20)}{steps or 'no steps yet'}>"
+        if len(entries) > 20:
+            steps = f"..., {steps}"
+        return f"<FlowContext of {flow!r}: {steps or 'no steps yet'}>"
 
     def _may_be_a_step(self, name: str) -> bool:
         run = self._scope.run  # a context that was built by hand has no steps, and simply lacks a skipped one
@@ -206,9 +211,9 @@ class FlowContext:
 
 
 def context_of(scope: Scope) -> FlowContext:
-    """A scope as the user's code sees it."""
-    ctx: FlowContext = _new(FlowContext)
-    ctx._scope = scope  # noqa: SLF001
+    """Wrap a scope in the FlowContext that the user's code is given."""
+    ctx = object.__new__(FlowContext)
+    ctx._scope = scope
     return ctx
 
 
@@ -222,7 +227,7 @@ def snapshot(run: Run, trail: Trail) -> FlowContext:
 
 
 def use_gateways(make: Callable[[], Gateway]) -> None:
-    """Say how a context that is built by hand reaches a model."""
+    """Register the function that makes a gateway for a context built by hand, so that its `ctx.llm` works."""
     global _new_gateway
     _new_gateway = make
 
@@ -260,6 +265,8 @@ class ResultsView(ReadOnly):
 
 
 class Config(ReadOnly):
+    """`ctx.config`. An unknown key gets an error that suggests the nearest one."""
+
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self._settings = settings
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
 from flownb.core.system.secrets import redact
@@ -109,11 +110,11 @@ class RecordingError(StopSignal):
 
 
 class Stopped(StopSignal):
-    """Whoever started the run has asked it to stop."""
+    """The caller has asked the run to stop."""
 
 
 class EffectAhead(StopSignal):
-    """The run has come to an effect, and is one that ends there: a dry run skips the step, an estimate ends the row."""
+    """The run has reached an effect that it may not perform. A dry run skips the step; an estimate ends the row."""
 
 
 class NotSent(StopSignal):
@@ -125,10 +126,11 @@ class Waiting(StopSignal):
 
 
 class Unanswered(BaseException):
-    """A request's answer is yet to come. It is no Exception, lest a step or an adapter take it for a failure."""
+    """A deferred request has no answer yet. It is a BaseException, so that `except Exception` does not catch it."""
 
 
 def is_stop(error: BaseException) -> bool:
+    """Whether an error must end the run, bypassing fallbacks and a tool's error handling."""
     return isinstance(error, StopSignal) or not isinstance(error, Exception)
 
 
@@ -151,7 +153,7 @@ def describe(error: BaseException) -> str:
 
 
 def hide_keys(error: BaseException | None) -> None:
-    """Takes keys out of an error's message and out of its causes', which a traceback or a logger would print."""
+    """Remove API keys from the messages of an error and its causes, which a traceback or a logger would print."""
     seen: set[int] = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
@@ -162,15 +164,13 @@ def hide_keys(error: BaseException | None) -> None:
 
 
 def check_options(given: Mapping[str, Any], known: Any, subject: str) -> None:
-    """`known` is the TypedDict of the options."""
+    """Raise TypeError for an option that is not a key of the TypedDict `known`."""
     for option in given.keys() - known.__optional_keys__:
         raise TypeError(f"{subject} has no option {option!r}.{suggest(option, known.__optional_keys__)}")
 
 
 def suggest(name: str, names: Iterable[str], listed_as: str = "") -> str:
     """The end of an error about an unknown name: the nearest name, then (given a label) all of them."""
-    from difflib import get_close_matches
-
     known = list(names)
     hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, known, n=1))
     if not listed_as:

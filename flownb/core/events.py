@@ -1,4 +1,4 @@
-"""What listeners hear as a flow runs."""
+"""The events that a running flow sends to its listeners."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the runner and the context need from the parts above them."""
+"""Interfaces that the runner and the context use, and that higher packages implement. Core may not import those."""
 
 from __future__ import annotations
 
@@ -47,12 +47,12 @@ class LLM(Protocol):
 
 
 class Gateway(Protocol):
-    """A run's way to the outside world: every model call and every effect goes through it."""
+    """Every model call, effect and cached result of a run goes through its gateway."""
 
     def llm(self, scope: Scope) -> LLM: ...
 
     def converse(self, scope: Scope, provider: Any, messages: list[Message], tools: Any) -> Reply:
-        """Carry a provider's own conversation on, adding to its messages."""
+        """Ask a provider and run the tools that it calls until it answers, appending to `messages`."""
 
     def effect(
         self,
@@ -65,17 +65,17 @@ class Gateway(Protocol):
         """Perform a step's or a tool's function at most once, and give its result."""
 
     def declare(self, scope: Scope) -> None:
-        """Note what a step that is about to run names in its `depends`."""
+        """Record the files and values that a step lists in `depends`, before it runs."""
 
     def cached(self, scope: Scope, compute: Callable[[Scope], Any]) -> Any:
-        """A step's kept result or, if there is none for all that it depends on, what `compute` gives."""
+        """A step's cached result or, if anything that it depends on has changed, the result of `compute`."""
 
     def close(self) -> None: ...
 
 
 @runtime_checkable
 class Tracer(Protocol):
-    """A listener that is around each part of a run, and lets it proceed."""
+    """A listener that wraps each run, step, call and tool. Each method must call the function that it is given."""
 
     def around_run(self, run: Run, trail: Trail, proceed: Callable[[], None]) -> None: ...
     def around_step(self, take: Any, step: Step, run: Run, trail: Trail) -> Entry | None: ...
@@ -84,13 +84,13 @@ class Tracer(Protocol):
 
 
 class Conversation(Protocol):
-    """The person's side of the chat steps."""
+    """Supplies the person's messages to chat steps: from a session, or from a notebook's script."""
 
     def talk(self, scope: Scope, action: Any) -> Done | Goto:
-        """Carry a chat step to its end, or raise Waiting."""
+        """Run a chat step until it has a result, or raise Waiting if it needs another message."""
 
     def has_begun(self, scope: Scope) -> bool:
-        """Whether this step may hold a person's words."""
+        """Whether the conversation has started by this step, so that its data may include a person's messages."""
 
     def outcome(self, step: Step, scope: Scope, run_step: RunStep) -> Entry:
-        """Around each step. An error in here is the step's."""
+        """Wraps `run_step` for every step. An error raised here counts as the step's failure."""

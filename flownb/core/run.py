@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Run(NamedTuple):
-    """A tuple, because each row of a batch takes a changed copy."""
+    """The settings of one run. It is immutable: each row of a batch makes its own copy with `_replace`."""
 
     gateway: Gateway
     flow: str = "flow"
@@ -23,7 +23,7 @@ class Run(NamedTuple):
     input: Any = None
     config: Mapping[str, Any] = {}
     pins: Mapping[str, Any] = {}
-    # A spec only in a context that was built by hand, which leaves its meaning to the flow that it is used with.
+    # A Provider. Only a context built by hand holds a spec, which the flow that it is used with resolves.
     provider: Answering | str | None = None
     # The provider is a NoneProvider: templates accept `None`, and effects are skipped.
     dry: bool = False
@@ -40,12 +40,12 @@ class Run(NamedTuple):
     concurrency: int = 16
     # Once set, the run raises Stopped before its next step or call.
     stop: Flag | None = None
-    # Hears a model's text as it arrives, with the step that asked.
+    # Called with each piece of a model's text as it arrives, and the scope of the step that asked.
     on_text: Callable[[Scope, str], None] | None = None
     tracer: Tracer | None = None
     # Without one, chat steps are refused.
     conversation: Conversation | None = None
-    # The flow's steps after those that run, which a Goto may name too. `None` in a notebook: any may yet be written.
+    # The steps that `until` left out, which a Goto may still name. `None` in a notebook, where any name is allowed.
     later_steps: Sequence[str] | None = ()
     # Each entry keeps its step's log.
     keeps_logs: bool = False

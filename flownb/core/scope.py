@@ -1,9 +1,10 @@
-"""Where a step's code is running: the inside of a FlowContext, and what flownb's own parts pass around."""
+"""Scope: the state of the step that is running. flownb passes it around; the user sees it wrapped in a FlowContext."""
 
 from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from flownb.core.errors import Stopped, UsageError
@@ -26,69 +27,41 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+@dataclass(eq=False, repr=False)
 class StepLog:
     """What one step has used and done, its `when`, items and fallbacks included."""
 
-    __slots__ = (
-        "asked",
-        "calls",
-        "copies",
-        "effects",
-        "not_done",
-        "notes",
-        "performing",
-        "providers",
-        "reads",
-        "records",
-        "shared",
-        "stored",
-        "under_way",
-        "unknown",
-    )
-
-    def __init__(self) -> None:
-        # Step names, and "input", "config", "result", "trail", ROUND, and CALLS_OF before a step's name.
-        self.reads: set[str] = set()
-        self.calls: list[Call] = []
-        # By id, the calls that have not ended. An interrupt does not wait for those of other threads.
-        self.under_way: dict[int, Call] = {}
-        self.notes: list[str] = []
-        self.effects: list[tuple[str, bool]] = []
-        # For each model call: the step that made it (one of an inner flow, perhaps) and the provider that it named.
-        self.providers: list[tuple[str | None, Any]] = []
-        # An effect step's results as they were stored, by the position of the item.
-        self.stored: dict[int, Stored] = {}
-        # Set on the log that an effect has to itself, while it is performed.
-        self.performing = False
-        # The last NotDone of an effect tool. It says nothing about an effect that called the tool.
-        self.not_done: Exception | None = None
-        # The effects that left an unknown outcome, each as its item's position and its tool.
-        self.unknown: set[tuple[int, str | None]] = set()
-        self.asked: dict[str, Asked] = {}
-        # A cached step's: the keys of the calls that its kept result came from, and two fields of its entry.
-        self.records: list[str] = []
-        self.shared: str | None = None
-        self.copies: Copies | None = None
+    # Step names, and "input", "config", "result", "trail", ROUND, and CALLS_OF before a step's name.
+    reads: set[str] = field(default_factory=set)
+    calls: list[Call] = field(default_factory=list)
+    # The unfinished calls, by id. An interrupt does not wait for those on other threads, yet they may be paid for.
+    under_way: dict[int, Call] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    # The key of each finished effect, with whether it was replayed.
+    effects: list[tuple[str, bool]] = field(default_factory=list)
+    # For each model call: the step that made it (perhaps in an inner flow) and the provider that it named.
+    providers: list[tuple[str | None, Any]] = field(default_factory=list)
+    # An effect step's results as they were stored, by the position of the item.
+    stored: dict[int, Stored] = field(default_factory=dict)
+    # Set on an effect's own copy of the log, while the effect is performed.
+    performing: bool = False
+    # The last NotDone that an effect tool raised. It says nothing about an effect that called the tool.
+    not_done: Exception | None = None
+    # The effects whose outcome is unknown, each as its item's position and its tool.
+    unknown: set[tuple[int, str | None]] = field(default_factory=set)
+    # How often the step made each request; see `places`.
+    asked: dict[str, Asked] = field(default_factory=dict)
+    # For a cached step: the keys of the calls that its result came from, and the entry's `shared` and `copies`.
+    records: list[str] = field(default_factory=list)
+    shared: str | None = None
+    copies: Copies | None = None
 
 
 class Scope:
-    """A run at the present end of its trail: inside a step or, with none, as a snapshot for anyone."""
+    """A view of a run that sees only the entries which were on the trail when it was made.
 
-    __slots__ = (
-        "_entries",
-        "_length",
-        "_positions",
-        "copies",
-        "effect_calls",
-        "effect_id",
-        "effect_locks",
-        "for_model",
-        "item",
-        "log",
-        "run",
-        "step",
-        "trail",
-    )
+    With a `step`, that step's code is running. Without one, it is a snapshot, as given to a listener or a caller.
+    """
 
     def __init__(self, run: Run, trail: Trail, step: Step | None = None) -> None:
         self.run, self.trail, self.step = run, trail, step
@@ -97,21 +70,23 @@ class Scope:
         self.log = StepLog()
         # A step's own copies of what it has read. Outside a step, every read gives a new copy.
         self.copies: dict[str, Any] | None = None if step is None else {}
-        # How many equal calls of an effect tool this function has finished, by the key of the first.
+        # How many equal calls of an effect tool this function has finished, by the digest of tool and arguments.
         self.effect_calls: dict[str, int] = {}
         self.effect_locks: dict[str, Lock] = {}
+        # The code is a tool that a model called.
         self.for_model = False
         # Set on the scope in which an effect is performed.
         self.effect_id: Callable[[], str] | None = None
 
     def for_tool_call(self) -> Scope:
-        """For one tool call by a model. A model that repeats a call means the same effect, so the count starts anew."""
+        """A scope for one tool call by a model. `effect_calls` starts empty, so a repeated call is the same effect."""
         scope = self.afresh(self.item)
         scope.copies, scope.for_model = self.copies, True
         return scope
 
     @property
     def position(self) -> int:
+        """The position of the `each` item, or 0."""
         return 0 if self.item is None else self.item.position
 
     @property
@@ -119,7 +94,7 @@ class Scope:
         return any(position == self.position for position, _ in self.log.unknown.copy())
 
     def afresh(self, item: Item | None) -> Scope:
-        """For another function of the same step, which must not see what the last one did to its copies."""
+        """A scope for another function of the same step. It shares the log, but gets its own copies of values."""
         scope: Scope = Scope(self.run, self.trail, self.step)
         scope._entries, scope._positions, scope._length = self._entries, self._positions, self._length
         scope.log, scope.item = self.log, item
@@ -172,12 +147,10 @@ class Scope:
 
     def is_constant(self) -> bool:
         """Whether all that the step has read so far is the same for every input, and in every round."""
-        if "input" in (reads := self.log.reads) or ROUND in reads:
+        reads = list(self.log.reads)
+        if "input" in reads or ROUND in reads:
             return False
-        for name in list(reads):  # every step passes here, and `all` would add a tenth to its cost
-            if name in self._positions and not self._entries[self._positions[name]].is_constant:
-                return False
-        return True
+        return all(self._entries[self._positions[name]].is_constant for name in reads if name in self._positions)
 
     def outwards(self) -> Iterator[Scope]:
         """This scope, then those of the steps that are running its flow."""
@@ -197,7 +170,7 @@ class Scope:
 
     @property
     def subject(self) -> str:
-        """How an error about this code begins."""
+        """The first words of an error message about this code."""
         return "The code" if self.step is None else f"Step {self.step.name!r}"
 
 

@@ -53,8 +53,8 @@ class Step:
 
     def __post_init__(self) -> None:
         check_name(self.name)
-        functions = [("when", self.when), ("each", self.each), *(("fallback", one) for one in self.fallbacks)]
-        for option, function in [*functions, ("key", self.key)]:
+        fallbacks = [("fallback", fallback) for fallback in self.fallbacks]
+        for option, function in [("when", self.when), ("each", self.each), *fallbacks, ("key", self.key)]:
             if function is not None and not callable(function):
                 raise UsageError(
                     f"Step {self.name!r}: {option} must be a function of the context, not a "

@@ -53,7 +53,7 @@ STUDENT_STOPPED = "the student has stopped, since its audits show that it no lon
 
 @dataclass(slots=True)
 class Entry:
-    """What came of one step. It is not changed once it is on a trail."""
+    """The outcome of one step. It is not changed once it is on a trail."""
 
     step: str
     status: Status
@@ -64,7 +64,7 @@ class Entry:
     error: BaseException | None = None
     # The value came back from JSON, so the type passed to `get` may revive it.
     from_json: bool = False
-    # The form in which it was stored, where that is at hand: it may say more than the value does.
+    # The value's stored form, if it has one. That may keep more of its types than the JSON value does.
     stored: Stored | None = None
     # The keys of the effects that the step finished, each with whether it was replayed.
     effects: Sequence[tuple[str, bool]] = ()
@@ -75,9 +75,9 @@ class Entry:
     # What a chat step added to which memory.
     memory: str | None = None
     messages: Sequence[Message] = ()
-    # The value follows from no input, so every row has the same.
+    # The value does not depend on the input, so it is the same for every row.
     is_constant: bool = False
-    # For a cached value that the rows share, and that outputs leave out: what tells it from any other.
+    # The id of a cached value that all rows share, such as a search index. Outputs leave such a value out.
     shared: str | None = None
     # For a cached value that is the same for every row: a quick way to copy it.
     copies: Copies | None = field(default=None, compare=False, repr=False)
@@ -92,7 +92,7 @@ class Entry:
 
     @property
     def latest_calls(self) -> Sequence[Call]:
-        """Those of this round alone."""
+        """The calls of the latest round alone."""
         return self.calls[sum(len(round.calls) for round in self.earlier) :]
 
     @property
@@ -124,12 +124,14 @@ class Entry:
 
 
 class Trail:
-    """What a run has done. A list of entries only ever grows, so a snapshot is a list and a length at any size."""
+    """What a run has done.
 
-    __slots__ = ("acted", "asked", "beside", "entries", "positions", "rounds", "transitions")
+    The list of entries is only appended to; any other change makes a new list. So a snapshot needs no copy, only the
+    list and its length at the time.
+    """
 
     def __init__(self, entries: Iterable[Entry] = (), asked: dict[str, int] | None = None) -> None:
-        self._hold(entries)
+        self._set_entries(entries)
         # How often the finished steps made each request; see `places`.
         self.asked = {} if asked is None else asked
         self.transitions = 0
@@ -137,32 +139,40 @@ class Trail:
         self.rounds: dict[str, int] = {}
         # The steps that have reached an effect, recorded or not.
         self.acted: set[str] = set()
-        # As a parallel step sees it: the steps that started together with it, which are left out.
+        # On a parallel step's trail: the steps that started together with it, whose entries it may not read.
         self.beside: Collection[str] = ()
 
     def add(self, entry: Entry) -> None:
         """Put an entry last, in place of any that its step has."""
         if entry.step in self.positions:
             if entry.step in self.rounds:
-                _count_in(entry, self.entries[self.positions[entry.step]].earlier)
+                _add_earlier_rounds(entry, self.entries[self.positions[entry.step]].earlier)
             self.drop([entry.step])
         self.positions[entry.step] = len(self.entries)
         self.entries.append(entry)
 
     def go_back(self, source: Entry, repeated: Collection[str], later: Collection[str]) -> None:
-        """End the round of the repeated steps. Of them and the later ones, only the source keeps its result."""
-        for position, entry in enumerate(entries := list(self.entries)):
-            left = Entry(entry.step, "stale", NOTHING, entry.seconds, entry.calls, f"{source.step!r} {source.note}")
+        """Apply a backward Goto from `source`: the `repeated` steps end their round, and will run again.
+
+        The repeated and the `later` steps become stale and lose their results, except for the source.
+        """
+        entries, note = [], f"{source.step!r} {source.note}"
+        for entry in self.entries:
+            stale = Entry(entry.step, "stale", NOTHING, entry.seconds, entry.calls, note)
             if entry.step in repeated:
                 ended = replace(entry, calls=entry.latest_calls, seconds=entry.latest_seconds, earlier=())
-                entries[position] = replace(entry if entry is source else left, earlier=(*entry.earlier, ended))
-                self.rounds[entry.step] = self.rounds.get(entry.step, 0) + (entry.status != "skipped")
-            elif entry.step in later:  # a loop around this one has ended its round already
-                entries[position] = replace(left, earlier=entry.earlier)
-        self._hold(entries)
+                entries.append(replace(entry if entry is source else stale, earlier=(*entry.earlier, ended)))
+                self.rounds.setdefault(entry.step, 0)
+                if entry.status != "skipped":
+                    self.rounds[entry.step] += 1
+            elif entry.step in later:  # an outer loop has ended this step's round already
+                entries.append(replace(stale, earlier=entry.earlier))
+            else:
+                entries.append(entry)
+        self._set_entries(entries)
 
     def fork(self) -> Trail:
-        """For one of several steps that run side by side."""
+        """A copy for one of several parallel steps. `join` merges it back."""
         fork = Trail(self.entries, dict(self.asked))
         fork.transitions, fork.rounds, fork.acted = self.transitions, self.rounds, self.acted
         return fork
@@ -170,30 +180,30 @@ class Trail:
     def join(self, fork: Trail, step: str) -> None:
         """Take over what a step has added to its fork."""
         if fork.entries and (entry := fork.entries[-1]).step == step:
-            self._hold([*(other for other in self.entries if other.step != step), entry])
+            self._set_entries([*(other for other in self.entries if other.step != step), entry])
         for request, count in list(fork.asked.items()):
             self.asked[request] = max(count, self.asked.get(request, 0))
 
     def drop(self, steps: Collection[str]) -> None:
-        self._hold([entry for entry in self.entries if entry.step not in steps])
+        self._set_entries([entry for entry in self.entries if entry.step not in steps])
 
-    def _hold(self, entries: Iterable[Entry]) -> None:
+    def _set_entries(self, entries: Iterable[Entry]) -> None:
         self.entries = list(entries)
         self.positions = {entry.step: position for position, entry in enumerate(self.entries)}
 
 
 def shared_steps(entries: Sequence[Entry]) -> set[str]:
-    """The steps whose results all rows share, and are no part of an answer. The last step's always is."""
+    """The steps whose results all rows share, which outputs leave out. The last step's result is never left out."""
     return {entry.step for entry in entries[:-1] if entry.shared}
 
 
 def calls_digest(entries: Iterable[Entry], read: str) -> str:
-    """Of the calls that a CALLS_OF name stands for. A replay has the same, so cost and time do not count."""
+    """A digest of the calls that a CALLS_OF name stands for. It omits cost and time, so a replay has the same one."""
     calls = (call for entry in entries if CALLS_OF + entry.step == read for call in entry.calls)
     return key_of([(call.request, call.reply, call.provider, call.error, call.tool_results) for call in calls], repr)
 
 
-def _count_in(entry: Entry, earlier: Sequence[Entry]) -> None:
+def _add_earlier_rounds(entry: Entry, earlier: Sequence[Entry]) -> None:
     entry.calls = [call for round in (*earlier, entry) for call in round.calls]
     entry.seconds += sum(round.seconds for round in earlier)
     entry.earlier = earlier

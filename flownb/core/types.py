@@ -1,4 +1,4 @@
-"""Checks a value against a type, generic ones included, without converting it."""
+"""Checks that what a user passed as a type is one, generic types and aliases included."""
 
 from __future__ import annotations
 

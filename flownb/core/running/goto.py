@@ -9,11 +9,12 @@ from flownb.core.run import Run
 from flownb.core.scope import Scope
 from flownb.core.trail import Entry, Trail
 
-# Steps in order come to an end by themselves, so only a Goto counts.
+# The most Gotos in one run or turn, which ends an endless loop.
 MAX_TRANSITIONS = 50
 
 
 def check_goto(scope: Scope, target: object) -> None:
+    """Raise unless the running step may go to `target`."""
     run, source = scope.run, str(scope.step_name)
     names = [*(step.name for step in run.steps), *(run.later_steps or ())]
     if not isinstance(target, str):
@@ -35,6 +36,7 @@ def check_goto(scope: Scope, target: object) -> None:
 
 
 def refuse_to_undo(run: Run, source: str, target: str, acted: Container[str]) -> None:
+    """Raise if the Goto goes back over any of the steps in `acted`, which have performed an effect."""
     for name in steps_repeated(run, source, target):
         if name in acted:
             raise EffectError(
@@ -50,9 +52,10 @@ def steps_repeated(run: Run, source: str, target: str) -> list[str]:
 
 
 def follow(entry: Entry, run: Run, trail: Trail) -> int:
-    """Gives the position of the next step."""
+    """Update the trail for an entry's Goto, and return the position of the next step."""
     names = [step.name for step in run.steps]
-    here, target = names.index(entry.step), names.index(entry.goto) if entry.goto in names else len(names)
+    here = names.index(entry.step)
+    target = names.index(entry.goto) if entry.goto in names else len(names)  # a step after `until` ends the run
     trail.transitions += 1
     if target <= here:
         trail.go_back(entry, names[target : here + 1], names[here + 1 :])

@@ -1,4 +1,4 @@
-"""What a step or a tool gives, once it has run to its end."""
+"""Turns what a step or a tool returned into its result, by awaiting a coroutine and exhausting a generator."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from flownb.core.scope import current_scope
 from flownb.core.system.awaiting import awaited
 
 MAX_ITEMS = 1_000_000
-# Their iterators are nothing but items. Any other, such as a file or a cursor, has more uses, and stays as it is.
+# Only iterators from these modules become lists. Others, such as a file or a cursor, have further uses.
 _PLAIN_MODULES = ("builtins", "itertools")
 
 

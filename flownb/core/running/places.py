@@ -1,4 +1,7 @@
-"""A request's place among the identical requests of its run, which is what keeps five votes five votes.
+"""Numbers the identical requests of a run, so that each has its own recorded answer.
+
+Without this, a flow that sends one prompt five times to take a vote would replay the first answer five times.
+The number is called the request's place.
 
 Places are part of stored keys. A place is text: "2" for the third such request, in step order and then in item order;
 "2.1" where the same `each` item has asked once before; and "0/2" for the third in a flow that a step runs.
@@ -24,9 +27,9 @@ class Asked:
 
     before: int  # how often earlier steps made it
     count: int = 0
-    by_item: dict[int, int] = field(default_factory=dict)
-    by_repeat: dict[int, int] = field(default_factory=dict)
-    unanswered: dict[int, list[str]] = field(default_factory=dict)
+    by_item: dict[int, int] = field(default_factory=dict)  # how often each item has made it
+    by_repeat: dict[int, int] = field(default_factory=dict)  # how many items have made it a first, a second... time
+    unanswered: dict[int, list[str]] = field(default_factory=dict)  # by item, the places of requests that failed
 
 
 @contextmanager
@@ -37,7 +40,7 @@ def place_of(scope: Scope, request: str, at_least: int = 0) -> Iterator[str]:
     """
     run, item = scope.run, scope.item
     named = request + run.key_suffix
-    position = 0 if item is None else item.position
+    position = scope.position
     if item is not None:
         item.wait_for_turn()
     with _lock:

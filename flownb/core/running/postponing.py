@@ -1,4 +1,4 @@
-"""How a provider holds a row of a deferred batch back until the answers of that round's jobs are in."""
+"""Lets a provider delay a row of a deferred batch until the Batch API jobs of the current round have finished."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ MOST_POSTPONEMENTS = 2
 
 
 class Postponed(Unanswered):
-    """The step asks for nothing, and is to run again in the next round."""
+    """The step sends no request now, and runs again in the next round."""
 
 
 # Whether the step that is running may raise Postponed.

@@ -1,4 +1,9 @@
-"""The one loop over steps. A run, a row, a turn and the notebook differ only in what they hand it."""
+"""The loop over steps, which a run, a batch's row, a chat turn and the notebook all use.
+
+`run_steps` reports the run to listeners, `take_steps` chooses the next step, and `advance` runs it. Inside `advance`,
+each function handles one of the step's options: `_outcome` its pin and `when`, then `_for_each`, `_with_fallbacks`
+(and `cache`), and `_value_of` (`effect` and `output`).
+"""
 
 from __future__ import annotations
 
@@ -40,12 +45,12 @@ from flownb.core.system.awaiting import blocking
 from flownb.core.system.pool import batch_limiter
 from flownb.core.trail import Entry, Status, Trail
 from flownb.values.copies import own_copy
-from flownb.values.kinds import ATOMS, is_instance
+from flownb.values.kinds import is_instance
 from flownb.values.stored import joined
 from flownb.values.tables import has_own_index, loaded
 from flownb.values.text import as_text, text_or_type
 
-# Sees to one step, as a rule by `advance`. It gives the step's entry, or `None` to end the run there.
+# Runs one step, usually by calling `advance`. It returns the step's entry, or `None` to end the run there.
 Take = Callable[[Step, Run, Trail], Entry | None]
 
 _LAST_EVENT: dict[Status, EventKind] = {"skipped": "step_skip", "failed": "step_error"}
@@ -67,17 +72,16 @@ def advance(step: Step, run: Run, trail: Trail) -> Entry:
     finally:
         current_scope.reset(outer)
     hide_keys(entry.error)
-    entry.seconds, log = perf_counter() - started, scope.log
-    if log.providers or log.calls or log.effects or log.notes or run.keeps_logs:
-        _add_details(entry, scope)
-        count_asked(trail.asked, log)
+    entry.seconds = perf_counter() - started
+    _add_details(entry, scope)
+    count_asked(trail.asked, scope.log)
     trail.add(entry)
-    if run.listeners and entry.status != "waiting":
+    if entry.status != "waiting":
         emit(_LAST_EVENT.get(entry.status, "step_end"), step.name, run, trail, entry.error)
     if entry.status == "failed" and entry.error is not None:
         if is_stop(entry.error):
             raise entry.error
-        raise StepError(_sentence(step, entry.note), step.name, snapshot(run, trail)) from entry.error
+        raise StepError(_error_message(step, entry.note), step.name, snapshot(run, trail)) from entry.error
     return entry
 
 
@@ -95,7 +99,7 @@ def take_steps(run: Run, trail: Trail, take: Take = advance, start: int = 0) -> 
 
 
 def run_steps(run: Run, trail: Trail, take: Take = advance, start: int = 0) -> FlowContext:
-    """A whole run, or a whole turn, as listeners hear of it."""
+    """As `take_steps`, with the events that begin and end a run. Returns the last context."""
     emit("run_start", None, run, trail)
     try:
         if run.tracer is None:
@@ -103,7 +107,8 @@ def run_steps(run: Run, trail: Trail, take: Take = advance, start: int = 0) -> F
         else:
             run.tracer.around_run(run, trail, partial(take_steps, run, trail, take, start))
     except BaseException as error:
-        emit("run_error", next((e.step for e in trail.entries if e.status == "failed"), None), run, trail, error)
+        failed = next((entry.step for entry in trail.entries if entry.status == "failed"), None)
+        emit("run_error", failed, run, trail, error)
         raise
     emit("run_end", None, run, trail)
     return snapshot(run, trail)
@@ -111,8 +116,7 @@ def run_steps(run: Run, trail: Trail, take: Take = advance, start: int = 0) -> F
 
 def _outcome(step: Step, scope: Scope) -> Entry:
     run = scope.run
-    if run.stop is not None:
-        scope.check_stop()
+    scope.check_stop()
     if step.name in run.pins:
         emit("step_start", step.name, run, scope.trail)
         return Entry(step.name, "pinned", own_copy(run.pins[step.name]))
@@ -120,8 +124,7 @@ def _outcome(step: Step, scope: Scope) -> Entry:
         raise EffectAhead
     if step.when is not None and not _call(step.when, scope.afresh(None)):
         return Entry(step.name, "skipped", note="its condition is false")
-    if run.listeners:
-        emit("step_start", step.name, run, scope.trail)
+    emit("step_start", step.name, run, scope.trail)
     errors: dict[int, Exception] = {}  # by the position of the item that fell back
     value = _with_fallbacks(step, scope, errors) if step.each is None else _for_each(step, scope, errors)
     if errors:
@@ -129,8 +132,8 @@ def _outcome(step: Step, scope: Scope) -> Entry:
         entry = Entry(step.name, "fallback", value, note=f"fell back after {describe(first)}", error=first)
     else:
         entry = Entry(step.name, "ok", value)
-        entry.from_json, entry.is_constant, entry.shared = step.effect, scope.is_constant(), scope.log.shared
-        entry.copies = scope.log.copies
+        entry.from_json, entry.is_constant = step.effect, scope.is_constant()
+        entry.shared, entry.copies = scope.log.shared, scope.log.copies
         if stored := scope.log.stored:
             entry.stored = stored[0] if step.each is None else joined([stored.get(at) for at in range(len(value))])
     if isinstance(value, Goto):
@@ -188,7 +191,7 @@ def _with_fallbacks(step: Step, scope: Scope, errors: dict[int, Exception]) -> A
                     raise
                 latest = error
             else:
-                errors[0 if scope.item is None else scope.item.position] = first
+                errors[scope.position] = first
                 return value
         raise
 
@@ -199,22 +202,20 @@ def _value_of(step: Step, action: Action, scope: Scope) -> Any:
         value = scope.run.gateway.effect(scope, action, partial(run_user_code, _call, action))
     else:
         value = run_user_code(_call, action, scope)
-    if type(value) not in ATOMS:
-        value = own_copy(value)  # the step may have given a global, which others can change
-        if isinstance(value, (Goto, Done)):
-            if isinstance(value, Done) and scope.run.conversation is None:
-                raise UsageError("Done works only in a conversation. Return the value itself, or use FlowEngine.")
-            if isinstance(value, Goto) and scope.item is not None:
-                raise UsageError("One item of `each` cannot move the whole run. Return the Goto from a later step.")
-            return value
+    value = own_copy(value)  # the step may have returned a global, which other code can change
+    if isinstance(value, Done) and scope.run.conversation is None:
+        raise UsageError("Done works only in a conversation. Return the value itself, or use FlowEngine.")
+    if isinstance(value, Goto) and scope.item is not None:
+        raise UsageError("One item of `each` cannot move the whole run. Return the Goto from a later step.")
+    if isinstance(value, (Goto, Done)):
+        return value
     if step.output is not None and step.kind == "python" and action is step.action:
         return validated(value, step.output)
     return value
 
 
 def _call(function: Callable[[FlowContext], Any], scope: Scope) -> Any:
-    value = function(context_of(scope))
-    return value if type(value) in ATOMS else outcome_of(value)
+    return outcome_of(function(context_of(scope)))
 
 
 def _interrupted(step: Step, scope: Scope, error: BaseException) -> Entry:
@@ -240,7 +241,7 @@ def _interrupted(step: Step, scope: Scope, error: BaseException) -> Entry:
 
 
 def _name_hint(scope: Scope, error: BaseException) -> str:
-    """A template reads the context's values by their bare names, and people try the same in Python."""
+    """A hint for a step that wrote a bare name in Python, as a template does, where it needs `ctx`."""
     on_context = isinstance(error, AttributeError) and isinstance(error.obj, FlowContext)
     name = getattr(error, "name", None) if on_context or isinstance(error, NameError) else None
     if name in scope.trail.positions:
@@ -249,7 +250,10 @@ def _name_hint(scope: Scope, error: BaseException) -> str:
 
 
 def _missing_answer(scope: Scope, error: BaseException) -> str | None:
-    """In a dry run, the step whose answer this step was given `None` for. A wrong name fails on any answer."""
+    """In a dry run, the step whose missing answer (`None`) may have caused this error.
+
+    An error about a wrong name is never excused in this way, since a real answer would not mend it.
+    """
     if not isinstance(error, Exception) or is_stop(error) or isinstance(error, _WRONG_NAMES):
         return None
     for entry in scope.entries:
@@ -260,6 +264,7 @@ def _missing_answer(scope: Scope, error: BaseException) -> str | None:
 
 
 def _add_details(entry: Entry, scope: Scope) -> None:
+    """Copy the calls, effects and notes from the step's log to its entry."""
     log, parent = scope.log, scope.run.parent
     cut_short = [as_it_stands(call) for call in list(log.under_way.values()) if call.paid]
     entry.calls = sorted([*log.calls, *cut_short], key=lambda call: call.item)
@@ -269,7 +274,7 @@ def _add_details(entry: Entry, scope: Scope) -> None:
         entry.log = log
     if parent is not None:  # an inner flow's calls and effects are also those of the step that ran it
         for call in entry.calls:
-            call.item = 0 if parent.item is None else parent.item.position
+            call.item = parent.position
         parent.log.calls += entry.calls
         parent.log.effects += log.effects
         parent.log.notes += log.notes
@@ -278,12 +283,10 @@ def _add_details(entry: Entry, scope: Scope) -> None:
 
 
 def _new_effects(log: StepLog) -> str:
-    """Beside a note that some were replayed, the others would go unseen."""
-    if len(log.effects) < 2:
-        return ""
+    """If only some effects were replayed, a note of how many were performed. "Replayed" alone would mislead."""
     performed = sum(not replayed for _, replayed in log.effects)
     return f"{counted(performed, 'new effect')} performed" if 0 < performed < len(log.effects) else ""
 
 
-def _sentence(step: Step, note: str) -> str:
+def _error_message(step: Step, note: str) -> str:
     return note if note.startswith(f"Step {step.name!r}") else f"Step {step.name!r} failed: {note}"

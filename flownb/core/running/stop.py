@@ -10,7 +10,7 @@ INTERRUPTED = "Interrupted."
 
 
 class Stop(Event):
-    """Set, with the first reason, when a run or a batch must end. One inside another also ends with that one."""
+    """Set when a run or a batch must end. It also counts as set when any of the `outer` flags is."""
 
     def __init__(self, *outer: Event | None) -> None:
         super().__init__()
@@ -19,10 +19,10 @@ class Stop(Event):
         self.signal: BaseException | None = None
 
     def is_set(self) -> bool:
-        # Every step of every row asks, and `super()` with a generator would take a twentieth of a row's time.
-        return Event.is_set(self) or (bool(self._outer) and any(flag.is_set() for flag in self._outer))
+        return super().is_set() or any(flag.is_set() for flag in self._outer)
 
     def because(self, signal: BaseException) -> None:
+        """Set the flag. Only the first cause is kept."""
         if self.reason is None:
             self.signal = signal
             self.reason = INTERRUPTED if isinstance(signal, KeyboardInterrupt) else describe(signal)

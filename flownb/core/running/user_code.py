@@ -1,4 +1,8 @@
-"""Runs the user's code: a step as a whole and, inside that, its function, each fallback and each tool."""
+"""Runs the user's code: a step as a whole and, inside that, its function, each fallback and each tool.
+
+That code may call a model with a client of its own, which flownb intercepts. When the function ends, this module
+finishes any request that it left open, and raises any stop signal that the client's library swallowed.
+"""
 
 from __future__ import annotations
 
@@ -15,12 +19,10 @@ class Escape(BaseException):
 
 
 class UserCode:
-    """A function that is running, and what its own clients leave for flownb to handle when it ends."""
-
-    __slots__ = ("requests", "signal")
+    """The state of one running function of the user's."""
 
     def __init__(self) -> None:
-        # Those that may still be open, each with a method `finish`.
+        # Its own clients' requests that may still be open. Each has a method `finish`.
         self.requests: list[Any] = []
         self.signal: BaseException | None = None
 

@@ -1,10 +1,15 @@
-"""The async and the streaming fronts. The engine runs as ever, on a thread, and the caller watches it from there."""
+"""The async and streaming forms of a run: `arun`, `stream` and `astream`.
+
+The engine is synchronous, so it runs on a thread while the caller awaits it or reads its events from a queue.
+If the caller cancels or leaves its loop, a flag stops the run before its next step or call.
+"""
 
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextvars import copy_context
 from dataclasses import dataclass, field
+from queue import SimpleQueue
 from threading import Event as Flag
 from threading import Thread
 from typing import Any, TypeVar
@@ -18,7 +23,7 @@ from flownb.core.system.awaiting import blocking, in_thread, on_this_loop
 
 T = TypeVar("T")
 
-# Gives a run whatever else it is to have, before it starts.
+# Applied to a Run before it starts, to add a listener and a stop flag.
 Watch = Callable[[Run], Run]
 
 
@@ -28,72 +33,73 @@ def unwatched(run: Run) -> Run:
 
 @dataclass
 class Watcher:
-    """A Watch through which a caller hears a run's events and words, and stops it by leaving."""
+    """A Watch that sends a run's events and model text to `listener`, and stops the run once `cancelled` is set."""
 
-    hear: Listener | None = None
-    left: Flag = field(default_factory=Flag)
+    listener: Listener | None = None
+    cancelled: Flag = field(default_factory=Flag)
 
     def __call__(self, run: Run) -> Run:
-        run = run._replace(stop=Stop(run.stop, self.left))
-        return run if self.hear is None else run._replace(listeners=(*run.listeners, self.hear), on_text=self._text)
+        run = run._replace(stop=Stop(run.stop, self.cancelled))
+        if self.listener is None:
+            return run
+        return run._replace(listeners=(*run.listeners, self.listener), on_text=self._text)
 
     def _text(self, scope: Scope, text: str) -> None:
-        assert self.hear is not None
-        own = [outer for outer in scope.outwards() if outer.run.on_text == self._text][-1]  # not an inner flow's
+        assert self.listener is not None
+        # Text from an inner flow is reported as that of the watched flow's step which runs it.
+        own = [outer for outer in scope.outwards() if outer.run.on_text == self._text][-1]
         seen = Scope(own.run, own.trail)
         seen.item = own.item
-        self.hear(Event("text", own.step_name, context_of(seen), text=text))
+        self.listener(Event("text", own.step_name, context_of(seen), text=text))
 
 
-async def without_blocking(work: Callable[[Watch], T], hear: Listener | None = None) -> T:
-    """Its `async` steps run on the caller's loop. If it is cancelled, it stops before its next step or call."""
-    watcher = Watcher(hear)
+async def without_blocking(work: Callable[[Watch], T], listener: Listener | None = None) -> T:
+    """Await `work`, which runs on a thread. Its `async` steps run on the caller's event loop."""
+    watcher = Watcher(listener)
     try:
         return await in_thread(on_this_loop(lambda: work(watcher)))
     except BaseException:
-        watcher.left.set()
+        watcher.cancelled.set()
         raise
 
 
 def events_of(work: Callable[[Watch], Any]) -> Iterator[Event]:
-    """Its events as they happen, and then its error if it has one. If the reader leaves, it stops."""
-    from queue import SimpleQueue
-
-    heard: SimpleQueue[Event | BaseException | None] = SimpleQueue()
-    watcher = Watcher(heard.put)
+    """Run `work` on a thread and yield its events as they happen. If it fails, raise its error after them."""
+    events: SimpleQueue[Event | BaseException | None] = SimpleQueue()
+    watcher = Watcher(events.put)
 
     def run() -> None:
         try:
             work(watcher)
         except BaseException as error:
-            heard.put(error)
-        heard.put(None)
+            events.put(error)
+        events.put(None)
 
     Thread(target=copy_context().run, args=(run,), daemon=True).start()
     try:
-        while (event := blocking(heard.get)()) is not None:
+        while (event := blocking(events.get)()) is not None:
             if isinstance(event, BaseException):
                 raise event
             yield event
     except BaseException:
-        watcher.left.set()
+        watcher.cancelled.set()
         raise
 
 
 async def async_events_of(work: Callable[[Watch], Any]) -> AsyncIterator[Event]:
     import asyncio
 
-    heard: asyncio.Queue[Event | None] = asyncio.Queue()
+    events: asyncio.Queue[Event | None] = asyncio.Queue()
     loop = asyncio.get_running_loop()
 
-    def hear(event: Event) -> None:
+    def listener(event: Event) -> None:
         if not running.done():
-            loop.call_soon_threadsafe(heard.put_nowait, event)
+            loop.call_soon_threadsafe(events.put_nowait, event)
 
-    running = loop.create_task(without_blocking(work, hear))
-    running.add_done_callback(lambda _: heard.put_nowait(None))
+    running = loop.create_task(without_blocking(work, listener))
+    running.add_done_callback(lambda _: events.put_nowait(None))
     try:
-        while (event := await heard.get()) is not None:
+        while (event := await events.get()) is not None:
             yield event
         await running
     finally:

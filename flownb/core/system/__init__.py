@@ -1,1 +1,1 @@
-"""What any program needs of its machine: files, databases, coroutines, optional libraries and secrets."""
+"""Plumbing that knows nothing of flows: files, databases, locks, threads, coroutines, extras and secrets."""

@@ -3,6 +3,9 @@
 All `async` steps and tools share one event loop, on a thread of its own, so that they can share a semaphore or a
 connection pool. That also works where a loop is already running, as it is in a kernel. A run that was itself awaited
 uses its caller's loop instead.
+
+An `async` step may call synchronous flownb functions, such as `ctx.llm.ask`, which must not block that loop. The
+greenback library gives the step's task a "portal", through which synchronous code can await. `blocking` uses it.
 """
 
 from __future__ import annotations
@@ -12,13 +15,13 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar, copy_context
 from functools import cache, partial, wraps
+from queue import SimpleQueue
 from threading import Lock, Thread
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Task
     from concurrent.futures import Future
-    from queue import SimpleQueue
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -61,7 +64,7 @@ def blocking(function: Callable[P, T]) -> Callable[P, T]:
             result: T = greenback.await_(in_thread(lambda: function(*args, **kwargs)))
             return result
         if (loop := _callers_loop.get()) is not None and loop is _running_loop():
-            # A callback on the caller's loop has no portal. That loop must wait, so nothing may wait for it.
+            # A callback on the caller's loop has no portal and blocks that loop, so coroutines go to the shared one.
             return _on_loop(None, lambda: function(*args, **kwargs))
         return function(*args, **kwargs)
 
@@ -96,7 +99,7 @@ def _running_loop() -> AbstractEventLoop | None:
 
 
 async def in_thread(function: Callable[[], T]) -> T:
-    """On a thread of its own: in a pool, those that wait for each other could take every place."""
+    """Await a function that runs on a new thread. In a pool, functions that wait for each other could deadlock."""
     import asyncio
     from concurrent.futures import Future
 
@@ -114,15 +117,16 @@ async def in_thread(function: Callable[[], T]) -> T:
 
 
 def start_thread(work: Callable[[], None], done: Future[Any]) -> None:
-    """In this context, without waiting. If no thread can be started, `done` gets the error."""
+    """Start `work` on a new thread with this context, without waiting. If that fails, `done` gets the error."""
     _to_start(os.getpid()).put((Thread(target=copy_context().run, args=(work,), daemon=True), done))
 
 
 @cache
 def _to_start(process: int) -> SimpleQueue[tuple[Thread, Future[Any]]]:
-    """Starting a thread waits until it runs. Among hundreds of busy ones, that would hold a loop up for seconds."""
-    from queue import SimpleQueue
+    """A queue of threads that a background thread starts. It is cached by process id, so a fork gets its own.
 
+    `Thread.start` waits until the thread runs, which among hundreds of busy threads would block a loop for seconds.
+    """
     waiting: SimpleQueue[tuple[Thread, Future[Any]]] = SimpleQueue()
 
     def start_all() -> None:
@@ -138,6 +142,7 @@ def _to_start(process: int) -> SimpleQueue[tuple[Thread, Future[Any]]]:
 
 
 async def _outcome(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None]:
+    """The result or the error, as a pair, so that even KeyboardInterrupt reaches the waiting thread."""
     import asyncio
 
     loop = asyncio.get_running_loop()
@@ -169,7 +174,7 @@ def _shared_loop(process: int) -> AbstractEventLoop:
 
 
 def _new_task(factory: Callable[..., Any] | None, loop: AbstractEventLoop, coroutine: Any, **options: Any) -> Task[Any]:
-    """A portal is what lets `blocking` step aside, so a step's tasks get one too. Any other task is made as before."""
+    """A task factory that gives a portal to each task that a step creates. Other tasks are made as before."""
     import asyncio
 
     import greenback

@@ -1,4 +1,4 @@
-"""What can be wrong with a recording or a session store, and what to do about it."""
+"""The error messages that recordings and session stores share, each with its remedy."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _LOCAL_DISK = "If it is on a network drive, a UNC path or DBFS, choose a path on
 
 @dataclass(frozen=True, slots=True)
 class Faults:
-    """Words the errors of one store."""
+    """Builds the errors of one store."""
 
     # Its path or URL, with no password.
     name: str

@@ -60,7 +60,7 @@ def sync_to_disk(descriptor: int) -> None:
 
 
 def make_folder_for(path: Path) -> None:
-    """flownb's own folder holds prompts and answers, so it keeps itself out of git."""
+    """Create a file's folder. `.flownb` holds prompts and answers, so it also gets a `.gitignore`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.parent.name == ".flownb":
         (path.parent / ".gitignore").write_text("*\n")

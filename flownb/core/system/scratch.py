@@ -1,4 +1,4 @@
-"""What a batch must remember of each row or call, in bounded memory."""
+"""A key-value store that spills to disk, so that a batch can keep a count for each row or call in bounded memory."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _WRITE = "INSERT OR REPLACE INTO scratch SELECT key, value FROM json_each(?) ORD
 
 
 class Scratch:
-    """Numbers or lists by key. Past `most` of them, they move to a temporary file, which ends with this object."""
+    """Numbers or lists by key. Beyond `most`, they move to a temporary file, which is deleted with this object."""
 
     def __init__(self, most: int = 10_000) -> None:
         self._most = most
@@ -34,24 +34,27 @@ class Scratch:
             self._recent[key] = value
 
     def count(self, keys: Sequence[str]) -> list[int]:
-        """Count each of these, and give how often it was counted before."""
+        """Add 1 to each key's count, and return the counts as they were before."""
         with self._lock:
             self._make_room()
             counts = self._recent
             counts.update(self._read([key for key in keys if key not in counts]))
             found = []
             for key in keys:
-                found.append(before := counts.get(key, 0))
+                before = counts.get(key, 0)
+                found.append(before)
                 counts[key] = before + 1
             return found
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """It stays in its process: a Dask worker gets an empty one."""
+        """The contents are not pickled: a Dask worker gets an empty Scratch."""
         return Scratch, (self._most,)
 
     def _read(self, keys: list[str]) -> Any:
-        # One statement with one result for all keys, since each step of SQLite hands the GIL to another thread.
-        return json.loads(self._file.execute(_READ, [json.dumps(keys)]).fetchone()[0]) if self._file and keys else {}
+        if self._file is None or not keys:
+            return {}
+        # All keys come back in one row, because sqlite3 gives up the GIL for each row, which is slow among threads.
+        return json.loads(self._file.execute(_READ, [json.dumps(keys)]).fetchone()[0])
 
     def _make_room(self) -> None:
         if len(self._recent) < self._most:

@@ -1,4 +1,8 @@
-"""Keeps keys out of everything that is written or shown."""
+"""Keeps API keys out of everything that is written or shown.
+
+The known keys are those that providers were given, and the values of environment variables whose names mark a secret.
+Each is replaced by HIDDEN wherever it occurs.
+"""
 
 import json
 import os
@@ -59,7 +63,7 @@ def redacted(data: Any) -> Any:
 
 
 def redacted_json(*parts: Any) -> Iterator[str]:
-    """The compact JSON of each, `redacted`. Few texts hold a key, and looking for one is quicker than a copy."""
+    """Each part as compact JSON, `redacted`. A part is copied only if its JSON holds a key, which is rare."""
     keys = _known_keys()
     escaped = _as_in_json(keys)
     for data in parts:
@@ -73,10 +77,13 @@ def _as_in_json(keys: tuple[str, ...]) -> list[str]:
 
 
 def safe_length(text: str) -> int:
-    """Of a text that is yet to go on: how much of it comes before what may be the start of a key."""
-    keys, ends = _known_keys(), range(len(text))
+    """How much of a streamed text can be shown now. The rest may be the start of a key, and must be held back."""
+    keys = _known_keys()
     longest = max(map(len, keys), default=0)
-    return next((end for end in ends[-longest:] if any(key.startswith(text[end:]) for key in keys)), len(text))
+    for start in range(max(0, len(text) - longest), len(text)):
+        if any(key.startswith(text[start:]) for key in keys):
+            return start
+    return len(text)
 
 
 def _known_keys() -> tuple[str, ...]:
