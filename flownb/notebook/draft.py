@@ -113,6 +113,10 @@ class Draft:
         """The steps that are on the page, in order."""
         return self.lineup.slots
 
+    @property
+    def pins(self) -> dict[str, Any]:
+        return {name: slot.pin.entry.value for name, slot in self.slots.items() if slot.pin}
+
     def shown(self) -> Review:
         """The review that the user sees. It also marks what only a cell can bring up to date, and lists orphans."""
         review = self.review()
@@ -186,7 +190,7 @@ class Draft:
             return slot.said
         return checked_lines(evaluate(code, self.workspace.namespace, f"Step {slot.name!r}, --say"))
 
-    def hear_first_line(self) -> None:
+    def take_input_from_script(self) -> None:
         """A session's first message is its input. So is a script's, unless `%flow input` has set another."""
         if self.settings.get("input") is self._first_line:
             first = next((slot for slot in self.slots.values() if slot.definition.source.say or slot.said), None)

@@ -16,10 +16,10 @@ _kept: ContextVar[Output | None] = ContextVar("output", default=None)
 
 
 @contextmanager
-def keeping(output: Output, shell: Any) -> Iterator[None]:
+def capturing(output: Output, shell: Any) -> Iterator[None]:
     """Only what this block and its own threads show is kept, so cells that run meanwhile keep theirs."""
     with ExitStack() as stack:
-        stack.enter_context(kept_in(output))
+        stack.enter_context(redirected_to(output))
         for owner, method in ((sys.stdout, "write"), (sys.stderr, "write"), (shell.display_pub, "publish")):
             stack.callback(setattr, owner, method, original := getattr(owner, method))
             setattr(owner, method, _diverted(original))
@@ -34,8 +34,8 @@ def keeping(output: Output, shell: Any) -> Iterator[None]:
 
 
 @contextmanager
-def kept_in(output: Output | None) -> Iterator[None]:
-    """Inside `keeping`: another place for this block's output or, with `None`, the cell after all."""
+def redirected_to(output: Output | None) -> Iterator[None]:
+    """Inside `capturing`: another place for this block's output or, with `None`, the cell after all."""
     outer = _kept.set(output)
     try:
         yield

@@ -58,7 +58,8 @@ class Workspace:
         self.drafts: dict[str, Draft] = {}
         self._stand_ins: list[StandIns] = []
         self._origins = EffectOrigins(self)
-        self._page_diff: tuple[object, PageDiff] | None = None
+        self._page_diff: PageDiff | None = None
+        self._page_diff_made_at: object = None
         self._told: list[str] = []
         self.recording: Any = DEFAULT_PATH
         # Each is called, from any thread and often, when something may have changed. It must be quick.
@@ -95,9 +96,9 @@ class Workspace:
     @property
     def page_diff(self) -> PageDiff:
         moment = (self.cells.page.version, self.cells.changes)
-        if self._page_diff is None or self._page_diff[0] != moment:
-            self._page_diff = moment, PageDiff(self.cells.page, self.cells.log)
-        return self._page_diff[1]
+        if self._page_diff is None or self._page_diff_made_at != moment:
+            self._page_diff, self._page_diff_made_at = PageDiff(self.cells, self._page_diff), moment
+        return self._page_diff
 
     def share(self) -> None:
         """Put the recording and the stand-ins where the notebook's flows look for them. `%reset` takes them away."""

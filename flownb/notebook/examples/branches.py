@@ -16,7 +16,7 @@ from flownb.core.trail import Entry, Trail
 from flownb.evaluation.withheld import Withheld, advance_or_withhold, job_without_effects, withhold
 from flownb.notebook.examples.driver import ExamplesDriver
 from flownb.notebook.examples.examples import Examples
-from flownb.notebook.step_output import keeping
+from flownb.notebook.step_output import capturing
 from flownb.sources.records import Branch
 
 
@@ -33,7 +33,7 @@ def branches_of(examples: Examples) -> list[Branch]:
         rows = [row for row in rows if any((one := column[row]) and one.status == "ok" for column in columns)]
     job = job_without_effects(draft.plan, steps, {})
     job.change(gateway=job.gateway.staged(replay=replace(job.gateway.stages.replay, mode="replay")), listeners=())
-    with workspace.steps_running(), keeping([], workspace.shell):
+    with workspace.steps_running(), capturing([], workspace.shell):
         for row in rows:
             with suppress(StepError, NotRecorded):
                 take_steps(job.plan.run._replace(input=examples.inputs[row]), own := Trail(), _take)

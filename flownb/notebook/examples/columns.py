@@ -75,7 +75,7 @@ class Columns(Draft):
                     column.entries = [entry and replace(entry, value=value) for entry, value in pairs]
         return moved
 
-    def keep(self, name: str, column: Column, watch: Watch, due: str | None) -> None:
+    def store(self, name: str, column: Column, watch: Watch, due: str | None) -> None:
         """The step has used whatever it used in any row."""
         slot, log = self.slots[name], StepLog()
         logs = [one.log for entry in column.entries if entry for one in (*entry.earlier, entry) if one.log]

@@ -1,154 +1,143 @@
-"""Runs a draft's steps on all its examples, as `flownb.notebook.running` does on its input."""
+"""Runs a draft's steps on all its examples as a batch, with no effects, and then has the judges score the results."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
-from itertools import takewhile
 from threading import Event
 
 from flownb.batch.job import Job
 from flownb.batch.results.target import Target
 from flownb.batch.rows import Row
 from flownb.batch.table import Table
-from flownb.calls.open_call import both
 from flownb.core.calls import Call
 from flownb.core.errors import Stopped
 from flownb.core.run import Run
 from flownb.core.running.places import count_asked
 from flownb.core.running.runner import Take
-from flownb.core.running.side_by_side import group_from
 from flownb.core.step import Step
 from flownb.core.trail import Entry, Trail
-from flownb.dependencies.needs import note_databases
-from flownb.dependencies.watching import Watch, watching
 from flownb.display.html import Html
 from flownb.evaluation.judge import Judge
 from flownb.evaluation.scoring import Case, scores_of
 from flownb.evaluation.withheld import advance_or_withhold, entry_in, job_without_effects
-from flownb.notebook.background import unless_stopped
 from flownb.notebook.draft import StepProgress
+from flownb.notebook.driver import Driver
 from flownb.notebook.examples.columns import Column
 from flownb.notebook.examples.examples import Examples
 from flownb.notebook.examples.view import summary
 from flownb.notebook.staleness.loops import tie_together
-from flownb.notebook.staleness.reached import variables_of
-from flownb.notebook.step_output import Output, keeping, kept_in
+from flownb.notebook.step_output import Output, capturing, redirected_to
 from flownb.values.equality import equal_for_rows
 
 _CUT_SHORT = "its run on the examples was cut short"
 
 
-@dataclass
-class ExamplesDriver:
-    """One request. A row that fails ends nothing; a stop is raised once what has finished is kept."""
+class ExamplesDriver(Driver):
+    """A row that fails does not end the run. A stop signal is raised after the finished rows have been stored."""
 
-    examples: Examples
-    stop: Event | None = None
-    # The steps that have run, each with the calls that it and its judge made.
-    ran: defaultdict[str, list[Call]] = field(default_factory=lambda: defaultdict(list))
-    _job: Job | None = None
+    def __init__(self, examples: Examples, stop: Event | None = None) -> None:
+        super().__init__(examples.draft, examples.columns, stop)
+        self.examples = examples
+        # For each step that has run, the calls that it and its judge made.
+        self._calls: defaultdict[str, list[Call]] = defaultdict(list)
+        self._job: Job | None = None
 
     def run(self, again: Collection[str] = (), until: str | None = None) -> None:
-        """Run the stale steps, up to and including one, and these `again` in any case."""
-        draft, columns = self.examples.draft, self.examples.columns
-        with draft.workspace.one_run_at_a_time:
-            stale, earlier, names = columns.review().due, dict(columns.of), list(draft.slots)
-            names = names[: names.index(until) + 1] if until else names
-            columns.expire_unfollowed(spared=list(draft.slots)[len(names) :])
-            for slot in map(columns.slot, again):
-                slot.due = slot.due or (None if slot.pin else _CUT_SHORT)
+        """Run the stale steps up to and including `until`. The steps in `again` run even if they are not stale."""
+        # Output from outside the rows, such as the progress bar, goes to the cell. A panel has none, so it is dropped.
+        other_output: Output | None = [] if self.stop else None
+        with self.workspace.one_run_at_a_time:
+            names = list(self.draft.slots)
+            end = names.index(until) + 1 if until else len(names)
             try:
-                # Only the rows' output is kept, unless this is a panel's run, which has no cell for a progress bar.
-                with keeping([], draft.workspace.shell), kept_in([] if self.stop else None):
-                    self._run_due(names, earlier, stale)
+                with capturing([], self.workspace.shell), redirected_to(other_output):
+                    self._refresh(again, before=names[end] if end < len(names) else None)
+                    for target in self.examples.scorers:
+                        if target.step in names[:end] and self.draft.slots[target.step].pin is None:
+                            self._judge(target)
             finally:
-                draft.progress = None
-                draft.workspace.notify()
+                self.draft.progress = None
+                self.workspace.notify()
 
     def summary(self, step: str | None = None, *, rows: bool = True) -> tuple[Html, list[str]]:
-        return summary(self.examples, self.ran, step, rows)
+        return summary(self.examples, self._calls, step, rows)
 
-    def _run_due(self, names: list[str], earlier: dict[str, Column], stale: list[str]) -> None:
-        columns, done = self.examples.columns, list[str]()
+    def _refresh(self, again: Collection[str], before: str | None) -> None:
+        """Run the steps, and link each new column to the earlier run that it is compared with."""
+        columns = self.examples.columns
+        were_stale, old = columns.review().due, dict(columns.of)
+        for slot in map(columns.slot, again):
+            if slot.pin is None:
+                slot.due = slot.due or _CUT_SHORT  # the user sees this reason only if the step does not finish
         try:
-            while due := [name for name in columns.review().due if name in names and name not in done]:
-                group = group_from([columns.slots[name].definition.step for name in names], names.index(due[0]))
-                together = list(takewhile(due.__contains__, (step.name for step in group)))
-                self._run(names[: names.index(together[-1]) + 1], together)
-                done += together
+            self.stale(before=before)
         finally:
-            for name in earlier.keys() & self.ran.keys():
-                columns.of[name].before = _to_compare_with(earlier[name], columns.of[name], name in stale)
-        for target in self.examples.scorers:
-            if target.step in names and columns.slots[target.step].pin is None:
-                self._judge(target)
+            for name in old.keys() & self._calls.keys():
+                columns.of[name].before = _to_compare_with(old[name], columns.of[name], name in were_stale)
 
-    def _run(self, names: list[str], due: list[str]) -> None:
-        """Run the `due` steps on the kept results of the others. A Goto back runs its loop, for that row."""
-        draft, columns, inputs = self.examples.draft, self.examples.columns, self.examples.inputs
-        workspace, review, slots = draft.workspace, columns.review(), {name: draft.slots[name] for name in names}
-        pins = {name: slot.pin.entry.value for name, slot in slots.items() if slot.pin}
-        kept = {name: columns.of[name].entries for name in names if name not in due and name not in pins}
-        steps = [slot.definition.rebuild() for slot in slots.values()]
-        variables = {name: variables_of(slot.definition, draft.slots, review.now) for name, slot in slots.items()}
-        watches, outputs = {name: Watch() for name in names}, dict[tuple[str, int], Output]()
-        for name in names:
-            note_databases(map(review.now.at, variables[name]), watches[name])
+    def _run(self, names: list[str]) -> None:
+        """Each row starts from its stored results of the earlier steps. A Goto back runs the loop for that row only."""
+        columns, inputs, pins = self.examples.columns, self.examples.inputs, self.draft.pins
+        now, order = columns.review().now, list(self.draft.slots)
+        order = order[: order.index(names[-1]) + 1]
+        stored = {name: columns.of[name].entries for name in order if name not in names and name not in pins}
+        outputs: dict[tuple[str, int], Output] = {}
 
         def take(step: Step, run: Run, trail: Trail) -> Entry | None:
-            row = run.input  # the job is given positions, so that a row knows which one it is
-            if step.name in kept and step.name not in trail.positions and (entry := kept[step.name][row]):
+            row = run.input  # the job's inputs are row numbers
+            is_first_round = step.name not in trail.positions
+            if is_first_round and step.name in stored and (entry := stored[step.name][row]):
                 return _carry_over(entry, trail)
-            with kept_in(outputs.setdefault((step.name, row), [])), watching(watches[step.name]):
+            with redirected_to(outputs.setdefault((step.name, row), [])), self._tracking_step(step.name):
                 return advance_or_withhold(step, run._replace(input=inputs[row]), trail)
 
-        job, reached, edits = self._start(due[0], steps, take), list[str](), workspace.edits
-        job.change(pins=pins)
-        with workspace.steps_running(reached):
-            rows = job.run(Table(range(len(inputs))), due[0], keep_bar=False).rows
-            first = min(names.index(name) for name in {*due, *(name for name, _ in list(outputs))} - pins.keys())
-            reached += [variable for name in names[first:] for variable in variables[name]]
+        with self._tracking_run():
+            job = self._start(names[0], [self._prepare(name, now) for name in order], take)
+            job.change(pins=pins)
+            rows = job.run(Table(range(len(inputs))), names[0], keep_bar=False).rows
         finished = all(row.finished for row in rows)
-        why = _CUT_SHORT if not finished else None if workspace.edits == edits else "the notebook changed while it ran"
-        loops = [loop for name in names[first:] if (loop := columns.slots[name].loop) and name not in due]
-        for name in (name for name in names[first:] if name not in pins):
-            printed = [outputs.get((name, row), []) for row in range(len(rows))]
-            column = Column([entry_in(row, name) for row in rows], printed, job.plan.run.dry)
-            columns.keep(name, column, watches[name], why)
-            self.ran[name] += _new_calls(name, rows, kept.get(name, [None] * len(rows)))
-        if any(entry.earlier for name in due for entry in columns.of[name].entries if entry):
-            tie_together(columns.slots, names[first:], loops)
+        # A loop may have gone back to steps before those that were due.
+        changed = order[min(map(order.index, {*names, *self._executed} - pins.keys())) :]
+        old_loops = [loop for name in changed if name not in names and (loop := columns.slots[name].loop)]
+        for name in changed:
+            if name not in pins:
+                printed = [outputs.get((name, row), []) for row in range(len(rows))]
+                column = Column([entry_in(row, name) for row in rows], printed, job.plan.run.dry)
+                columns.store(name, column, self._watches[name], self._outdated if finished else _CUT_SHORT)
+                self._calls[name] += _new_calls(name, rows, stored.get(name, [None] * len(rows)))
+        if any(entry.earlier for name in names for entry in columns.of[name].entries if entry):
+            tie_together(columns.slots, changed, old_loops)
         if not finished:
             raise job.stop.signal or Stopped("The run was stopped.")
 
     def _judge(self, target: Target) -> None:
-        column, (judge, mark) = self.examples.columns.of[target.step], self.examples.scorer(target)
-        if not isinstance(judge, Judge) or column.verdicts.get(target, [None])[0] == mark:
+        """If the target's scorer is a Judge that has not scored these results, run it."""
+        column = self.examples.columns.of[target.step]
+        judge, version = self.examples.scorer(target)
+        if not isinstance(judge, Judge) or (target in column.verdicts and column.verdicts[target][0] == version):
             return
-        marks, self._job = self.examples.sheet(target).marks, None
-        cases = [Case(f"row {one.row}", one.example.input, one.value, one.example.expected) for one in marks]
+        marks = self.examples.sheet(target).marks
+        cases = [Case(f"row {mark.row}", mark.example.input, mark.value, mark.example.expected) for mark in marks]
+        self._job = None
         scores = scores_of(cases, judge, lambda step: self._start(target.step, [step]))
-        column.verdicts[target] = mark, scores
-        self.ran[target.step] += [call for score in scores for call in score.calls]
+        self._calls[target.step] += [call for score in scores for call in score.calls]
         if self._job is not None and self._job.stop.is_set():
-            del column.verdicts[target]
+            column.verdicts.pop(target, None)
             raise self._job.stop.signal or Stopped("The run was stopped.")
+        column.verdicts[target] = version, scores
 
     def _start(self, name: str, steps: Sequence[Step], take: Take | None = None) -> Job:
-        draft = self.examples.draft
-        draft.progress = StepProgress(name, f"on {len(self.examples.inputs)} examples")
-        draft.workspace.notify()
-        job = job_without_effects(draft.plan, steps, {}, take, lambda run: run._replace(stop=self.stop, listeners=()))
-        if self.stop is not None:
-            job.change(gateway=job.gateway.staged(send=both(unless_stopped, job.gateway.stages.send)))
-        self._job = job
-        return job
+        self.draft.progress = StepProgress(name, f"on {len(self.examples.inputs)} examples")
+        self.workspace.notify()
+        plan = self.draft.plan
+        self._job = job_without_effects(plan, steps, {}, take, lambda run: run._replace(stop=self.stop, listeners=()))
+        self._job.change(gateway=self._stoppable(self._job.gateway))
+        return self._job
 
 
 def _carry_over(entry: Entry, trail: Trail) -> Entry | None:
-    """Put a kept entry on a row's trail, as if its step had just run."""
+    """Put a stored entry on a row's trail, as if its step had just run."""
     trail.add(entry)
     if entry.earlier:
         trail.rounds[entry.step] = entry.rounds - 1
@@ -157,19 +146,22 @@ def _carry_over(entry: Entry, trail: Trail) -> Entry | None:
     return None if entry.status == "failed" else entry
 
 
-def _new_calls(name: str, rows: Sequence[Row], kept: Sequence[Entry | None]) -> list[Call]:
-    pairs = ((entry, old) for row, old in zip(rows, kept, strict=True) if (entry := row.entry(name)))
-    return [call for entry, old in pairs if entry is not old for call in entry.calls[len(old.calls) if old else 0 :]]
+def _new_calls(name: str, rows: Sequence[Row], stored: Sequence[Entry | None]) -> list[Call]:
+    """The calls that a step made in this run. An entry that went round a loop also lists its stored entry's calls."""
+    calls: list[Call] = []
+    for row, old in zip(rows, stored, strict=True):
+        entry = row.entry(name)
+        if entry is not None and entry is not old:
+            calls += entry.calls[len(old.calls) :] if old else entry.calls
+    return calls
 
 
 def _to_compare_with(old: Column, new: Column, was_stale: bool) -> Column | None:
-    """The run before, unless that one was not whole, or this one merely repeats it."""
+    """The `old` run, unless it was dry or unfinished, or the `new` run only repeats it."""
+    if old.dry or not all(old.entries):
+        return old.before
     pairs, equal = zip(old.entries, new.entries, strict=True), equal_for_rows()
-    if (
-        old.dry
-        or not all(old.entries)
-        or (not was_stale and all(a and b and equal(a.value, b.value) for a, b in pairs))
-    ):
+    if not was_stale and all(a and b and equal(a.value, b.value) for a, b in pairs):
         return old.before
     old.before, old.outputs = None, ()
     return old

@@ -53,6 +53,7 @@ def commands_in(text: str, command: str) -> tuple[str, ...]:
     return tuple(line[1] for line in lines if not _is_in_string(line))
 
 
+@lru_cache(maxsize=4096)
 def flow_named(text: str) -> str | None:
     """The flow that a cell's last `%flow use` names."""
     lines = commands_in(text, "use")

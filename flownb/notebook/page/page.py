@@ -121,7 +121,7 @@ class Page:
         if request.cells is not None:
             self.is_live, self.lost_its_file, self._name = True, False, os.path.basename(request.path or "")
             if request.cells != self._listing:
-                self._take(request.cells)
+                self._adopt(request.cells)
         elif not self.is_live:
             self.read_file()
             for place in filter(None, map(self.with_id, request.deleted)):
@@ -138,7 +138,7 @@ class Page:
         elif listing is not self._listing:
             self.lost_its_file = self._is_another_notebook(listing)
             if not self.lost_its_file:
-                self._take(listing)
+                self._adopt(listing)
 
     def _is_another_notebook(self, listing: Listing) -> bool:
         """After a rename, a new notebook may take the old name. It has none of the ids that the old file had."""
@@ -196,19 +196,18 @@ class Page:
             del place.runs[:-1]
             self.replacements += 1
 
-    def _take(self, listing: Listing) -> None:
-        """Make the page what a listing says. A cell that has run and is not listed stays below its old neighbour."""
-        listed = [
-            Place(text, id if self.is_live else None, id, True, gone=None if kind == "code" else "is no longer code")
-            for id, kind, text in listing
-        ]
-        known = self._recognise(listed)
+    def _adopt(self, listing: Listing) -> None:
+        """Make the page match a listing. A cell that has run and is not listed stays below its old neighbour."""
         is_current = self.is_live or self._listing is not None  # a file that is read for the first time may be old
-        for new, place in known.items():
-            place.id, place.saved_id, place.listed = new.id or place.id, new.saved_id, True
-            if is_current:
-                place.text, place.gone = new.text, new.gone
-        order = {known.get(one, one): at for at, one in enumerate(listed)}
+        known, order = self._recognise(listing), dict[Place, int]()
+        for at, (id, kind, text) in enumerate(listing):
+            place = known.get(at) or Place(text)
+            place.saved_id, place.listed = id, True
+            if self.is_live and id:
+                place.id = id
+            if is_current or at not in known:
+                place.text, place.gone = text, None if kind == "code" else "is no longer code"
+            order[place] = at
         at = -1
         for place in self.places:
             if place in order:
@@ -222,22 +221,31 @@ class Page:
 
     def _would_be_listed(self, place: Place) -> bool:
         """False for code from a console or a callback, which is on no page."""
-        sends_ids = any(one.id for one in self.places)
-        return bool(place.listed or place.id or place in self._earlier or (place.text and not sends_ids))
+        if place.listed or place.id or place in self._earlier:
+            return True
+        sends_ids = any(other.id for other in self.places)
+        return bool(place.text) and not sends_ids
 
-    def _recognise(self, listed: list[Place]) -> dict[Place, Place]:
-        """Pairs listed cells with known ones: by the front end's id, else by label, the file's id or both."""
+    def _recognise(self, listing: Listing) -> dict[int, Place]:
+        """The known cell at each position of a listing.
+
+        Cells are matched by the front end's id. The rest are matched by label and saved id together, then by label, and
+        then by saved id.
+        """
         by_id = {place.id: place for place in self.places if place.id}
-        known = {one: by_id[one.saved_id] for one in listed if one.saved_id in by_id}
+        known = {at: by_id[id] for at, (id, _, _) in enumerate(listing) if id in by_id}
+        unknown = {at: Place(text, saved_id=id) for at, (id, _, text) in enumerate(listing) if at not in known}
+        if not unknown:
+            return known
         for key in (attrgetter("label", "saved_id"), attrgetter("label"), attrgetter("saved_id")):
-            taken, free = set(known.values()), dict[object, list[Place]]()
+            matched, unmatched = set(known.values()), dict[object, list[Place]]()
             for place in self.places:
-                if place.runs and place not in taken and key(place):
-                    free.setdefault(key(place), []).append(place)
-            for one in listed:
-                if one not in known and (places := free.get(key(one))):
-                    known[one] = min(places, key=lambda place: not place.reads_as(one.text))
-                    places.remove(known[one])
+                if place.runs and place not in matched and key(place):
+                    unmatched.setdefault(key(place), []).append(place)
+            for at, listed in unknown.items():
+                if at not in known and (candidates := unmatched.get(key(listed))):
+                    known[at] = next((place for place in candidates if place.reads_as(listed.text)), candidates[0])
+                    candidates.remove(known[at])
         return known
 
 
