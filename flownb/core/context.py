@@ -20,12 +20,12 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from flownb.core.calls import Call
-    from flownb.core.protocols import LLM, Answering, Gateway
+    from flownb.core.protocols import LLM, Answering, GatewayProtocol
 
 T = TypeVar("T")
 D = TypeVar("D")
 # Set by `use_gateways`, since core may not import the package that makes gateways.
-_new_gateway: Callable[[], Gateway]
+_new_gateway: Callable[[], GatewayProtocol]
 
 
 class FlowContext:
@@ -226,7 +226,7 @@ def snapshot(run: Run, trail: Trail) -> FlowContext:
     return context_of(Scope(run, trail))
 
 
-def use_gateways(make: Callable[[], Gateway]) -> None:
+def use_gateways(make: Callable[[], GatewayProtocol]) -> None:
     """Register the function that makes a gateway for a context built by hand, so that its `ctx.llm` works."""
     global _new_gateway
     _new_gateway = make

@@ -46,7 +46,7 @@ class LLM(Protocol):
     def embed(self, texts: Iterable[str], *, model: Any = None) -> Vectors: ...
 
 
-class Gateway(Protocol):
+class GatewayProtocol(Protocol):
     """Every model call, effect and cached result of a run goes through its gateway."""
 
     def llm(self, scope: Scope) -> LLM: ...

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from threading import Event as Flag
 
     from flownb.core.events import Listener
-    from flownb.core.protocols import Answering, Conversation, Gateway, Tracer
+    from flownb.core.protocols import Answering, Conversation, GatewayProtocol, Tracer
     from flownb.core.scope import Scope
     from flownb.core.step import Step
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class Run(NamedTuple):
     """The settings of one run. It is immutable: each row of a batch makes its own copy with `_replace`."""
 
-    gateway: Gateway
+    gateway: GatewayProtocol
     flow: str = "flow"
     steps: Sequence[Step] = ()
     input: Any = None
