@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from flownb.calls.open_call import Next, OpenCall
 from flownb.core.calls import Reply, Request
@@ -39,8 +39,8 @@ def give_key(call: OpenCall, next: Next, *, always: bool = False) -> Reply:
     with _take_place(call, digest) as place, waiting_for_model(call.scope):
         if call.place is None and call.attempt is None:
             place += call.scope.run.key_suffix
-        key = call_key(digest, place) if store is None else _key_after_moves(store, call, digest, place)
-        return next(call._replace(place=place, key=key, answers=answers))
+        key, found = (call_key(digest, place), None) if store is None else _key_and_answer(store, call, digest, place)
+        return next(call._replace(place=place, key=key, answers=answers, found=found))
 
 
 def _digest(call: OpenCall, recording_key: str) -> str:
@@ -79,7 +79,14 @@ def _first_recorded_place(call: OpenCall, digest: str) -> int:
     return min((int(place) for place in places if place.isdigit()), default=0)
 
 
-def _key_after_moves(store: Store, call: OpenCall, digest: str, place: str) -> str:
+def _key_and_answer(store: Store, call: OpenCall, digest: str, place: str) -> tuple[str, dict[str, Any] | None]:
+    usual_key = call_key(digest, place)
+    found = store.get(usual_key)
+    key = _key_after_moves(store, call, digest, place, is_recorded=found is not None)
+    return key, found if key == usual_key else None
+
+
+def _key_after_moves(store: Store, call: OpenCall, digest: str, place: str, *, is_recorded: bool) -> str:
     """The call's key, allowing for an edit that has reordered parallel steps.
 
     A parallel step's place may end in `+N`, for its position. If nothing is recorded there, the step uses the answer
@@ -87,7 +94,6 @@ def _key_after_moves(store: Store, call: OpenCall, digest: str, place: str) -> s
     """
     *_, outermost = call.scope.outwards()
     run, key = outermost.run, call_key(digest, place)
-    is_recorded = store.get(key) is not None
     if is_recorded and not any(step.parallel for step in run.steps):
         return key
     parts = _PLACE.fullmatch(place)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from flownb.core.calls import Call, Reply, Request
 
@@ -48,6 +48,7 @@ class OpenCall(NamedTuple):
     place: str | None = None  # its position among the run's identical requests
     key: str | None = None
     answers: Answers | None = None  # where the reply is looked up and recorded, if anywhere
+    found: dict[str, Any] | None = None  # the answer under that key, if choosing the key has already read it
 
     # From `budget`.
     budgets: tuple[Budget, ...] = ()

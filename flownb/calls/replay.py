@@ -70,7 +70,9 @@ def look_up(call: OpenCall, next: Next) -> Reply:
     """Returns the recorded reply if there is one. Otherwise the call goes on."""
     if call.answers is None or call.key is None:
         return next(call)
-    answer = call.replay.recorded(call.answers, call.key)
+    answer = call.found
+    if answer is None or call.replay.mode == "fresh":
+        answer = call.replay.recorded(call.answers, call.key)
     return next(call) if answer is None else _replay(call, call.key, answer)
 
 
