@@ -1,1 +1,1 @@
-"""Conversations: chat steps, sessions and their stores, and HTTP."""
+"""Conversations: chat steps, sessions and their stores. Start at `service.py`, which takes one turn of a session."""

@@ -1,4 +1,4 @@
-"""A session's own effects. Each is written as it happens, so it outlasts a turn that fails."""
+"""Keeps a session's effects in the session store. Each is written at once, so it survives a turn that fails."""
 
 from __future__ import annotations
 
@@ -30,11 +30,11 @@ class SessionEffects:
         self._lock = Lock()
         self._keys: dict[str, RLock] = {}
         self.address = [] if store.name == IN_MEMORY else [store.name, f"--session={claim.session}"]
-        # During a first turn, how the session began: there is no saved state yet to say so.
+        # During a first turn: the flow, input and config. Effects store it, so that a failed first turn can be resumed.
         self.beginning: dict[str, Any] | None = None
         # The effects that this turn has started, and that have not raised.
         self.started: set[str] = set()
-        # In the mode `replay`, the recording: the effects of the script that it was made from are there.
+        # In the mode `replay`: the recording, whose effects the session may replay too.
         self.recorded: Store | None = None
 
     def claim(self, key: str) -> AbstractContextManager[Any]:
@@ -72,7 +72,7 @@ class SessionEffects:
 
 def _records_of(store: SessionStore, session: str, prefix: str) -> list[Record]:
     kept = {key: store.parse(text) for key, text in store.effects(session).items() if key.startswith(prefix)}
-    return [Record(key, one["answer"], one["about"], one["at"]) for key, one in kept.items()]
+    return [Record(key, effect["answer"], effect["about"], effect["at"]) for key, effect in kept.items()]
 
 
 def settle_step(

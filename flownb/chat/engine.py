@@ -76,7 +76,7 @@ class FlowEngine:
         maintenance.delete(self._service.store, session_id)
 
     def close(self) -> None:
-        """Let go of the store."""
+        """Close the store."""
         self._service.store.close()
 
     def __enter__(self) -> Self:

@@ -1,4 +1,4 @@
-"""What can be wrong with a turn, apart from a step that fails."""
+"""The errors of sessions and their stores."""
 
 from flownb.core.errors import FlownbError, StopSignal, UsageError
 

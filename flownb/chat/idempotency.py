@@ -21,7 +21,7 @@ from flownb.recording.records import as_json
 
 @dataclass(frozen=True)
 class IdempotencyKey:
-    """Both are digests: a key or a request may say who someone is."""
+    """A key and its request. Both are kept as digests, since either may hold personal data."""
 
     key: str
     request: str
@@ -33,11 +33,12 @@ class IdempotencyKey:
         return cls(_digest(key), _digest(request))
 
     def bind(self, store: SessionStore, session: str | None) -> str:
-        """The session that the request belongs to: this one, or else the one that its first try started."""
+        """Tie the key to a session, and return its id. Given none, that is the session which the first try started."""
         text = as_json({"request": self.request, "opens": session is None, "at": time()})
         bound, text = store.bind(self.key, session or new_session_id(), text)
         first = store.parse(text)
-        if first["request"] != self.request or not (first["opens"] if session is None else bound == session):
+        is_same_session = first["opens"] if session is None else bound == session
+        if first["request"] != self.request or not is_same_session:
             raise KeyReused("This idempotency key was used for a different request. Give each request its own key.")
         return bound
 
@@ -45,7 +46,7 @@ class IdempotencyKey:
         return next(map(store.parse, store.read(claim, self._stream)), None)
 
     def parts(self, reply: dict[str, Any]) -> dict[str, str]:
-        """What to save, so that `reply` gives this."""
+        """The parts to save with the turn, so that `reply` finds this reply."""
         return {self._stream: as_json(reply)}
 
     @property

@@ -1,4 +1,4 @@
-"""What a turn accepts from outside."""
+"""Checks on the messages, ids, keys and data that callers send."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def check_message(message: Any) -> None:
 
 
 def check_session_id(session_id: Any) -> None:
-    """Being text is also what keeps an id from being read as a MongoDB operator."""
+    """Requiring text also keeps MongoDB from reading an id as a query operator."""
     if not isinstance(session_id, str) or not 0 < len(session_id) <= MAX_ID or not session_id.isprintable():
         raise UsageError(f"A session id is printable text of 1 to {MAX_ID} characters, not {session_id!r:.80}.")
 
@@ -37,8 +37,10 @@ def check_key(key: Any) -> None:
 def check_depth(value: Any, subject: str) -> None:
     level = [value]
     for _ in range(MAX_DEPTH + 1):
-        holders = {id(part): part for part in level if isinstance(part, (Mapping, list, tuple))}.values()
-        if not holders:
+        containers = {id(part): part for part in level if isinstance(part, (Mapping, list, tuple))}
+        if not containers:
             return
-        level = [part for one in holders for part in (one.values() if isinstance(one, Mapping) else one)]
+        level = []
+        for container in containers.values():
+            level.extend(container.values() if isinstance(container, Mapping) else container)
     raise UsageError(f"{subject} is nested more than {MAX_DEPTH} levels deep. Flatten it.")

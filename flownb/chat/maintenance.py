@@ -17,6 +17,8 @@ from flownb.core.errors import UsageError
 
 @dataclass(frozen=True)
 class Outline:
+    """A session as `flownb sessions` lists it."""
+
     id: str
     # `None` if no turn was saved, and only the effects or the keys of those that failed are held.
     state: State | None
@@ -42,7 +44,7 @@ def outlines(store: SessionStore) -> Iterator[Outline]:
 
 
 def delete(store: SessionStore, id: str) -> None:
-    """It waits for a turn that is under way, as another turn would."""
+    """Delete a session, after waiting for any turn that is running in it."""
     check_session_id(id)
     with claims.Claims(store).holding(id) as claim:
         held = store.read(claim, STATE) or store.effects(id) or store.keys(id)
@@ -53,7 +55,7 @@ def delete(store: SessionStore, id: str) -> None:
 
 
 def prune(store: SessionStore, before: float) -> int:
-    """Delete the sessions that were last used before this time, and give their number. One that is in a turn stays."""
+    """Delete the sessions that were last used before this time, and give their number. A busy session stays."""
 
     def is_old(id: str) -> bool:
         outline = _outline(store, id)

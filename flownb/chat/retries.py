@@ -23,15 +23,15 @@ VERSION = 1
 
 
 class Attempts(SessionEffects):
-    """A session's effects, together with what the tries of one request have received and started."""
+    """The EffectStore of a request with an idempotency key. It also keeps the model's answers, for a retry."""
 
     def __init__(self, store: SessionStore, claim: Claim, request: str) -> None:
         super().__init__(store, claim)
         self._request = request
         kept = {key: store.parse(text) for key, text in store.answers(claim.session, request).items()}
-        self._answers = {key: one["answer"] for key, one in kept.items() if "answer" in one}
+        self._answers = {key: stored["answer"] for key, stored in kept.items() if "answer" in stored}
         # The effect tools that earlier tries started, and that this try has not come to yet.
-        self._unreached = {key: one["caller"] for key, one in kept.items() if "caller" in one}
+        self._unreached = {key: stored["caller"] for key, stored in kept.items() if "caller" in stored}
         # The keys of the answers that this try has used since it last came to an effect, with their steps.
         self._since_effect: dict[str, str | None] = {}
         self._call_errors: list[BaseException] = []
@@ -76,7 +76,7 @@ class Attempts(SessionEffects):
         super().put(record)
 
     def _refuse_a_reworded_call(self, own: str, caller: list[Any]) -> None:
-        """A prompt that holds the time, say, is a new request on each try, so its answer cannot be replayed."""
+        """A prompt that changes between tries, as with the time, is not replayed, so the model may reword its call."""
         earlier = [key for key, other in self._unreached.copy().items() if other == caller and key != own]
         if self._asked_again and any(self._store.effects(self._claim.session, key) for key in earlier):
             raise EffectError(
@@ -90,7 +90,7 @@ class Attempts(SessionEffects):
 
     @contextmanager
     def trying(self) -> Iterator[None]:
-        """Around a try, up to and including the save of its reply."""
+        """Wraps one try, including the save of its reply, and then deletes the answers that no retry should use."""
         try:
             yield
         except StepError as error:

@@ -1,7 +1,7 @@
-"""A conversation whose person is a script: how a notebook's cells, and the check of an export, play chat steps.
+"""Runs chat steps with scripted messages (--say) in place of a person, in a notebook and in the check of an export.
 
-It makes the requests that a session makes for the same messages, so a recording of one replays in the other. All that
-it remembers is on the trail's entries, so a step can be played alone on the entries before it.
+A script sends the same requests as a session with the same messages, so either replays the other's recording. It keeps
+all its state on the trail's entries, so one step can be run alone, given the entries before it.
 """
 
 from __future__ import annotations
@@ -46,7 +46,7 @@ class Script(BaseConversation):
             return Entry(step.name, "skipped", note=f"{cause.step!r} went to {cause.goto!r}")
         entry = super().outcome(step, scope, run_step)
         repeated = () if entry.goto is None else steps_repeated(scope.run, step.name, entry.goto)
-        if any(one.kind == "chat" and one.name in repeated for one in scope.run.steps):
+        if any(other.kind == "chat" and other.name in repeated for other in scope.run.steps):
             entry.note = f"goes back to {entry.goto!r}, where a script cannot follow; try that path in `%flow chat`"
             entry.status, entry.value, entry.goto = "waiting", NOTHING, None
         elif entry.value is not NOTHING and self.has_begun(scope):
@@ -93,7 +93,7 @@ def held_by(name: str, before: Iterable[Entry]) -> Entry | None:
 
 
 def situation(step: Step, before: Sequence[Entry]) -> Any:
-    """All that a script takes from the entries before a step, apart from their results."""
+    """What a scripted step depends on, apart from earlier results. The step is stale when this changes."""
     if (cause := held_by(step.name, before)) is not None:
         return cause.step, cause.goto
     if isinstance(step.action, ChatAction):

@@ -1,4 +1,8 @@
-"""The inside of a FlowEngine, which the HTTP routes use too: flows by name, and turns and runs that a store keeps."""
+"""FlowService: takes turns and runs for FlowEngine and for the HTTP routes.
+
+A turn locks (claims) its session, reads the state, runs the flow from the step that waits, and saves all changes in one
+write, which also unlocks the session. A turn that fails saves nothing but its effects.
+"""
 
 from __future__ import annotations
 
@@ -49,7 +53,7 @@ class FlowService:
         self._relative = None if store == IN_MEMORY or "://" in str(store) else if_relative(store or DEFAULT_PATH)
 
     def check_folder(self) -> None:
-        """Refuse a store that lacks the flows' effects only because the working directory is another."""
+        """Raise if the flows' effects are in another store, which the same relative path names from another folder."""
         for name, flow in self.flows.items():
             if (file := self._store_file(flow)) is not None:
                 file.check(name)
@@ -68,23 +72,23 @@ class FlowService:
         key: str | None = None,
         watch: Watch = unwatched,
     ) -> Turn:
-        flow, overlay, opens = self._flow(name), _overlay(config), session_id is None
+        flow, overlay, is_new = self._flow(name), _overlay(config), session_id is None
         check_message(message)
-        keyed = None if key is None else IdempotencyKey.of(key, ["turn", name, message, overlay])
+        idempotency = None if key is None else IdempotencyKey.of(key, ["turn", name, message, overlay])
         if session_id is None:
-            session_id = new_session_id() if keyed is None else keyed.bind(self.store, None)
+            session_id = new_session_id() if idempotency is None else idempotency.bind(self.store, None)
         check_session_id(session_id)
         with flow.running(turn=True), self._claims.holding(session_id) as claim:
-            effects = self._effects(claim, keyed)
+            effects = self._effects(claim, idempotency)
             saved = next(iter(self.store.read(claim, STATE)), None)
             if saved is None:
-                state = _beginning(effects, State(name, message) if create or opens else None, session_id)
+                state = _state_without_turns(effects, State(name, message) if create or is_new else None, session_id)
             else:
                 state = State.read(self.store, saved)
-            if keyed is not None:
-                if not opens:  # only now, so that an unknown id leaves nothing in the store
-                    keyed.bind(self.store, session_id)
-                if (first := keyed.reply(self.store, claim)) is not None:
+            if idempotency is not None:
+                if not is_new:  # only now, so that an unknown id leaves nothing in the store
+                    idempotency.bind(self.store, session_id)
+                if (first := idempotency.reply(self.store, claim)) is not None:
                     self.store.release(claim)
                     run = self._start(flow, state)
                     ctx = snapshot(run, Trail(state.entries({step.name: step for step in run.steps})))
@@ -92,11 +96,11 @@ class FlowService:
             _check_open(state, name, session_id)
             state.config |= overlay
             if saved is None:
-                effects.beginning = _as_begun(state)
+                effects.beginning = _beginning_of(state)
             run = watch(self._with_effects(flow, self._start(flow, state), effects))
             try:
                 with closing(run.gateway), _trying(effects):
-                    return self._take(run, state, saved, message, claim, effects, keyed)
+                    return self._run_and_save(run, state, saved, message, claim, effects, idempotency)
             except Exception as error:
                 if saved is None and effects.started:
                     # Without the id, sending the message again would start another session and repeat the effect.
@@ -114,22 +118,26 @@ class FlowService:
         with flow.running(turn=True), closing(run.gateway):
             if key is None:
                 return outcome_of(run_steps(watch(run), Trail()))
-            keyed = IdempotencyKey.of(key, ["run", name, data])
-            with self._claims.holding(keyed.bind(self.store, None)) as claim:
-                if (first := keyed.reply(self.store, claim)) is not None:
+            idempotency = IdempotencyKey.of(key, ["run", name, data])
+            with self._claims.holding(idempotency.bind(self.store, None)) as claim:
+                if (first := idempotency.reply(self.store, claim)) is not None:
                     self.store.release(claim)
                     return first
-                state, effects, trail = State(name, as_text(data)), self._effects(claim, keyed), Trail()
-                effects.beginning = _as_begun(state)
+                state, effects, trail = State(name, as_text(data)), self._effects(claim, idempotency), Trail()
+                effects.beginning = _beginning_of(state)
                 with _trying(effects):
                     outcome = outcome_of(run_steps(watch(self._with_effects(flow, run, effects)), trail))
-                    state.done, entered = True, [entry.step for entry in trail.entries if entry.status != "skipped"]
+                    state.done = True
+                    entered = [entry.step for entry in trail.entries if entry.status != "skipped"]
                     log = log_of(state.input, as_text(outcome["result"]), None, entered, trail.entries)
-                    self.store.save(claim, {STATE: as_json(vars(state)), LOG: as_json(log), **keyed.parts(outcome)})
+                    parts = {STATE: as_json(vars(state)), LOG: as_json(log), **idempotency.parts(outcome)}
+                    self.store.save(claim, parts)
                 return outcome
 
-    def _effects(self, claim: Claim, keyed: IdempotencyKey | None) -> SessionEffects:
-        return SessionEffects(self.store, claim) if keyed is None else Attempts(self.store, claim, keyed.key)
+    def _effects(self, claim: Claim, idempotency: IdempotencyKey | None) -> SessionEffects:
+        if idempotency is None:
+            return SessionEffects(self.store, claim)
+        return Attempts(self.store, claim, idempotency.key)
 
     def _with_effects(self, flow: Plan, run: Run, effects: SessionEffects) -> Run:
         gateway, file = gateway_of(run), self._store_file(flow)
@@ -154,14 +162,14 @@ class FlowService:
         return self.flows[name]
 
     def _recording_of(self, flow: Plan) -> RecordingLike:
-        """Not the notebook's recording, unless it is asked for: it would keep what people say."""
+        """The engine's recording, or else the flow's. Never a notebook's default one: it would keep what people say."""
         return next(choice for choice in (self._recording, flow.recording, False) if choice is not None)
 
     def _start(self, flow: Plan, state: State) -> Run:
         steps, recording = flow.steps_to_run(), self._recording_of(flow)
         return flow.start(steps, state.input, provider=self._provider, config=state.config, recording=recording)
 
-    def _take(
+    def _run_and_save(
         self,
         run: Run,
         state: State,
@@ -169,11 +177,11 @@ class FlowService:
         message: str,
         claim: Claim,
         effects: SessionEffects,
-        keyed: IdempotencyKey | None,
+        idempotency: IdempotencyKey | None,
     ) -> Turn:
         @cache
         def recall(memory: str) -> list[Message]:
-            return [one for part in self.store.read(claim, MEMORY + memory) for one in self.store.parse(part)]
+            return [message for part in self.store.read(claim, MEMORY + memory) for message in self.store.parse(part)]
 
         turn = TurnInProgress(state, effects, recall)
         asked = dict(state.asked)
@@ -184,8 +192,8 @@ class FlowService:
         parts[LOG] = as_json(log_of(message, turn.reply, state.step, turn.entered, turn.ran))
         if (text := as_json(vars(state))) != saved:
             parts[STATE] = text
-        if keyed is not None:
-            parts |= keyed.parts({"reply": turn.reply, "step": state.step, "done": state.done})
+        if idempotency is not None:
+            parts |= idempotency.parts({"reply": turn.reply, "step": state.step, "done": state.done})
         self.store.save(claim, parts, afresh=parts.keys() & {STATE})
         return Turn(claim.session, turn.reply, state.step, state.done, ctx)
 
@@ -216,14 +224,14 @@ def _overlay(config: Settings) -> dict[str, Any]:
     return to_stored(as_config(config), "The config")  # type: ignore[no-any-return]
 
 
-def _as_begun(state: State) -> dict[str, Any]:
+def _beginning_of(state: State) -> dict[str, Any]:
     return {"flow": state.flow, "input": state.input, "config": state.config}
 
 
-def _beginning(effects: SessionEffects, new: State | None, session_id: str) -> State:
-    """The state of a session with no saved turn. If one that failed left an effect, its input stays the flow's."""
-    for effect in effects.all():
-        return State(**effect["beginning"])
+def _state_without_turns(effects: SessionEffects, new: State | None, session_id: str) -> State:
+    """The state of a session with no saved turn. If a failed first turn left an effect, that turn's input is kept."""
+    if started := effects.all():
+        return State(**started[0]["beginning"])
     if new is None:
         raise UnknownSession(f"There is no session {session_id!r}. Leave the id out to start one.")
     return new

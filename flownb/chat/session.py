@@ -22,11 +22,11 @@ STATE, LOG, MEMORY = "state", "log", "memory:"
 
 @dataclass
 class State:
-    """What every turn needs."""
+    """Where a session stands. Each turn reads it, and saves it if it has changed."""
 
     flow: str
     input: str
-    # What turns have laid over the flow's own config.
+    # The keys that turns have set, which override the flow's config.
     config: dict[str, Any] = field(default_factory=dict)
     # The trail, by step: `status`, `note`, and the result's stored form if there is one.
     trail: dict[str, dict[str, Any]] = field(default_factory=dict)

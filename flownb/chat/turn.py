@@ -1,10 +1,11 @@
-"""One turn: the runner taken from where a session waits to where it waits next, or to the end."""
+"""One turn: runs a flow from the chat step that waits until another step waits, or the flow ends."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
+from typing import Any
 
 from flownb.chat.conversation import BaseConversation, as_stored
 from flownb.chat.effects import SessionEffects
@@ -37,7 +38,7 @@ class Turn:
 
 
 class TurnInProgress(BaseConversation):
-    """It changes `state`, and collects the rest of what is to be saved."""
+    """Runs a turn. It updates `state`, and collects the reply, the new messages and the steps that ran, for saving."""
 
     def __init__(self, state: State, effects: SessionEffects, recall: Callable[[str], list[Message]]) -> None:
         self._state, self._effects, self._recall = state, effects, recall
@@ -45,6 +46,7 @@ class TurnInProgress(BaseConversation):
         # The stored form of each step's result.
         self._data = {name: stored_in(kept) for name, kept in state.trail.items()}
         self._positions: dict[str, int] = {}
+        # For each step that ran: the Gotos so far, its position, its entry, and whether it had been waiting.
         self._taken: list[tuple[int, int, Entry, bool]] = []
         self.reply = ""
         self.entered: list[str] = []
@@ -69,26 +71,32 @@ class TurnInProgress(BaseConversation):
             if not resumed and entry.status != "skipped":
                 self.entered.append(entry.step)
         trail.drop([entry.step for entry in trail.entries if entry.status == "stale" and not entry.calls])
-        state.trail = {
-            entry.step: {"status": entry.status, "note": entry.note}
-            | ({"shared": True} if entry.shared else {} if entry.value is NOTHING else self._data[entry.step])
-            for entry in trail.entries
-            if entry.status != "stale"
-        }
+        state.trail = {entry.step: self._to_save(entry) for entry in trail.entries if entry.status != "stale"}
         ctx = snapshot(run, trail)  # without this conversation: a context must not keep the memories alive
         if state.step is None:
-            state.done, self.reply = True, "" if ctx.result is None else as_text(ctx.result, text_or_type)
+            state.done = True
+            self.reply = "" if ctx.result is None else as_text(ctx.result, text_or_type)
         return ctx
 
+    def _to_save(self, entry: Entry) -> dict[str, Any]:
+        saved: dict[str, Any] = {"status": entry.status, "note": entry.note}
+        if entry.shared:
+            saved["shared"] = True
+        elif entry.value is not NOTHING:
+            saved.update(self._data[entry.step])
+        return saved
+
     def _with_shared(self, entries: Iterable[Entry], run: Run, steps: Mapping[str, Step]) -> list[Entry]:
-        """A session does not store a cached result that all share, such as an index. Its step gives it again."""
+        """Restores the results that all sessions share, such as an index. They come from the cache, not the session."""
         whole: list[Entry] = []
         for entry in entries:
             if self._state.trail[entry.step].get("shared") and entry.step in steps:
-                before = Trail(replace(one, is_constant=True) for one in whole)  # as those that it reads were
+                # The result was shared, so all that its step read was constant.
+                before = Trail(replace(earlier, is_constant=True) for earlier in whole)
                 entry = advance(replace(steps[entry.step], when=None), run._replace(listeners=()), before)
                 self._data[entry.step] = {} if entry.shared else as_stored(steps[entry.step], entry)
-                self.ran += [entry] if entry.calls else []
+                if entry.calls:
+                    self.ran.append(entry)
             whole.append(entry)
         return whole
 
@@ -101,7 +109,8 @@ class TurnInProgress(BaseConversation):
             self.memories.setdefault(entry.memory, []).extend(entry.messages)
         if entry.status == "waiting":
             self._state.step = step.name
-        return None if entry.status == "waiting" else entry
+            return None
+        return entry
 
     def talk(self, scope: Scope, action: ChatAction) -> Done | Goto:
         message, self._message = self._message, None
@@ -119,6 +128,6 @@ class TurnInProgress(BaseConversation):
         if entry.status != "waiting":
             self._data[step.name] = {} if entry.shared else as_stored(step, entry)
         elif (earlier := scope.entry(step.name)) is not None:
-            # Its own Goto's value lasts until it has a result.
+            # A step that went back to itself keeps that Goto's value while it waits.
             entry.value, entry.from_json, entry.stored = earlier.value, True, earlier.stored
         return entry

@@ -1,4 +1,4 @@
-"""A chat step under ToolsProvider: the person types the tool requests."""
+"""Chat steps with the provider `tools:yaml`: there is no model, and the person types tool requests as YAML."""
 
 from __future__ import annotations
 
@@ -11,11 +11,10 @@ from flownb.providers.provider import Provider
 from flownb.tools.yaml_request import YamlRequest
 
 
-class Typed(Provider):
+class TypedRequests(Provider):
     """Answers as a model would, with a tool call and then with its result.
 
-    ToolsProvider would run the tool itself, and it holds every tool of the notebook. This way the tool loop runs it,
-    and knows only the step's.
+    It replaces ToolsProvider, which would run any tool of the notebook. The tool loop runs only the step's own tools.
     """
 
     answers_offline = True
@@ -37,14 +36,14 @@ class Typed(Provider):
         if self._called:
             return Reply(text_of(request.messages[-1]["content"]))
         if self._message is None:
-            return Reply(_invitation(request))
+            return Reply(_usage(request))
         if (stand_in := self.replaced.stand_in_requests.get(request.step or "")) is not None:
             wanted = stand_in.fill(self._ctx)
         else:
             try:
                 wanted = YamlRequest.read(self._message).fill(self._ctx)  # without `vars`, braces are only text
             except TemplateError as error:
-                return Reply(f"{describe(error)}\n{_invitation(request)}")
+                return Reply(f"{describe(error)}\n{_usage(request)}")
         self._called = True
         return Reply(tool_calls=[ToolCall(f"typed_{len(request.messages)}", wanted.tool, dict(wanted.arguments))])
 
@@ -53,7 +52,7 @@ class Typed(Provider):
         return "tools:yaml"
 
 
-def _invitation(request: Request) -> str:
+def _usage(request: Request) -> str:
     if not request.tools:
         return f"Step {request.step!r} has no tools and no `output`, so without a model there is nothing to say to it."
     return "\n".join([f"Step {request.step!r} takes a tool request:", *map(_example, request.tools)])

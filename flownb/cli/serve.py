@@ -37,8 +37,7 @@ def perform(options: argparse.Namespace) -> int:
     import uvicorn
 
     from flownb.chat.service import FlowService
-    from flownb.serving.app import create_app
-    from flownb.serving.guard import is_loopback
+    from flownb.serving.app import create_app, is_loopback
 
     token = os.environ.get("FLOWNB_TOKEN", "").strip() or None
     if token is None and not is_loopback(options.host):

@@ -1,4 +1,4 @@
-"""Reading a request's body: its type, its size and its fields. It belongs to the routes, so it holds in any app."""
+"""Checks a request's content type, size and fields. This is a route class, so it also applies in a user's app."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class CheckedRoute(APIRoute):
             try:
                 if (body := await _body_within_limit(request)) is None:
                     return problem(413, f"The body is over the limit of {MAX_BODY:,} bytes. Send less.")
-                return await handle(_unread(request, body))
+                return await handle(_with_body(request, body))
             except ClientDisconnect:
                 return problem(400, "The connection closed before the body was whole.")
             except RequestValidationError as error:
@@ -47,7 +47,8 @@ async def _body_within_limit(request: Request) -> bytes | None:
     return bytes(body)
 
 
-def _unread(request: Request, body: bytes) -> Request:
+def _with_body(request: Request, body: bytes) -> Request:
+    """A copy of a request whose body has been read, from which FastAPI can read it again."""
     unread: list[Message] = [{"type": "http.request", "body": body}]
 
     async def receive() -> Message:
@@ -60,7 +61,7 @@ def _invalid(error: RequestValidationError) -> Response:
     found = error.errors()
     if found[0]["type"] == "json_invalid":
         return problem(400, f"The body is not valid JSON: {found[0]['ctx']['error']}, character {found[0]['loc'][1]}.")
-    if any(one["loc"][-1] in ("sessionId", "session_id") for one in found):
+    if any(issue["loc"][-1] in ("sessionId", "session_id") for issue in found):
         return problem(422, "The sessionId goes in the header Chat-Session-Id or CHAT_SESSION_ID, not in the body.")
-    listed = (f"{'.'.join(map(str, one['loc'][1:]))[:80] or 'the body'}: {one['msg']}" for one in found[:10])
+    listed = (f"{'.'.join(map(str, issue['loc'][1:]))[:80] or 'the body'}: {issue['msg']}" for issue in found[:10])
     return problem(422, f"The request does not fit. {'; '.join(listed)}. Its fields are described at /docs.")

@@ -48,7 +48,7 @@ def problem(status: int, detail: str, headers: dict[str, str] | None = None) -> 
 
 
 def reported(error: BaseException) -> tuple[dict[str, Any], int]:
-    """The body and the status for an error. One that is not the caller's is logged."""
+    """The body and the status for an error. Errors of the server (5xx) are logged."""
     status = _status(error)
     if status >= 500:
         log.error("%s", redact("".join(traceback.format_exception(error)) if status == 500 else describe(error)))

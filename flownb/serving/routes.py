@@ -54,7 +54,7 @@ def router(
 
 
 def routes_of(service: FlowService, *, shares_loop: bool = False) -> APIRouter:
-    """Unless it `shares_loop`, an `async` step that blocks holds up no request but those of other such steps."""
+    """With `shares_loop`, `async` steps run on the app's loop. Otherwise they use flownb's, and cannot block it."""
 
     @asynccontextmanager
     async def lifespan(app: object) -> AsyncIterator[None]:

@@ -17,7 +17,7 @@ from flownb.serving.responses import json_response
 from flownb.values.text import finite
 
 EVENT_STREAM = "text/event-stream"
-_QUIET = 15  # seconds; proxies close a connection that stays silent
+_KEEP_ALIVE = 15  # seconds; proxies close a connection that stays silent
 
 # The body and the status of a reply.
 Outcome = tuple[Any, int]
@@ -27,37 +27,42 @@ _running: set[asyncio.Future[Outcome]] = set()  # a loop holds its tasks only we
 
 async def streamed(work: Callable[[Watch], Awaitable[Outcome]], *, chat: bool) -> Response:
     """The work goes on to its end whether or not the client stays. A refusal at the start is plain JSON."""
-    heard: asyncio.Queue[str | None] = asyncio.Queue()
+    queue: asyncio.Queue[str | None] = asyncio.Queue()
     loop = asyncio.get_running_loop()
 
-    def hear(event: Event) -> None:
+    def listener(event: Event) -> None:
         if (data := _data_of(event, chat)) is not None:
-            loop.call_soon_threadsafe(heard.put_nowait, _line(event.kind, data))
+            loop.call_soon_threadsafe(queue.put_nowait, _line(event.kind, data))
 
-    _running.add(task := asyncio.ensure_future(work(Watcher(hear))))
+    task = asyncio.ensure_future(work(Watcher(listener)))
+    _running.add(task)
     task.add_done_callback(_running.discard)
-    task.add_done_callback(lambda _: heard.put_nowait(None))
+    task.add_done_callback(lambda _: queue.put_nowait(None))
 
     async def lines(line: str | None) -> AsyncIterator[str]:
         while line is not None:
             yield line
             try:
-                line = await asyncio.wait_for(heard.get(), _QUIET)
+                line = await asyncio.wait_for(queue.get(), _KEEP_ALIVE)
             except TimeoutError:
                 line = ": waiting\n\n"
         body, status = task.result()
         yield _line("reply", body) if status == 200 else _line("error", body | {"status": status})
 
-    if (first := await heard.get()) is None and task.result()[1] != 200:
+    if (first := await queue.get()) is None and task.result()[1] != 200:
         return json_response(*task.result())
     headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
     return StreamingResponse(lines(first), media_type=EVENT_STREAM, headers=headers)
 
 
 def _data_of(event: Event, chat: bool) -> dict[str, Any] | None:
-    """In a conversation the person hears only what can become the reply: chat steps, and the last step."""
+    """The event's data for the client, if any. In a chat, text is sent only from chat steps and the last step."""
+    if event.kind == "run_start":
+        return {}
+    if event.kind.startswith("step"):
+        return {"step": event.step}
     if event.kind != "text":
-        return {"step": event.step} if event.kind.startswith("step") else {} if event.kind == "run_start" else None
+        return None
     steps = scope_of(event.context).run.steps
     spoken = event.step == steps[-1].name or any(step.kind == "chat" and step.name == event.step for step in steps)
     return {"step": event.step, "text": event.text} if spoken or not chat else None

@@ -1,4 +1,8 @@
-"""Takes sessions for the turns of one process, and keeps those claims alive while the turns run."""
+"""Locks a session for one turn at a time, among processes and machines.
+
+A claim is a lease: it expires after SECONDS, so that a dead process frees its sessions. A background thread renews the
+claims of the turns that are still running.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +27,7 @@ class Claims:
 
     @contextmanager
     def holding(self, session: str) -> Iterator[Claim]:
-        """The block is to end with a save or a release. If it raises, the claim is released."""
+        """Claim a session. The block must save or release the claim. If the block raises, it is released here."""
         claim = self._take(session)
         try:
             with self._lock:
@@ -34,8 +38,8 @@ class Claims:
             yield claim
         except BaseException as error:
             locked = isinstance(error, StoreError) and isinstance(error.__cause__, TimeoutError)
-            if not locked:  # that would be a second wait
-                with suppress(StoreError):  # then it expires
+            if not locked:  # releasing would wait for the locked store all over again
+                with suppress(StoreError):  # the claim then expires by itself
                     self._store.release(claim)
             raise
         finally:
@@ -62,5 +66,5 @@ class Claims:
                     self._renewer = None
                     return
             for claim in claims:
-                with suppress(StoreError):  # a claim that is lost meanwhile shows when its turn saves
+                with suppress(StoreError):  # a turn that has lost its claim finds out when it saves
                     self._store.renew(claim, SECONDS)

@@ -82,7 +82,7 @@ class MongoSessions(SessionStore):
         free = {"$lte": ["$expires", "$$NOW"]}
         taken: Document = {
             "holder": holder,
-            "expires": _in(seconds),
+            "expires": _from_now(seconds),
             "number": {"$add": [{"$ifNull": ["$number", 0]}, 1]},
         }
         # Parts name an owner rather than the id, so that none passes to a later session with the same id.
@@ -99,7 +99,9 @@ class MongoSessions(SessionStore):
 
     def renew(self, claim: Claim, seconds: float) -> bool:
         with self._errors():
-            return self._sessions.update_one(_held(claim), [{"$set": {"expires": _in(seconds)}}]).matched_count > 0
+            return (
+                self._sessions.update_one(_held(claim), [{"$set": {"expires": _from_now(seconds)}}]).matched_count > 0
+            )
 
     def release(self, claim: Claim) -> None:
         with self._errors():
@@ -185,10 +187,11 @@ class MongoSessions(SessionStore):
 
     def answers(self, session: str, request: str) -> dict[str, str]:
         with self._errors():
-            return {one["key"]: one["text"] for one in self._answers.find({"session": session, "request": request})}
+            found = self._answers.find({"session": session, "request": request})
+            return {document["key"]: document["text"] for document in found}
 
     def keep_answer(self, claim: Claim, request: str, key: str, text: str) -> None:
-        """It need not be durable: the intent of any later effect is, and the journal keeps their order."""
+        """This write is not synced. Any later effect's intent is, and the journal keeps writes in order."""
         with self._errors():
             if not self._sessions.count_documents(_held(claim)):
                 raise claim_lost()
@@ -204,11 +207,11 @@ class MongoSessions(SessionStore):
         with self._errors():
             found = {head["_id"] for head in self._sessions.find({}, ["_id"])}
             for collection in (self._effects, self._keys, self._answers):
-                found.update(one["_id"] for one in collection.aggregate([{"$group": {"_id": "$session"}}]))
+                found.update(document["_id"] for document in collection.aggregate([{"$group": {"_id": "$session"}}]))
         return sorted(found)
 
     def delete(self, claim: Claim) -> None:
-        """The first write hides the session whole, and the last forgets it, so one that is cut short can be redone."""
+        """The first write hides the session and the last removes it, so an interrupted delete can be repeated."""
         with self._errors():
             if not self._saves.update_one(_held(claim), {"$set": {"saved": 0}}).matched_count:
                 raise claim_lost()
@@ -237,8 +240,9 @@ class MongoSessions(SessionStore):
 
 
 def _held(claim: Claim) -> Document:
+    """A filter that matches the session only while this claim holds it."""
     return {"_id": claim.session, "holder": claim.holder}
 
 
-def _in(seconds: float) -> Document:
+def _from_now(seconds: float) -> Document:
     return {"$add": ["$$NOW", round(seconds * 1000)]}

@@ -52,7 +52,7 @@ class SqliteSessions(SessionStore):
             ON CONFLICT DO UPDATE SET holder = excluded.holder, expires = excluded.expires WHERE expires <= :now
         """
 
-        def take(db: Connection) -> int:  # the clock is read once the store is ours, since a wait may be long
+        def take(db: Connection) -> int:  # reads the clock inside the transaction, after any wait for the lock
             values = {"session": session, "holder": claim.holder, "now": time.time(), "seconds": seconds}
             return db.execute(statement, values).rowcount
 
@@ -117,7 +117,7 @@ class SqliteSessions(SessionStore):
         return dict(self._db.rows(query, (session, request)))
 
     def keep_answer(self, claim: Claim, request: str, key: str, text: str) -> None:
-        """It need not be durable: the intent of any later effect is, and syncs the whole log."""
+        """This write is not synced. Any later effect's intent is, and that syncs all earlier writes too."""
         held = "FROM claims WHERE session = ? AND holder = ?"
         statement = f"INSERT OR REPLACE INTO answers SELECT session, ?, ?, ? {held}"
         if not self._db.change(statement, (request, key, text, claim.session, claim.holder)):

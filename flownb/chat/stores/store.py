@@ -1,8 +1,8 @@
-"""What a session store does. A session is a few named streams of JSON, its effects, and its keys with their answers.
+"""The interface of a session store. A session has named streams, effects, and idempotency keys with their answers.
 
-The streams are `state`, `log`, one for each memory and one for each key's reply. A turn reads only those that it needs
-and adds a part to their ends, so its cost does not depend on the others, and no row or document grows with the
-session.
+A stream is a list of JSON texts, called parts. The streams are `state`, `log`, one for each memory and one for each
+key's reply. A turn reads only the streams that it needs, and appends a part to each that it changes. So no row or
+document grows with the session.
 """
 
 from __future__ import annotations
@@ -28,11 +28,11 @@ StoreLike = str | os.PathLike[str] | None
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """Sole charge of a session, until it is saved, released, or expires and is taken by another."""
+    """An exclusive lock on a session. It ends with a save or a release, or when it has expired and is taken over."""
 
     session: str
     holder: str
-    # What the store wants to know again when it is given this claim.
+    # For the store's own use: MongoDB keeps the session's document here.
     detail: Any = None
 
 
@@ -80,7 +80,7 @@ class SessionStore(ABC):
 
     @abstractmethod
     def end_effect(self, session: str, key: str, text: str | None) -> None:
-        """Replace an intent, or remove it. It needs no claim: what has happened must be kept, whoever is in charge."""
+        """Replace an intent, or remove it. It needs no claim: an effect that has happened must always be recorded."""
 
     @abstractmethod
     def bind(self, key: str, session: str, text: str) -> tuple[str, str]:
