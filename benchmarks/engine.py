@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,6 @@ from benchmarks.peers import hamilton_chain, langgraph_chain
 from benchmarks.report import Figure, figures
 from benchmarks.timing import best
 from flownb import Flow, OpenAIProvider, Recording, Reply, Request, Usage
-from flownb.values.text import digest
 
 Chain = Callable[[Any], Any]
 
@@ -137,4 +137,5 @@ def _pad(recording: Recording, count: int, salt: str) -> None:
     """Add copies of a real record under other keys, so that the calls to replay lie all over the file."""
     store = recording.open()
     real = next(store.records())
-    store.put_all(replace(real, key=f"call:{digest([salt, number])}:0") for number in range(count))
+    digests = (sha256(f"{salt} {number}".encode()).hexdigest() for number in range(count))
+    store.put_all(replace(real, key=f"call:{digest}:0") for digest in digests)
