@@ -244,7 +244,7 @@ def _priced(
         basis += f" Tokens go by {counted(len(own or samples), 'recorded call')}{'' if own else ' to another model'}."
         if price is None:
             basis += f" The cost is unknown: {label} has no price."
-            if not isinstance(provider, ClientProvider):
+            if provider is None or not provider.uses_own_client:
                 basis += " Give it price=(INPUT, OUTPUT)."
     return Part(calls, shared, tokens, total(costs, 0.0), basis)
 

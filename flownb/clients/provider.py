@@ -33,6 +33,7 @@ class ClientProvider(Provider):
 
     # The key comes from the raw body, since its translation into a Request may change between releases.
     key_includes_request = True
+    uses_own_client = True
     how_to_price = "The step asks it with a client of its own. Use ctx.llm and a provider with a `price`"
 
     def complete(self, request: Request) -> Reply:

@@ -66,6 +66,8 @@ class Provider(ABC):
     reads_tool_requests: bool = False
     # The tool requests that answer steps in place of their prompts, by step.
     stand_in_requests: Mapping[str, YamlRequest] = MappingProxyType({})
+    # The provider stands for a request of a step's own client, which cannot be deferred or given a price.
+    uses_own_client: bool = False
     # Set by ProviderAdapter: the provider passes requests on to its `delegate`.
     is_adapter: bool = False
 

@@ -3,7 +3,7 @@ import logging
 import pytest
 from pydantic import BaseModel, Field
 
-from flownb import Flow, NoneProvider, StepError, ToolsProvider, tool
+from flownb import Flow, NoneProvider, Provider, Reply, StepError, ToolsProvider, tool
 
 STAND_INS = """
 understand:
@@ -154,3 +154,16 @@ def test_an_offline_answer_is_never_replayed_as_a_live_one(server, orders, tmp_p
     assert list(tmp_path.iterdir()) == []
     server.say({"item": "live", "quantity": 1})
     assert orders.run("3 watches", provider=server.provider(), recording="r.db").result.item == "live"
+
+
+def test_a_users_provider_can_make_a_dry_run_as_none_does():
+    class Silent(Provider):
+        answers_offline = answers_nothing = True
+
+        def complete(self, request):
+            return Reply(None)
+
+    flow = Flow(provider=Silent())
+    flow.prompt("ask", "{{ input }}")
+    flow.step(lambda ctx: ctx["ask"].upper(), name="loud")
+    assert flow.run("hi")["loud"] is None  # outside a dry run, the step would raise

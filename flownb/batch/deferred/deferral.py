@@ -14,7 +14,6 @@ from flownb.calls.budget import Budget
 from flownb.calls.open_call import Next, OpenCall
 from flownb.calls.prices import is_priced
 from flownb.calls.sending import send
-from flownb.clients.provider import ClientProvider
 from flownb.core.calls import Call, Reply, Request, Usage, total
 from flownb.core.errors import AccessError, BudgetExceeded, ProviderError, Stopped, Unavailable, UsageError
 from flownb.core.run import Run
@@ -66,8 +65,8 @@ class Deferral:
         # Not inside an effect, which would be performed again in the next round. Nor for a free, local model.
         in_effect = any(scope and scope.log.performing for scope in (*call.scope.outwards(), current_scope.get()))
         provider = call.provider
-        if isinstance(provider, ClientProvider) and not in_effect:
-            refusal = cannot_defer(call.request.step, provider.name)
+        if provider.uses_own_client and not in_effect:
+            refusal = cannot_defer(call.request.step, provider.trail_name)
             self._stop.because(refusal)
             raise Stopped(str(refusal))
         is_local = provider.answers_with_vectors and not is_priced(provider) and not provider.batch_service

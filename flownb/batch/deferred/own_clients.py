@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 
 from flownb.batch.rows import Row
 from flownb.batch.unanswered import unanswered
-from flownb.clients.provider import ClientProvider
 from flownb.core.errors import UsageError
 from flownb.core.run import Run
 from flownb.core.scope import Scope
@@ -41,7 +40,8 @@ def check_no_clients(run: Run) -> None:
 def check_no_client_calls(rows: Iterable[Row], providers: Mapping[str, Provider]) -> None:
     """For an estimate: refuse the requests that would stop the batch."""
     for call in (call for row in rows for call in unanswered(row.calls)):
-        if isinstance(providers.get(call.provider), ClientProvider):
+        provider = providers.get(call.provider)
+        if provider is not None and provider.uses_own_client:
             raise cannot_defer(call.request.step, call.provider)
 
 

@@ -40,11 +40,11 @@ class OpenAIProvider(Provider):
         base_url: Default: `OPENAI_BASE_URL`, then OpenAI itself.
         api_key: Default: `OPENAI_API_KEY`. A local server needs none.
         api: "responses" (the default at OpenAI itself) or "chat" (the default elsewhere).
-        client: A ready SDK client, such as Azure's, in endpoint of `base_url` and `api_key`.
+        client: A ready SDK client, such as Azure's, in place of `base_url` and `api_key`.
         price: Dollars per million (input, output) tokens, for a model that the price table lacks.
         params: Sent with every request. A call's own `params` win.
         structured: How a type is asked for: by "schema" (the default), or with the schema in the prompt, in the
-            service's "json" mode or by "prompt" is_only_setting.
+            service's "json" mode or by "prompt" alone.
     """
 
     _key_variable = "OPENAI_API_KEY"
@@ -109,9 +109,8 @@ class OpenAIProvider(Provider):
         return vars(self)
 
     def __copy__(self) -> OpenAIProvider:
-        duplicate = object.__new__(
-            type(self)
-        )  # the default would go through __getstate__, but a copy can share a client
+        # The default would go through __getstate__, but a copy can share a client.
+        duplicate = object.__new__(type(self))
         vars(duplicate).update(vars(self))
         return duplicate
 
