@@ -319,6 +319,8 @@ class Flow:
         """
         from flownb.evaluation.compare import compare_flow
 
+        if isinstance(variants, Mapping):  # `compare_flow` reports anything else
+            variants = {name: plan_of(given) if isinstance(given, Flow) else given for name, given in variants.items()}
         with self._plan.running_on(data, {**options, "expected": expected}):
             return compare_flow(self._plan, data, variants, expected, step, score, options)
 

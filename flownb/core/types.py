@@ -6,8 +6,6 @@ import typing
 from typing import Any, get_origin
 
 from flownb.core.errors import WrongType
-from flownb.values.types import matches as matches
-from flownb.values.types import name_of as name_of
 
 
 def is_type(value: Any) -> bool:

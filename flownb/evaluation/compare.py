@@ -22,7 +22,6 @@ from flownb.core.step import Step
 from flownb.core.trail import NOTHING
 from flownb.evaluation.comparison import Comparison, Variant
 from flownb.evaluation.scoring import Case, Score, Scorer, check_comparable, checked_scorer, scores_of
-from flownb.flow import Flow, plan_of
 from flownb.plan import Plan, as_config
 from flownb.providers.choice import is_offline, resolve
 from flownb.providers.provider import Provider
@@ -113,8 +112,8 @@ def _prepare_variant(
         return replace(earlier, table=table, rows=rows, stopped=stopped), target
     own: dict[str, Any] = {**options, "recording": flow.recording_for(options.get("recording"))}
     settings = _settings_of(variant)
-    if isinstance(variant, Flow):
-        flow, settings = plan_of(variant), {}
+    if isinstance(variant, Plan):
+        flow, settings = variant, {}
     elif not isinstance(settings, Mapping):
         raise UsageError(
             f"{owner} is a {type(variant).__name__}. It must be a provider, a Flow, an earlier Batch or a dict of "

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from flownb.cli import main
+from flownb.recording.effects.folders import RelativeFile
 from tests.recording.forks import lines_of
 from tests.support.served import COMMAND, Served
 
@@ -102,3 +103,17 @@ def test_a_server_does_not_start_on_another_folders_default_store(project, tmp_p
     second = subprocess.run([*COMMAND, project.module, "--port=0"], cwd="two", capture_output=True, timeout=60)
     assert second.returncode == 3
     assert f"{Path(tmp_path, '.flownb/sessions.db')}".encode() in second.stderr and b"--store" in second.stderr
+
+
+def test_the_other_folders_are_checked_once_a_run(project, tmp_path, monkeypatch):
+    checked = []
+    check = RelativeFile.check
+    monkeypatch.setattr(RelativeFile, "check", lambda self, flow: checked.append(flow) or check(self, flow))
+    project.module.write_text(
+        "from flownb import Flow\n"
+        "flow = Flow('shop', recording='r.db')\n"
+        "flow.step(lambda ctx: 1, name='first', effect=True)\n"
+        "flow.step(lambda ctx: ctx.item, name='many', effect=True, each=lambda ctx: range(5))\n"
+    )
+    assert [project.run("one", "run") for _ in range(2)] == [0, 0]
+    assert checked == ["shop", "shop"]
