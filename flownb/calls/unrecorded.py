@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flownb.core.errors import NotRecorded
+from flownb.core.formatting import excerpt, first_difference
 from flownb.core.system.secrets import redact
 from flownb.recording.call_records import record_of
 from flownb.recording.keys import CALL
@@ -53,9 +54,8 @@ def _how_it_changed(store: Store, flow: str, call: Call) -> list[str]:
     # The first changed line may be long, so it is shown from near its first changed character.
     old = next((line[1:] for line in changed if line[0] == "-"), "")
     new = next((line[1:] for line in changed if line[0] == "+"), "")
-    first_change = next((at for at, character in enumerate(new) if character != old[at : at + 1]), len(new))
-    start = max(0, first_change - _WIDTH // 2)
-    shown = [f"    {line[0]} {_excerpt(line[1:], start if line[1:] in (old, new) else 0)}" for line in changed]
+    start = max(0, first_difference(old, new) - _WIDTH // 2)
+    shown = [f"    {line[0]} {excerpt(line[1:], start if line[1:] in (old, new) else 0, _WIDTH)}" for line in changed]
     return ["It has changed from what was recorded (-) to (+):", *shown[:_MAX_LINES]]
 
 
@@ -65,12 +65,6 @@ def _as_lines(about: dict[str, Any]) -> Iterator[str]:
         lines = str(message.get("content") or message.get("tool_calls")).split("\n")
         yield from (redact(f"{message.get('role')}: {line}") for line in lines)
     yield from (redact(f"{name}: {part}") for name, part in {"provider": about.get("provider"), **request}.items())
-
-
-def _excerpt(line: str, start: int) -> str:
-    before = "…" if start else ""
-    after = "…" if len(line) > start + _WIDTH else ""
-    return before + line[start : start + _WIDTH] + after
 
 
 def _how_to_record(recording: Path) -> str:

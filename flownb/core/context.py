@@ -153,7 +153,11 @@ class FlowContext:
     def to_dict(self) -> dict[str, Any]:
         """The results so far as JSON data. A part that is not data is given as its text."""
         shared = shared_steps(self._scope.entries)
-        results = {name: self[name] for name in self.results if name not in shared}
+        if self._scope.step is None:  # `as_data` builds new containers, so the results need no copy first
+            entries = (entry for entry in self._scope.entries if entry.value is not NOTHING)
+            results = {entry.step: entry.value for entry in entries if entry.step not in shared}
+        else:
+            results = {name: self[name] for name in self.results if name not in shared}
         return finite(as_data(results, text_or_type))  # type: ignore[no-any-return]
 
     def to_frame(self) -> pd.DataFrame:

@@ -1,7 +1,11 @@
-"""`cache=True`: a step is skipped if a result is kept for all that it depends on.
+"""`cache=True`: skips a step if a stored result matches everything that the step depends on.
 
-What a step reads is known only once it has run. So one record lists the uses that its code has been seen to make of
-its context, and a result lies under the marks that one such use has now. Its files are checked last.
+What a step reads is known only after it has run, so a lookup has two stages. The record under the key of the step's
+code lists each `Use` seen so far: the names that a run read. For each use, the current values of those names give the
+key of a result. That result is valid if its files and environment variables are unchanged.
+
+A *constant* result is one that does not depend on the input, such as a search index. It is computed once, held in
+memory, and shared by all the rows of a batch.
 """
 
 from __future__ import annotations
@@ -37,18 +41,19 @@ from flownb.values.copies import Copies, own_copy
 from flownb.values.packing import Unreadable, pack, unpack
 from flownb.values.text import NotData, digest
 
-# Of a result's JSON, in characters. A smaller one is part of every row's output; SQLite holds no much larger one.
-SHARED_FROM, LARGEST = 2_000, 900_000_000
-_HELD = 4  # results of one step, for as many configs
-_POLL = 0.01
+# In characters of a result's JSON. A constant result under SHARED_FROM is written in every row of a batch's output.
+SHARED_FROM = 2_000
+LARGEST = 900_000_000  # near SQLite's limit
+_HELD = 4  # constant results of one step that stay in memory, for as many configs
+_POLL = 0.01  # seconds between checks for a stop, while waiting for the first run
 
 
 @dataclass
 class _Result:
     value: Any
-    # Its record, but for the value.
+    # The other fields of its record.
     facts: dict[str, Any]
-    # Set if it holds for every input.
+    # Set if the result is constant.
     copies: Copies | None = None
 
 
@@ -56,11 +61,12 @@ class _Result:
 class _Memory:
     """What this process knows of one cached function."""
 
-    # By the recording and the key, its latest results that hold for every input.
+    # Its latest constant results, by the recording and the key.
     held: dict[tuple[Any, str], _Result] = field(default_factory=dict)
-    # The first run's turn, for which the others wait until it proves to depend on its input.
-    turn: Lock = field(default_factory=Lock)
+    # Held by the `first` run. Others wait for its result, until it reads its input and so proves not to be constant.
+    lock: Lock = field(default_factory=Lock)
     first: Scope | None = None
+    # Whether the latest run depended on its input. If so, runs do not wait for each other.
     varies: bool = False
 
 
@@ -74,16 +80,18 @@ def cached(scope: Scope, compute: Callable[[Scope], Any], results: CachedResults
     if id(action) not in _memories:
         with suppress(TypeError):
             weakref.finalize(action, _memories.pop, id(action), None)
-    return _Attempt(scope, results, _memories.setdefault(id(action), _Memory())).value(compute)
+    return _CachedRun(scope, results, _memories.setdefault(id(action), _Memory())).value(compute)
 
 
-class _Attempt:
+class _CachedRun:
+    """One run of a cached step: finds its stored result, or computes and stores it."""
+
     def __init__(self, scope: Scope, results: CachedResults, memory: _Memory) -> None:
         assert scope.step is not None
         self._scope, self._results, self._memory = scope, results, memory
         self._keys = CacheKeys(scope.step, scope)
         self._key = CACHED + self._keys.of_code
-        # With a log of its own: what `when`, `each` or another item used is no part of this result.
+        # A scope with its own log, since this result does not depend on what `when`, `each` or another item read.
         self._own = scope.afresh(scope.item)
         self._own.log = log = copy.copy(scope.log)
         log.reads, log.providers, log.calls, log.effects, log.records = set(), [], [], [], []
@@ -91,53 +99,56 @@ class _Attempt:
     def value(self, compute: Callable[[Scope], Any]) -> Any:
         log, own = self._scope.log, self._own.log
         try:
-            with self._in_turn():
-                result = self._found() or self._computed(compute)
-                self._memory.varies = not self._is_for_all()
+            with self._after_first_run():
+                result = self._look_up() or self._compute(compute)
+                self._memory.varies = not self._is_constant()
         finally:
             log.reads.update(own.reads)
             for part in ("providers", "calls", "effects", "records"):
                 getattr(log, part).extend(getattr(own, part))
-        if self._is_for_all() and result.copies is not None:
+        if self._is_constant() and result.copies is not None:
             log.copies = result.copies
             log.shared = result.facts["id"] if result.facts.get("size", 0) >= SHARED_FROM else None
             return result.value
         return own_copy(result.value)
 
-    def _is_for_all(self) -> bool:
+    def _is_constant(self) -> bool:
         return self._scope.item is None and self._own.is_constant()
 
     @contextmanager
-    def _in_turn(self) -> Iterator[None]:
-        memory, has_turn = self._memory, False
+    def _after_first_run(self) -> Iterator[None]:
+        """Makes concurrent rows wait for a result that may be constant, so that it is computed only once."""
+        memory, has_lock = self._memory, False
         with waiting_for_model(self._scope):
-            while not (
-                has_turn or memory.varies or self._scope.item or (memory.first and not memory.first.is_constant())
-            ):
+            while not has_lock and self._may_be_constant():
                 self._scope.check_stop()
-                has_turn = memory.turn.acquire(timeout=_POLL)
+                has_lock = memory.lock.acquire(timeout=_POLL)
         try:
-            if has_turn:
+            if has_lock:
                 memory.first = self._own
             yield
         finally:
-            if has_turn:
+            if has_lock:
                 memory.first = None
-                memory.turn.release()
+                memory.lock.release()
 
-    def _found(self) -> _Result | None:
+    def _may_be_constant(self) -> bool:
+        first = self._memory.first
+        return not self._memory.varies and self._scope.item is None and (first is None or first.is_constant())
+
+    def _look_up(self) -> _Result | None:
         for (place, key), result in list(self._memory.held.items()):
             is_here = place == self._results.place and self._results.may_use(key)
-            if is_here and key == self._key_for(result.facts["use"]) and self._holds(result.facts):
-                return self._used(result)
+            if is_here and key == self._key_for(result.facts["use"]) and self._is_valid(result.facts):
+                return self._replay_use(result)
         for use in self._uses():
             key = self._key_for(use)
             facts = dict(self._results.get(key) or {})
-            with suppress(Unreadable, KeyError, TypeError, ValueError):  # anyone may have written it: compute it anew
-                if self._holds(facts):
-                    result = self._used(_Result(unpack(facts.pop("value"), self._keys.find_class), facts))
+            with suppress(Unreadable, KeyError, TypeError, ValueError):  # a damaged record is computed again
+                if self._is_valid(facts):
+                    result = self._replay_use(_Result(unpack(facts.pop("value"), self._keys.find_class), facts))
                     self._results.note_used([self._key, key, *facts["records"]])
-                    return self._held(key, result)
+                    return self._hold_if_constant(key, result)
         return None
 
     def _uses(self) -> list[Use]:
@@ -146,8 +157,8 @@ class _Attempt:
     def _key_for(self, use: Use) -> str:
         return f"{self._key}:{self._keys.of_result(use)}"
 
-    def _holds(self, facts: dict[str, Any]) -> bool:
-        """Whether its files and environment are as they were, and earlier steps make its requests as often."""
+    def _is_valid(self, facts: dict[str, Any]) -> bool:
+        """Whether its files and environment are unchanged, and earlier steps have made its requests as many times."""
         asked, folder = self._scope.trail.asked, os.path.join(facts["folder"], "")
         for path, by, mark in facts["files"]:
             # In a copy of the project, the step may have made this path from the working directory.
@@ -159,13 +170,12 @@ class _Attempt:
             return False
         return all(asked.get(request, 0) == before for request, before in facts["requests"])
 
-    def _used(self, result: _Result) -> _Result:
-        """Leave all as running the step would have."""
+    def _replay_use(self, result: _Result) -> _Result:
+        """Updates the log, the watches and the counts of requests, as running the step would have."""
         (reads, specs, variables), scope, log = result.facts["use"], self._scope, self._own.log
         log.reads.update(reads)
-        log.providers += [
-            (scope.step_name, scope.step and scope.step.provider if spec is None else spec) for spec in specs
-        ]
+        own_provider = scope.step.provider if scope.step else None
+        log.providers += [(scope.step_name, own_provider if spec is None else spec) for spec in specs]
         log.records += result.facts["records"]
         log.notes.append("cached")
         files = {File(path, by): mark for path, by, mark in result.facts["files"]}
@@ -177,8 +187,9 @@ class _Attempt:
                 pass
         return result
 
-    def _computed(self, compute: Callable[[Scope], Any]) -> _Result:
-        self._require_followed(watch := Watch())
+    def _compute(self, compute: Callable[[Scope], Any]) -> _Result:
+        watch = Watch()
+        self._require_tracked(watch)
         watch_memos(self._keys.reached())
         log, outer = self._own.log, current_scope.set(self._own)
         try:
@@ -189,22 +200,20 @@ class _Attempt:
                 value = compute(self._own)
         finally:
             current_scope.reset(outer)
-        if log.effects or any(call.error for call in log.calls):
-            log.notes.append(f"not kept, since {'it performed an effect' if log.effects else 'a call failed'}")
-            return _Result(value, {})
-        if failed := [name for call in log.calls for name in call.failed_tools]:
-            log.notes.append(f"not kept, since the tool {failed[0]!r} failed")
-            return _Result(value, {})
         add_memos(self._keys.reached(), watch)
-        if saved := _saved_meanwhile(watch):
-            log.notes.append(f"not kept, since {saved} changed while it ran")
+        if reason := _reason_not_to_store(log, watch):
+            log.notes.append(f"not kept, since {reason}")
             return _Result(value, {})
+        return self._store(value, watch)
+
+    def _store(self, value: Any, watch: Watch) -> _Result:
+        log = self._own.log
         packed, text = self._packed(value)
-        # A provider that is named as an object is among the variables, and the run's own may replace it.
+        # None stands for a provider given as an object. The variables cover it, unless the run's provider replaces it.
         specs = dict.fromkeys(named if isinstance(named, str) else None for _, named in log.providers)
         use: Use = [sorted(map(str, log.reads)), list(specs), sorted(watch.names(self._keys.module))]
         key, asked = self._key_for(use), self._scope.trail.asked
-        self._require_followed(watch)  # now with the results that it read, and the programs that it started
+        self._require_tracked(watch)  # again, now that the results it read and the programs it started are known
         environment = dict(watch.environment)
         facts = {
             "version": VERSION,
@@ -223,11 +232,11 @@ class _Attempt:
             self._results.put(Record(self._key, {"version": VERSION, "uses": [use, *uses]}, about))
         if self._keys.opaque:
             log.notes.append(
-                f"kept until a restart, since it reaches a {self._keys.opaque[0].__name__}, which is no data"
+                f"kept until a restart, since it reaches a {self._keys.opaque[0].__name__}, which is not data"
             )
-        return self._held(key, _Result(value, facts))
+        return self._hold_if_constant(key, _Result(value, facts))
 
-    def _require_followed(self, watch: Watch) -> None:
+    def _require_tracked(self, watch: Watch) -> None:
         step = self._scope.step
         if step and step.depends is None and (untracked := untracked_in(self._keys.reached(), watch)):
             raise UsageError(
@@ -249,20 +258,33 @@ class _Attempt:
             f"{self._scope.subject} is cached, but its result {fault}. Return other data, or do not cache it."
         )
 
-    def _held(self, key: str, result: _Result) -> _Result:
-        if self._is_for_all():
+    def _hold_if_constant(self, key: str, result: _Result) -> _Result:
+        if self._is_constant():
             copies = Copies.sharing_arrays(result.value)
-            result, held = _Result(copies.value, result.facts, copies), self._memory.held
-            self._memory.held = dict(list((held | {(self._results.place, key): result}).items())[-_HELD:])
+            result = _Result(copies.value, result.facts, copies)
+            held = self._memory.held | {(self._results.place, key): result}
+            self._memory.held = dict(list(held.items())[-_HELD:])  # a new dict, since other threads may read the old
         return result
 
 
-def _saved_meanwhile(watch: Watch) -> File | None:
-    """A file that another has changed since the step read it. SQLite's own writes are not heard, so it is left out."""
+def _reason_not_to_store(log: StepLog, watch: Watch) -> str | None:
+    if log.effects:
+        return "it performed an effect"
+    if any(call.error for call in log.calls):
+        return "a call failed"
+    if failed := [name for call in log.calls for name in call.failed_tools]:
+        return f"the tool {failed[0]!r} failed"
+    if file := _file_changed_during_run(watch):
+        return f"{file} changed while it ran"
+    return None
+
+
+def _file_changed_during_run(watch: Watch) -> File | None:
+    """A file that something else changed after the step read it. Skips databases, whose writer cannot be told."""
     files = ((file, mark) for file, mark in list(watch.read.items()) if file.by in ("content", "declared"))
     return next((file for file, mark in files if file.differs(mark, file.mark(), watch.written)), None)
 
 
 def _requests_of(log: StepLog) -> list[str]:
-    """The digests of its recorded calls, each of which took a place."""
+    """The digests of the requests of the step's recorded calls."""
     return [call.key.split(":")[1] for call in log.calls if call.key and call.key.startswith(CALL)]

@@ -1,4 +1,4 @@
-"""What a cached result is found by: fingerprints that are the same in every process, and in an exported module."""
+"""The keys of cached results, made of fingerprints that are the same in every process, and in an exported module."""
 
 from __future__ import annotations
 
@@ -26,17 +26,17 @@ from flownb.providers.choice import choose
 from flownb.values.packing import loaded_class
 from flownb.values.text import digest
 
-# What only running a step can tell: the names that it read from its context, the providers' specs that it named, and
-# the variables that it looked up at run time.
+# What one run of a step used, as three lists: the names that it read from its context, the provider specs that it
+# named, and the variables that it looked up at run time.
 Use = list[list[Any]]
 
 _LOCKS = (type(Lock()), type(RLock()))
-# By id, the objects that cannot be seen into, each with a name that no other object or process has.
+# By the id of an opaque object: a random token that stands for it in keys, and what keeps that id reserved.
 _tokens: dict[int, tuple[str, object]] = {}
 
 
 class CacheKeys:
-    """The keys of one step at one moment. `of_code` stands for its code and the variables that this reaches."""
+    """The keys of one step at one moment. `of_code` covers the step's code and the variables that the code reaches."""
 
     def __init__(self, step: Step, scope: Scope) -> None:
         self._step, self._scope = step, scope
@@ -49,35 +49,37 @@ class CacheKeys:
         self.module = self._home.get("__name__")
         self.taken: dict[str, Fingerprint] = {}
         self._classes: list[type] = []
-        # Those that it reaches and that count by their identity, which ends with this process.
+        # The classes of the opaque objects that it reaches. Their tokens, and so the keys, last only for this process.
         self.opaque: list[type] = []
-        self._marks: dict[str, str] = {}
+        self._digests: dict[str, str] = {}
         self.of_code = self._digest("its code", (step.name, step.action, step.output, scope.run.dry))
 
     def of_result(self, use: Use) -> str:
+        """A digest of the current values of everything in `use`."""
         (reads, specs, variables), run, item = use, self._scope.run, self._scope.item
-        marks: list[Any] = [self._mark(name) for name in reads]
-        marks += [self._digest(name, look_up(name, self._home)) for name in variables]
+        digests: list[Any] = [self._context_digest(name) for name in reads]
+        digests += [self._digest(name, look_up(name, self._home)) for name in variables]
         if self._step.depends is not None:
-            marks.append(self._digest("its depends", values_named(self._scope)))
-        if item is not None:  # five equal items are five votes
-            marks += [self._mark("item"), item.occurrence]
+            digests.append(self._digest("its depends", values_named(self._scope)))
+        if item is not None:  # equal items each get a result of their own, as when they are votes
+            digests += [self._context_digest("item"), item.occurrence]
         for spec in specs:
             provider = choose(run.provider, self._step.provider if spec is None else spec, run.namespace)
-            marks += [self._digest(f"provider {spec}", provider), run.key_suffix]
-        return digest([use, marks])
+            digests += [self._digest(f"provider {spec}", provider), run.key_suffix]
+        return digest([use, digests])
 
     def reached(self) -> list[Fingerprint]:
-        """All that has been fingerprinted, but for providers, whose answers are recorded."""
+        """The fingerprints taken so far, except those of providers, whose answers are recorded."""
         return [found for name, found in self.taken.items() if not name.startswith("provider ")]
 
     def find_class(self, module: str, name: str) -> Any:
-        """Among those that the step reaches, since a notebook's classes have moved to another module in its export."""
+        """Looks first among the classes that the step reaches, since export moves a notebook's to another module."""
         named = [cls for cls in self._classes if cls.__qualname__ == name]
         fitting = [cls for cls in named if cls.__module__ == module] or named
         return fitting[0] if fitting else loaded_class(module, name)
 
-    def _mark(self, name: str) -> str:
+    def _context_digest(self, name: str) -> str:
+        """A digest of what the context holds under this name."""
         scope = self._scope
         if name in ("input", "config"):
             return self._digest(f"ctx {name}", getattr(scope.run, name))
@@ -86,7 +88,7 @@ class CacheKeys:
         if name.startswith(CALLS_OF):
             return calls_digest(scope.entries, name)
         if name == "item":
-            return self._digest("ctx item", scope.item and scope.item.value)
+            return self._digest("ctx item", None if scope.item is None else scope.item.value)
         results = {entry.step: entry for entry in scope.entries if entry.value is not NOTHING}
         if name in ("result", "trail"):
             return repr(list(results)[-1:] if name == "result" else list(results))
@@ -95,14 +97,14 @@ class CacheKeys:
         return results[name].shared or self._digest(f"ctx {name}", results[name].value)
 
     def _digest(self, name: str, value: Any) -> str:
-        """Of a value, with the variables and the packages that the code in it reaches."""
-        if name not in self._marks:
+        """A digest of a value, and of the variables and package versions that any code in it reaches."""
+        if name not in self._digests:
             first = self._take(name, value)
             names = reach(first.names, lambda name: self._take(name, look_up(name, self._home)).names)
             reached = {"": first} | {name: self.taken[name] for name in list(names)}
-            versions = versions_of(library for one in reached.values() for library in one.libraries)
-            self._marks[name] = digest([{name: one.digest for name, one in reached.items()}, versions])
-        return self._marks[name]
+            versions = versions_of(library for found in reached.values() for library in found.libraries)
+            self._digests[name] = digest([{name: found.digest for name, found in reached.items()}, versions])
+        return self._digests[name]
 
     def _take(self, name: str, value: Any) -> Fingerprint:
         if name not in self.taken:
@@ -114,6 +116,8 @@ class CacheKeys:
 
 
 class _LastingParts(PartsReader):
+    """Gives parts that are the same in every process, so without ids or what export changes."""
+
     def __init__(self, home: Mapping[str, Any], step_function: Any = None) -> None:
         super().__init__(home, _tables)
         self._step_function = step_function
@@ -130,7 +134,7 @@ class _LastingParts(PartsReader):
             try:
                 keeper: object = weakref.finalize(value, _tokens.pop, id(value), None)
             except TypeError:
-                keeper = value  # held for good, so that no other object gets its id
+                keeper = value  # held forever, so that no other object gets its id
             _tokens.setdefault(id(value), (uuid.uuid4().hex, keeper))
         return _tokens[id(value)][0]
 

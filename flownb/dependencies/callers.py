@@ -1,4 +1,4 @@
-"""Whose code has caused an event that `watching` hears."""
+"""Inspects the stack, to tell whose code caused an event that reached a hook in `watching.py`."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ def calling_frames() -> list[FrameType]:
     return frames
 
 
-def is_for(modules: tuple[str, ...]) -> bool:
-    """Whether a library's module whose name begins so stands between the event and the user's code."""
+def called_through(modules: tuple[str, ...]) -> bool:
+    """Whether the stack between the event and the user's code has a library module with one of these prefixes."""
     return any(module_of(frame).startswith(modules) and not _is_users(frame) for frame in calling_frames())
 
 
@@ -33,7 +33,7 @@ def module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
-def is_of_python(module: str) -> bool:
+def is_standard_library(module: str) -> bool:
     return module.partition(".")[0] in sys.stdlib_module_names
 
 

@@ -20,13 +20,14 @@ _tables = TableVersions()
 
 
 def declare(scope: Scope) -> None:
-    """Mark what a step names before it runs, so that a file which is saved meanwhile counts as changed."""
+    """Notes the state of a step's `depends` before it runs, so that a file saved during the run counts as changed."""
     if not (watches := current_watches()):
         return
     named = values_named(scope)
     # Text counts both as a value and as a path. A path is stored with a cached result, so it cannot hold a secret.
-    paths = [os.fspath(one) for one in named if isinstance(one, (str, os.PathLike))]
-    marks = {file: file.mark() for file in (File(path, "declared") for path in paths if path and redact(path) == path)}
+    paths = [os.fspath(value) for value in named if isinstance(value, (str, os.PathLike))]
+    files = [File(path, "declared") for path in paths if path and redact(path) == path]
+    marks = {file: file.mark() for file in files}
     digest = _digest(named)
     for watch in watches:
         for file, mark in marks.items():
@@ -35,6 +36,7 @@ def declare(scope: Scope) -> None:
 
 
 def values_named(scope: Scope) -> list[Any]:
+    """The step's `depends` as a flat list, with each function replaced by what it returns."""
     assert scope.step is not None
     return list(_flattened(scope.step.depends, scope))
 

@@ -1,4 +1,8 @@
-"""Marks of files and folders, which tell a change. A mark is JSON, and part of a cached result's format."""
+"""Detects changes to files and folders.
+
+A file's *mark* is a small piece of JSON that changes when the file does: a hash of its content, a folder's listing, or
+its *stamp* (size, modification time and inode). Cached results store marks, so their form cannot change.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,7 @@ from typing import Any, Literal, NamedTuple
 
 from flownb.dependencies.ownership import CACHES
 
-# A larger file goes by its stamp, so that no cell waits for it to be read.
+# A larger file is marked by its stamp, so that no cell waits for it to be read.
 LARGEST_READ = 64 * 2**20
 # A file that is written twice within one tick of the system's clock may keep its stamp.
 _TICK = 0.05
@@ -22,12 +26,12 @@ _TICK = 0.05
 class File(NamedTuple):
     # As the step wrote it, so a relative one follows the working directory.
     path: str
-    # A database goes by its stamp too: closing it after a look would drop the locks that SQLite holds on it.
-    # What `depends` names may be a database, a folder or a glob, and goes by the stamps of all its files.
+    # How it is marked. A database is marked by its stamp, since opening and closing it would drop SQLite's locks.
+    # A "declared" path is from `depends`. It may be a folder or a glob, and is marked by the stamps of all its files.
     by: Literal["content", "stamp", "listing", "presence", "declared"]
 
     def mark(self) -> Any:
-        """How it is now. `None` if it is missing."""
+        """The file's current mark, or `None` if it is missing."""
         try:
             if self.by == "declared":
                 return {path: File(path, "stamp").mark() for path in sorted(_files_under(self.path))} or None
@@ -37,12 +41,12 @@ class File(NamedTuple):
             stamp = found.st_size, found.st_mtime_ns, found.st_ino, found.st_ctime_ns
             is_settled = time.time() - max(found.st_mtime, found.st_ctime) > _TICK
             if self.by == "listing":
-                return (_listing if is_settled else _listing.__wrapped__)(self.path, stamp)
+                return _cached_listing(self.path, stamp) if is_settled else _listing(self.path)
             if not stat.S_ISREG(found.st_mode) or (not found.st_size and self.path.endswith("-wal")):
                 return None  # a pipe must not be read, and SQLite leaves an empty log beside what it has only read
             if self.by == "stamp" or found.st_size > LARGEST_READ:
-                return str(stamp[:3])  # the last changes with its owner too, which SQLite sets as it opens a log
-            return (_content if is_settled else _content.__wrapped__)(self.path, stamp)
+                return str(stamp[:3])  # without ctime, which changes when SQLite sets the owner of a log it opens
+            return _cached_content_hash(self.path, stamp) if is_settled else _content_hash(self.path)
         except (OSError, ValueError):
             return None
 
@@ -76,12 +80,20 @@ def _files_under(pattern: str) -> Iterator[str]:
             yield from (os.path.join(root, name) for name in set(names) - CACHES)
 
 
-@lru_cache(maxsize=100_000)
-def _content(path: str, stamp: object) -> str:
+def _content_hash(path: str) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
-@lru_cache(maxsize=10_000)
-def _listing(path: str, stamp: object) -> str:
+def _listing(path: str) -> str:
     return "/".join(sorted(set(os.listdir(path)) - CACHES))
+
+
+@lru_cache(maxsize=100_000)
+def _cached_content_hash(path: str, stamp: object) -> str:
+    return _content_hash(path)
+
+
+@lru_cache(maxsize=10_000)
+def _cached_listing(path: str, stamp: object) -> str:
+    return _listing(path)

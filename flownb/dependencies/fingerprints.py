@@ -1,6 +1,7 @@
-"""A value's fingerprint: what tells whether it has changed, and which variables the code in it reads.
+"""A value's fingerprint: a digest that changes when the value does, and the variables that any code in it reads.
 
-Data is walked by `pickle`, which is quick and knows every container; the bytes go into a hash and are never loaded.
+`pickle` walks the built-in containers, quickly, and its bytes go into a hash and are never loaded. Any other object is
+taken apart by a `PartsReader`, and stands in the pickle as the digest of its parts.
 """
 
 from __future__ import annotations
@@ -17,26 +18,27 @@ _DEEPEST = 40  # objects within objects; the rest of a longer chain is walked af
 
 
 def fingerprint(value: Any, parts: PartsReader, *, lasting: bool = False) -> Fingerprint:
-    """`parts` is new for each value. A `lasting` digest is the same in every process, and slower to take."""
+    """Give a new `parts` for each value. A `lasting` digest is the same in every process, and slower to take."""
     if value is None or type(value) in (bool, float) or (type(value) is str and len(value) < 100):
         return Fingerprint(repr(value))
     if type(value) is int:
-        return Fingerprint(hex(value))  # a long one has no repr
+        return Fingerprint(hex(value))  # `repr` refuses a very long integer
     if value is parts.namespace:  # `globals()`, which changes with every cell
         return Fingerprint("the notebook's variables")
     return _Walk(parts, _LastingHasher if lasting else _Hasher).of(value)
 
 
 class _Walk:
-    """Visits each object in one value once. In a cycle a digest depends on where the walk began, so none is kept."""
+    """Visits each object in a value once. Walks share no digests, since in a cycle those depend on the start."""
 
     def __init__(self, parts: PartsReader, hasher: type[_Hasher]) -> None:
         self._parts, self._hasher = parts, hasher
         self._found = parts.found
-        self._kinds: dict[type, tuple[Callable[[Any], Any], bool, bool]] = {}
-        self._seen: dict[int, tuple[Any, str]] = {}
+        # By class: the function that reads its parts, whether it is the user's, and whether it is opaque.
+        self._readers: dict[type, tuple[Callable[[Any], Any], bool, bool]] = {}
+        self._seen: dict[int, tuple[Any, str]] = {}  # by id: the object, and its digest
         self._live: set[int] = set()
-        self._later: list[Any] = []
+        self._later: list[Any] = []  # objects that lay too deep, to be visited afterwards
         self._depth = 0
         self._in_opaque = False
 
@@ -44,15 +46,15 @@ class _Walk:
         try:
             if type(value) in (set, frozenset):  # equal sets may list their members in different orders
                 sortable = set(map(type, value)) in ({str}, {int})
-                members = value if sortable else (self._hash(one) for one in value)
+                members = value if sortable else map(self._hash, value)
                 digests = [self._hash([type(value), sorted(members)])]
             else:
                 digests = [self._hash(value)]
         except Exception:
             return Fingerprint(f"object {self._parts.identity(value)}", live=[value], libraries=self._found.libraries)
-        for one in self._later:  # which grows meanwhile
-            del self._seen[id(one)]
-            digests.append(self._object(one))
+        for postponed in self._later:  # the loop adds to this list
+            del self._seen[id(postponed)]
+            digests.append(self._object(postponed))
         self._found.digest = self._hash(digests) if self._later else digests[0]
         return self._found
 
@@ -72,30 +74,30 @@ class _Walk:
             else:
                 self._seen[id(value)] = value, self._visit(value)
         if self._in_opaque and id(value) in self._live:
-            # What holds a lock or a socket is a client: its buffers and counters change, and mean nothing to a step.
+            # A library's object that holds a lock or a socket is a client. Its buffers and counters do not matter.
             raise Live
         return self._seen[id(value)][1]
 
     def _visit(self, value: Any) -> str:
         cls = type(value)
-        if cls not in self._kinds:
-            self._kinds[cls] = self._parts.reader(cls), self._parts.is_own(cls), self._parts.is_opaque(cls)
+        if cls not in self._readers:
+            self._readers[cls] = self._parts.reader(cls), self._parts.is_own(cls), self._parts.is_opaque(cls)
             if self._parts.is_of_home(cls):
                 self._found.classes.add(cls)
-        read, is_own, is_opaque = self._kinds[cls]
-        around, waiting = self._in_opaque, len(self._later)
-        self._in_opaque = is_opaque or (around and not is_own and cls not in (type, FunctionType))
+        read, is_own, is_opaque = self._readers[cls]
+        was_in_opaque, postponed = self._in_opaque, len(self._later)
+        self._in_opaque = is_opaque or (was_in_opaque and not is_own and cls not in (type, FunctionType))
         self._depth += 1
         try:
             return self._hash(read(value))
-        except Exception:
-            del self._later[waiting:]
+        except Exception:  # its parts cannot be read, so it counts by identity
+            del self._later[postponed:]
             self._live.add(id(value))
             self._found.live.append(value)
             self._in_opaque = False
             return self._hash(self._parts.of_live(value))
         finally:
-            self._in_opaque = around
+            self._in_opaque = was_in_opaque
             self._depth -= 1
 
 
@@ -116,12 +118,12 @@ class _Hasher(pickle.Pickler):
 
 class _LastingHasher(_Hasher):
     def persistent_id(self, value: Any) -> Any:
-        """Called for every part. A set lists its members in another order in each process."""
+        """Called for every part. Sorts a set, whose own order differs from process to process."""
         if type(value) not in (set, frozenset):
             return None
         if set(map(type, value)) in ({str}, {int}):
             return type(value), sorted(value)
-        return type(value), sorted(_LastingHasher(self._of_object, memo=False).digest(one) for one in value)
+        return type(value), sorted(_LastingHasher(self._of_object, memo=False).digest(member) for member in value)
 
 
 class _Sink:

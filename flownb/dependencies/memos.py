@@ -1,4 +1,7 @@
-"""Follows the user's functions under `functools.cache`, which read a file or a setting once for all their callers."""
+"""Tracks the user's memoised functions (`functools.cache`), which read a file or a setting only on the first call.
+
+Each such function gets a `Watch` of its own. Every cached step that reaches the function depends on what that holds.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ _lock = Lock()
 
 
 def watch_memos(reached: Iterable[Fingerprint]) -> None:
-    """Before a cached step runs. What a function has read before flownb first met it is unknown."""
+    """Call before a cached step runs. What a function read before it was first watched is unknown."""
     with _lock:
         for memo in (memo for found in reached for memo in found.memos):
             code = memo.__wrapped__.__code__
@@ -23,9 +26,9 @@ def watch_memos(reached: Iterable[Fingerprint]) -> None:
 
 
 def add_memos(reached: Iterable[Fingerprint], watch: Watch) -> None:
-    """After it has run: the step has used whatever those functions have read, for any caller."""
+    """Call after the step has run. Adds to its watch whatever the functions have read, for any caller."""
     for memo in (memo for found in reached for memo in found.memos):
-        if heard := function_watches.get(memo.__wrapped__.__code__):
-            watch.read |= heard.read
-            watch.environment |= heard.environment
-            watch.untracked |= heard.untracked
+        if memo_watch := function_watches.get(memo.__wrapped__.__code__):
+            watch.read |= memo_watch.read
+            watch.environment |= memo_watch.environment
+            watch.untracked |= memo_watch.untracked

@@ -19,26 +19,29 @@ from flownb.core.reach import code_digest, names_read
 from flownb.dependencies.ownership import is_installed, is_own_module
 from flownb.dependencies.packages import UNTRACKED_MEMBERS, package_of
 
-IMPORTED = "import "  # begins the name of what a function imports for itself
+IMPORTED = "import "  # the prefix of a name that is imported inside a function
 UNDEFINED: Any = type("Undefined", (), {})()
 
+_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT", "LOAD_DEREF", "LOAD_CLASSD")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _TALLIES = (list, set, deque, dict, Counter, defaultdict, int, float)
 
 
 @dataclass
 class Mentions:
+    """What one code object mentions. `digest` is that of the code."""
+
     digest: str
     # Each global that it reads, with the attributes that follow: ("utils", "clean").
     paths: set[tuple[str, ...]] = field(default_factory=set)
-    # As ("..utils", "clean"), or with no name for a plain `import`.
+    # The imports inside it, as ("..utils", "clean"), or with no name for a plain `import`.
     imports: set[tuple[str, str]] = field(default_factory=set)
-    # The variables that it adds to and never looks at, as in `log.append(1)` and `count += 1`.
+    # The variables that it adds to and never otherwise reads, as in `log.append(1)` and `count += 1`.
     tallies: set[str] = field(default_factory=set)
     untracked_members: set[str] = field(default_factory=set)
 
     def libraries(self) -> set[str]:
-        """The packages that it imports for itself, and the `UNTRACKED_MEMBERS` that it uses."""
+        """The packages that it imports, and the `UNTRACKED_MEMBERS` that it uses."""
         tops = {module.partition(".")[0] for module, _ in self.imports} - {""}
         return self.untracked_members.union(*(package_of(top) for top in tops if not _is_own(top)))
 
@@ -46,11 +49,12 @@ class Mentions:
         return name in self.tallies and type(value) in _TALLIES
 
     def names(self, namespace: Mapping[str, Any], *, load: bool) -> Iterator[str]:
-        """What it reads, as `LIMIT`, `utils.clean` or `import utils.clean`. With `load`, those imports are made."""
+        """What it reads, as `LIMIT`, `utils.clean` or `import utils.clean`. `load` imports the user's modules."""
         for name, *attributes in self.paths:
             value = namespace.get(name)
             while attributes and is_own_module(value) and attributes[0] in vars(value):
-                name, value = f"{name}.{attributes[0]}", vars(value)[attributes.pop(0)]
+                attribute = attributes.pop(0)
+                name, value = f"{name}.{attribute}", vars(value)[attribute]
             yield name
         for written, member in self.imports:
             with suppress(ImportError):
@@ -58,7 +62,7 @@ class Mentions:
                 if load:
                     _load_if_own(module, member)
                 if is_own_module(sys.modules.get(module)):
-                    yield f"{IMPORTED}{module}{member and '.'}{member}"
+                    yield f"{IMPORTED}{module}.{member}" if member else f"{IMPORTED}{module}"
 
 
 def look_up(name: str, namespace: Mapping[str, Any]) -> Any:
@@ -80,34 +84,42 @@ def _is_own(top: str) -> bool:
 
 
 def _would_be_own(module: str) -> bool:
+    """Whether a module that has not been imported yet is the user's."""
     spec = find_spec(module)
-    places = [spec.origin] if spec and spec.has_location else spec and spec.submodule_search_locations
+    if spec is None:
+        return False
+    places = [spec.origin] if spec.has_location else spec.submodule_search_locations
     return any(not is_installed(str(place)) for place in places or ())
 
 
 @lru_cache(maxsize=4096)
 def mentions_of(code: CodeType) -> Mentions:
     found, globals_read = Mentions(code_digest(code, portable=True)), names_read(code)
-    looked_at: set[str] = set()
+    read: set[str] = set()
     for part in _with_inner(code):
         found.untracked_members |= UNTRACKED_MEMBERS.intersection(part.co_names)
-        steps = [step for step in dis.get_instructions(part) if step.opname != "EXTENDED_ARG"]
-        for at, step in enumerate(steps):
-            if step.opname == "IMPORT_NAME":
-                level, members = steps[at - 2].argval, steps[at - 1].argval
-                found.imports.update(("." * level + step.argval, member) for member in members or [""])
-            elif step.opname.startswith(("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT", "LOAD_DEREF", "LOAD_CLASSD")):
-                after = steps[at + 1 : at + 9]
-                (found.tallies if _only_adds(step.argval, after) else looked_at).add(step.argval)
-                if step.argval in globals_read:
-                    attributes = takewhile(lambda one: one.opname in _ATTRIBUTES, after)
-                    found.paths.add((step.argval, *(one.argval for one in attributes)))
-    found.tallies -= looked_at
+        instructions = [each for each in dis.get_instructions(part) if each.opname != "EXTENDED_ARG"]
+        for position, instruction in enumerate(instructions):
+            name = instruction.argval
+            if instruction.opname == "IMPORT_NAME":
+                level, members = instructions[position - 2].argval, instructions[position - 1].argval
+                found.imports.update(("." * level + name, member) for member in members or [""])
+            elif instruction.opname.startswith(_LOADS):
+                following = instructions[position + 1 : position + 9]
+                if _only_adds(name, following):
+                    found.tallies.add(name)
+                else:
+                    read.add(name)
+                if name in globals_read:
+                    attributes = takewhile(lambda load: load.opname in _ATTRIBUTES, following)
+                    found.paths.add((name, *(load.argval for load in attributes)))
+    found.tallies -= read
     return found
 
 
-def _only_adds(name: str, after: list[dis.Instruction]) -> bool:
-    match [(step.opname, step.argrepr if step.opname == "BINARY_OP" else step.argval) for step in after]:
+def _only_adds(name: str, following: list[dis.Instruction]) -> bool:
+    """Whether the instructions that follow the load of a variable only add to it."""
+    match [(each.opname, each.argrepr if each.opname == "BINARY_OP" else each.argval) for each in following]:
         case [("LOAD_ATTR" | "LOAD_METHOD", "append" | "extend" | "add"), *_]:
             return True
         case [_, ("BINARY_OP", "+="), ("STORE_GLOBAL" | "STORE_DEREF", stored), *_]:  # count += 1

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from flownb.dependencies.files import File
 from flownb.dependencies.ownership import is_installed, is_own_module
 
-# By path, the mark and the source that each had when it was loaded.
+# By path, the mark and the source that each module had when it was loaded.
 _loaded: dict[str, tuple[Any, bytes]] = {}
 
 
@@ -31,7 +31,7 @@ def note_opened(path: object, opener: FrameType | None) -> None:
 
     `opener` is the frame that has called `open`, which for `%autoreload` is that of `tokenize.open`.
     """
-    caller = opener and opener.f_back
+    caller = opener.f_back if opener else None
     if caller and caller.f_code.co_qualname == "DeduperReloader.maybe_reload_module":
         with suppress(OSError, SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
             ast.parse(Path(str(path)).read_bytes())  # a file with a syntax error is not loaded
@@ -39,13 +39,14 @@ def note_opened(path: object, opener: FrameType | None) -> None:
 
 
 def note_those_loaded() -> None:
+    """Notes the user's modules that were imported before the hook was installed."""
     for module in filter(is_own_module, list(sys.modules.values())):
         if (path := vars(module).get("__file__")) not in _loaded:
             note_loaded(path)
 
 
 class TakenConstant(NamedTuple):
-    """What `from config import LIMIT` has put in another of the user's modules, if that is no function or class."""
+    """A constant that `from config import LIMIT` has copied from `source` to `module`. Both are the user's."""
 
     module: ModuleType
     variable: str
@@ -54,9 +55,11 @@ class TakenConstant(NamedTuple):
 
 
 def constants_taken_by(path: str) -> list[TakenConstant]:
-    imports = _imports_in(_loaded[path][1]) if path in _loaded else ()
+    imports = _imports_in(_loaded[path][1]) if path in _loaded else []
+    if not imports:
+        return []
     taken = []
-    for module in _modules_at(path, len(sys.modules)) if imports else ():
+    for module in _modules_at(path, len(sys.modules)):
         for written, name, variable in imports:
             with suppress(ImportError, KeyError):  # the import has failed
                 source = sys.modules[resolve_name(written, module.__package__)]
@@ -68,6 +71,7 @@ def constants_taken_by(path: str) -> list[TakenConstant]:
 
 @lru_cache(maxsize=256)
 def _modules_at(path: str, modules_loaded: int) -> list[ModuleType]:
+    """`modules_loaded` only renews the cache after an import."""
     return [module for module in filter(is_own_module, list(sys.modules.values())) if module.__file__ == path]
 
 
@@ -90,16 +94,16 @@ def _imports_in(source: bytes) -> list[tuple[str, str, str]]:
 
 
 def is_edited(path: str) -> bool:
-    """Comments and layout are no edit."""
+    """Changes to comments and layout do not count."""
     if path not in _loaded:
         return False
     then, source = _loaded[path]
     now = File(path, "content").mark()
-    return now != then and (now is None or _says_something_else(path, now, source))
+    return now != then and (now is None or _has_other_code(path, now, source))
 
 
 @lru_cache(maxsize=256)
-def _says_something_else(path: str, mark: str, source: bytes) -> bool:
+def _has_other_code(path: str, mark: str, source: bytes) -> bool:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.dump(ast.parse(source)) != ast.dump(ast.parse(Path(path).read_bytes()))

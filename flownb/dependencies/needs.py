@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from flownb.values.kinds import is_instance
 
 
 class Needs(NamedTuple):
-    """For a person to read. A folder ends in a separator, and a relative path follows the working directory."""
+    """What steps use, listed for a person. A folder ends in a separator, and relative paths stay relative."""
 
     files: list[str]
     modules: list[str]
@@ -26,6 +26,8 @@ class Needs(NamedTuple):
 
 @dataclass(frozen=True)
 class Outside:
+    """The state of what a step used outside its process: each file's mark, and each variable's value."""
+
     files: dict[File, Any] = field(default_factory=dict)
     modules: frozenset[str] = frozenset()
     environment: dict[str, str | None] = field(default_factory=dict)
@@ -34,25 +36,30 @@ class Outside:
 
     @classmethod
     def of(cls, reached: Iterable[Fingerprint], watch: Watch) -> Outside:
-        """From the fingerprints of all that a step reached, and the files that it was heard to use."""
+        """From the fingerprints of all that a step reached, and the watch of its run."""
         reached = list(reached)
-        databases = (file for found in reached for one in found.live for file in files_of_connection(one))
-        files = {file: file.mark() for file in databases if file not in watch.read} | watch.read
+        files = {file: file.mark() for file in _databases_in(reached) if file not in watch.read} | watch.read
         modules = frozenset(path for found in reached for path in found.modules)
         environment = {name: variable(name) for name in list(watch.environment)}  # the step may have set some itself
         return cls(files, modules, environment, list(watch.declared))
 
 
 def untracked_in(reached: Iterable[Fingerprint], watch: Watch) -> str | None:
-    """What a step uses that may read files where flownb cannot hear it."""
+    """The name of something that a step uses whose file reads flownb cannot track, if there is any."""
     libraries = {name for found in reached for name in found.libraries}
     return next(iter([*untracked_among(libraries), *sorted(watch.untracked)]), None)
 
 
 def note_databases(reached: Iterable[Fingerprint], watch: Watch) -> None:
-    """Before a step runs: mark those that it reaches through an open connection, so that its own writes are seen."""
-    for file in (file for found in reached for one in found.live for file in files_of_connection(one)):
+    """Marks the databases that a step reaches through open connections. Call it first, so that its writes show."""
+    for file in _databases_in(reached):
         watch.note(file, file.mark())
+
+
+def _databases_in(reached: Iterable[Fingerprint]) -> Iterator[File]:
+    for found in reached:
+        for value in found.live:
+            yield from files_of_connection(value)
 
 
 def files_of_connection(value: Any) -> list[File]:
@@ -68,9 +75,9 @@ def needs_in(outsides: Iterable[Outside]) -> Needs:
     files, modules, environment = set(), set(), set()
     written = written_by_steps.paths or ()
     for outside in outsides:
-        there = (file for file, mark in outside.files.items() if mark not in (None, "folder"))
-        paths = ((file, file.path) for file in there if os.path.abspath(file.path) not in written)
-        files |= {os.path.join(path, "") if file.by == "listing" else path.removesuffix("-wal") for file, path in paths}
+        for file, mark in outside.files.items():
+            if mark not in (None, "folder") and os.path.abspath(file.path) not in written:
+                files.add(os.path.join(file.path, "") if file.by == "listing" else file.path.removesuffix("-wal"))
         modules |= set(map(short_path, outside.modules))
         environment |= {name for name, value in outside.environment.items() if value is not None} - {ALL_NAMES}
     return Needs(sorted(files), sorted(modules), sorted(environment))

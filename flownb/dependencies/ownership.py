@@ -37,7 +37,9 @@ def claim_package(namespace: Mapping[str, Any]) -> None:
     if isinstance(file, str) and is_installed(file) and not file.startswith(_ROOTS[0]):
         module = getattr(namespace.get("__spec__"), "name", None) or str(namespace.get("__name__"))
         path = PurePath(file)
-        depth = module.count(".") + (path.stem == "__init__")
+        depth = module.count(".")
+        if path.stem == "__init__":
+            depth += 1
         _claimed.add(os.path.join(path.parents[depth - 1] if depth else path, ""))
         is_installed.cache_clear()
 
@@ -64,18 +66,18 @@ def is_own_code(namespace: Mapping[str, Any]) -> bool:
 def is_own_module(module: object) -> bool:
     if not issubclass(type(module), ModuleType):
         return False
-    held = object.__getattribute__(module, "__dict__")  # asking a lazy module would load it
-    file = held.get("__file__") or next(
-        (os.path.join(folder, "__init__.py") for folder in held.get("__path__", ())), ""
-    )
+    attributes = object.__getattribute__(module, "__dict__")  # asking a lazy module would load it
+    file = attributes.get("__file__") or ""
+    if not file and (folders := list(attributes.get("__path__", ()))):  # a namespace package
+        file = os.path.join(folders[0], "__init__.py")
     return file.endswith(".py") and not is_installed(file)
 
 
 def is_own_class(cls: type) -> bool:
     name = str(cls.__module__)
-    if name in ("types", "abc"):  # where `make_dataclass` and its like put what they make
+    if name in ("types", "abc"):  # the modules that `make_dataclass` and the like give their classes
         return not hasattr(sys.modules[name], cls.__name__)
     if name in sys.modules:
         return name == "__main__" or is_own_module(sys.modules[name])
-    # Its module was loaded from a path, and never listed.
+    # Its module was loaded from a path, and is not in `sys.modules`.
     return kind_of(cls) is not OPAQUE and name.partition(".")[0] not in sys.modules

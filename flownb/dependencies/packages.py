@@ -1,6 +1,6 @@
-"""The installed packages that a step reaches: their versions, and whether flownb hears the files that they read.
+"""The installed packages that a step reaches: their versions, and whether flownb can track the files that they read.
 
-Python code opens files through calls that the audit hook hears. Compiled code need not. So a package with compiled
+Python code opens files through calls that raise an audit event. Compiled code need not. So a package with compiled
 code in it, or in what it requires, counts as untracked unless it is listed here.
 """
 
@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -29,7 +29,7 @@ _TRACKED = frozenset(
         *("ipython", "ipywidgets", "ipykernel"),
     }
 )
-# The functions and classes by which a heard package hands a path to compiled code or to another process.
+# The functions and classes by which a tracked package hands a path to compiled code or to another process.
 UNTRACKED_MEMBERS = frozenset(
     {
         *("read_parquet", "read_feather", "read_orc", "read_hdf", "HDFStore", "read_spss", "read_iceberg"),
@@ -39,7 +39,7 @@ UNTRACKED_MEMBERS = frozenset(
 _UNTRACKED_IN_PYTHON = frozenset({"ctypes", "dbm", "shelve", "multiprocessing"})
 _COMPILED = re.compile(r"\.(so[.\d]*|pyd|dll|dylib),")  # in a line of a RECORD file
 
-# What each package has been heard to import while a step ran. Optional requirements show in no other way.
+# What each package has imported while a step ran. Optional requirements show in no other way.
 imported_by: defaultdict[str, set[str]] = defaultdict(set)
 
 
@@ -52,18 +52,18 @@ def package_of(module: object) -> set[str]:
         return set()
     if (loaded := sys.modules.get(top)) is None:
         return {top} if find_spec(top) else set()
-    held = object.__getattribute__(loaded, "__dict__")
-    return {top} if (held.get("__file__") or held.get("__path__")) and not is_own_module(loaded) else set()
+    attributes = object.__getattribute__(loaded, "__dict__")
+    return {top} if (attributes.get("__file__") or attributes.get("__path__")) and not is_own_module(loaded) else set()
 
 
 def untracked_among(libraries: Iterable[str]) -> list[str]:
-    """Of packages and `UNTRACKED_MEMBERS`, those that may read a file without a word to the audit hook."""
+    """Of packages and `UNTRACKED_MEMBERS`, those that may read a file without raising an audit event."""
     reached = reach(libraries, lambda name: () if _is_listed(name) else tuple(imported_by.get(name, ())))
     return [name for name in reached if _is_untracked(name)]
 
 
 def versions_of(libraries: Iterable[str]) -> dict[str, str]:
-    """Of the distributions that these come from, and of all that those require."""
+    """The versions of the distributions that these packages come from, and of all that those require."""
     packages = set(libraries) - UNTRACKED_MEMBERS - _UNTRACKED_IN_PYTHON
     names = reach((name for package in packages for name in _distributions_of(package)), _requirements)
     return {name: version for name in sorted(names) if (version := _version(name))}
@@ -79,29 +79,31 @@ def _is_untracked(name: str) -> bool:
         return True
     if _normalised(name) in _TRACKED:
         return False
-    required = set(reach(_distributions_of(name), lambda one: () if one in _TRACKED else _requirements(one)))
+    required = set(reach(_distributions_of(name), _requirements_unless_tracked))
     return not required or any(map(_has_compiled_code, required - _TRACKED))
 
 
 @cache
 def _distributions_of(package: str) -> list[str]:
     """`metadata.packages_distributions` would take seconds, and misses a compiled module before Python 3.12."""
-    lists = (
-        (one, f"\n{one.read_text('RECORD') or one.read_text('top_level.txt')}\n") for one in metadata.distributions()
-    )
-    owns = re.compile(rf"\n{package}[/.\n]").search
-    return [_normalised(one.name) for one, files in lists if owns(files)]
+    owners = []
+    for distribution in metadata.distributions():
+        files = distribution.read_text("RECORD") or distribution.read_text("top_level.txt")
+        if re.search(rf"\n{package}[/.\n]", f"\n{files}\n"):
+            owners.append(_normalised(distribution.name))
+    return owners
+
+
+def _requirements_unless_tracked(distribution: str) -> list[str]:
+    return [] if distribution in _TRACKED else _requirements(distribution)
 
 
 @cache
 def _requirements(distribution: str) -> list[str]:
-    return list(_required_by(distribution)) if _version(distribution) else []
-
-
-def _required_by(distribution: str) -> Iterator[str]:
-    for requirement in metadata.requires(distribution) or ():
-        if not re.search(r";.*\bextra\b", requirement):
-            yield _normalised(re.split(r"[^\w.-]", requirement)[0])
+    if not _version(distribution):
+        return []
+    required = (line for line in metadata.requires(distribution) or () if not re.search(r";.*\bextra\b", line))
+    return [_normalised(re.split(r"[^\w.-]", line)[0]) for line in required]
 
 
 @cache
@@ -112,7 +114,7 @@ def _version(distribution: str) -> str | None:
 
 
 def _has_compiled_code(distribution: str) -> bool:
-    """One that does not list its files may have some."""
+    """A distribution that does not list its files is assumed to have some."""
     if _version(distribution) is None:
         return False
     files = metadata.distribution(distribution).read_text("RECORD")

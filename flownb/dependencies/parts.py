@@ -1,6 +1,8 @@
-"""What a fingerprint is made of: an object's parts, as data that may hold further objects.
+"""Takes an object apart for its fingerprint, into data that may hold further objects.
 
-The table of kinds knows data; this adds code, providers and live objects. No code of the user's runs.
+The table of kinds covers data. This module adds functions, classes, modules, providers and live objects such as
+connections. A value's *home* is the namespace whose variables are fingerprinted separately: the notebook, or the module
+of a cached step. Cached results' keys are made from these parts, so a change here makes them all miss.
 """
 
 from __future__ import annotations
@@ -11,8 +13,8 @@ import io
 import sys
 from collections.abc import Callable, Collection, Mapping, MappingView
 from dataclasses import dataclass, field
-from enum import Enum
 from functools import cache, cached_property, partial
+from operator import attrgetter
 from types import CellType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
@@ -24,9 +26,9 @@ from flownb.dependencies.packages import UNTRACKED_MEMBERS, package_of
 from flownb.dependencies.tables import TableVersions
 from flownb.providers.adapters.adapter import innermost
 from flownb.providers.provider import Provider
-from flownb.values.kinds import MODEL, is_subclass, kind_of
+from flownb.values.kinds import ENUM, MODEL, is_subclass, kind_of
 
-# How the members begin that Python and libraries give a class: its caches, its place, and what follows from others.
+# Prefixes of the class members that Python and libraries generate: caches, locations, and copies of other members.
 _DERIVED = (
     *("__annotat", "__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "__signature__", "__dataclass_f"),
     *("__pydantic_", "_abc_impl", "_value2member_map_", "_member_map_", "_hashable_values_", "_unhashable_values_"),
@@ -37,14 +39,13 @@ _CODE = (type, FunctionType, MethodType, staticmethod, classmethod, property, pa
 
 
 class Live(Exception):
-    """The object, a connection say, has no parts that mean anything to a step."""
+    """Raised for an object, such as a connection, that counts by its identity and not by its parts."""
 
 
 @dataclass
 class Fingerprint:
     digest: str = ""
-    # The variables that the value's functions read in their home: the notebook, or the module of a cached step.
-    # What they read in the user's other modules is in the digest.
+    # The variables that the value's functions read in the home. What they read in other modules is in the digest.
     names: set[str] = field(default_factory=set)
     # The home's classes of which it holds instances.
     classes: set[type] = field(default_factory=set)
@@ -74,35 +75,36 @@ class PartsReader:
         return cls.__module__ in (self.namespace.get("__name__"), "types", "abc") and self.is_own(cls)
 
     def is_opaque(self, cls: type) -> bool:
-        """Whether it is a library's class, and for neither code nor data: so it may be a client or a connection."""
+        """Whether it is a library's class that holds neither code nor data, and so may be a client or a connection."""
         is_data = issubclass(cls, (Collection, SimpleNamespace)) or hasattr(cls, "__dataclass_fields__")
         is_plain = is_data or kind_of(cls) is MODEL or issubclass(cls, _CODE)
         return not (is_plain or self.is_own(cls) or str(cls.__module__).startswith(("flownb.", "functools")))
 
     def reader(self, cls: type) -> Callable[[Any], Any]:
         """The function that gives the parts of this class's instances, or raises."""
+        kind = kind_of(cls)
         readers: list[tuple[bool, Callable[[Any], Any]]] = [
             (issubclass(cls, ModuleType), self._module),
             (issubclass(cls, type), self._class),
             (issubclass(cls, FunctionType), self._function),
             (issubclass(cls, MethodType), lambda method: (method.__func__, method.__self__)),
             (issubclass(cls, (staticmethod, classmethod)), lambda method: (cls, method.__func__)),
-            (issubclass(cls, property), lambda one: (cls, one.fget, one.fset, one.fdel)),
-            (issubclass(cls, cached_property), lambda one: (cls, one.func)),
-            (issubclass(cls, Enum), lambda member: (cls, member._name_, member._value_)),
+            (issubclass(cls, property), lambda member: (cls, member.fget, member.fset, member.fdel)),
+            (issubclass(cls, cached_property), lambda member: (cls, member.func)),
+            (kind is ENUM, lambda member: (cls, member._name_, member._value_)),
             (issubclass(cls, MappingProxyType), dict),
             (issubclass(cls, MappingView) and cls.__module__ == "builtins", list),
             (issubclass(cls, (WeakKeyDictionary, WeakSet)), type),  # a cache, as under singledispatch
             (str(cls.__module__).startswith("flownb.") and hasattr(cls, "fingerprint_parts"), self._of_flownb),
             (issubclass(cls, Provider), _provider),
             (self.is_own(cls) and hasattr(cls, "embed"), _embedder),
-            (kind_of(cls).name == "table", self._tables.parts),
-            (kind_of(cls) is MODEL, _model),
-            (is_subclass(cls, "pydantic.fields", "ModelPrivateAttr"), lambda one: (one.default, one.default_factory)),
+            (kind.name == "table", self._tables.parts),
+            (kind is MODEL, _model),
+            (is_subclass(cls, "pydantic.fields", "ModelPrivateAttr"), attrgetter("default", "default_factory")),
             (is_subclass(cls, "ipywidgets", "ValueWidget"), lambda widget: (cls, widget.value)),
             (is_subclass(cls, "ipywidgets", "Widget") or is_subclass(cls, "IPython", "InteractiveShell"), _live),
             (issubclass(cls, io.IOBase) and not issubclass(cls, (io.StringIO, io.BytesIO)), _live),
-            (all(map(self.is_own, cls.__mro__[:-1])), lambda one: (cls, object.__getstate__(one))),
+            (all(map(self.is_own, cls.__mro__[:-1])), lambda value: (cls, object.__getstate__(value))),
             (cls in copyreg.dispatch_table, copyreg.dispatch_table.get(cls, _live)),  # `int | None`, a pattern
         ]
         return next((reader for fits, reader in readers if fits), self._reduced)
@@ -111,10 +113,10 @@ class PartsReader:
         return id(value)
 
     def of_live(self, value: Any) -> Any:
-        """Its identity, and the user's code that it holds: its class, or a function that it was given."""
+        """A live object's parts: its identity, its class, and any function of the user's that it was given."""
         attributes = object.__getstate__(value) if not isinstance(value, type) else None
         held = attributes.values() if isinstance(attributes, dict) else ()
-        functions = [one for one in held if type(one) is FunctionType and is_own_code(one.__globals__)]
+        functions = list(filter(_is_own_function, held))
         return self.identity(value), type(value), functions
 
     def variables(self, mentions: Mentions, namespace: Mapping[str, Any]) -> set[str]:
@@ -125,15 +127,16 @@ class PartsReader:
         return {name: cell.cell_contents for name, cell in cells if _is_filled(cell)}
 
     def signature(self, function: FunctionType) -> tuple[Any, dict[str, Any]]:
-        """What a model is told of it as a tool, and its annotations."""
+        """The name and docstring, which a model sees if the function is a tool, and the annotations."""
         return (function.__name__, function.__doc__), function.__annotations__
 
     def _function(self, function: FunctionType) -> Any:
         mentions, namespace, found = mentions_of(function.__code__), function.__globals__, self.found
         if namespace is not self.namespace and not is_own_code(namespace):
             self._note_library(namespace.get("__name__"), function.__name__)
-            # One that a library has made, as a decorator does, holds settings and perhaps a function of the user's.
-            held = "<locals>" in function.__code__.co_qualname and (vars(function), self.closure(function))
+            held: Any = False
+            if "<locals>" in function.__code__.co_qualname:  # a decorator's wrapper may hold a function of the user's
+                held = vars(function), self.closure(function)
             return function.__module__, function.__qualname__, mentions.digest, held
         about, annotations = self.signature(function)
         names = self.variables(mentions, namespace).union(*map(names_quoted, annotations.values()))
@@ -142,9 +145,9 @@ class PartsReader:
         return mentions.digest, about, defaults, annotations, vars(function), closure, self._read(names, namespace)
 
     def _read(self, names: set[str], namespace: Mapping[str, Any]) -> dict[str, Any]:
-        """The values of another module's variables. Those of the home are named, and get fingerprints of their own."""
+        """The values of another module's variables. The home's variables are only noted in `found.names`."""
         owners = (look_up(name.rpartition(".")[0], namespace) for name in names if "." in name)
-        self.found.modules.update(file for one in owners if (file := getattr(one, "__file__", None)))
+        self.found.modules.update(file for owner in owners if (file := getattr(owner, "__file__", None)))
         if namespace is self.namespace:
             self.found.names |= names
             return {}
@@ -164,7 +167,7 @@ class PartsReader:
     def _reduced(self, value: Any) -> Any:
         if inspect.isroutine(value):  # a compiled function, whose class does not say where it comes from
             self._note_library(getattr(value, "__module__", None))
-        if type(value) is _MEMO and type(own := value.__wrapped__) is FunctionType and is_own_code(own.__globals__):
+        if type(value) is _MEMO and _is_own_function(value.__wrapped__):
             self.found.memos.append(value)
         return _reduced(value)
 
@@ -189,16 +192,16 @@ class PartsReader:
         if fields and str(cls.__doc__).startswith(f"{cls.__name__}("):  # its signature, with its defaults' addresses
             del members["__doc__"]
         parts = [cls.__qualname__, type(cls), cls.__bases__, annotations, members, fields]
-        parts += [self._read(quoted, self.namespace if module is None else vars(module))]
-        if marks := vars(cls).get("__pydantic_decorators__"):
-            kinds = (getattr(marks, kind) for kind in marks.__dataclass_fields__)
-            parts += [cls.model_fields if kind_of(cls) is MODEL else None]
-            parts += [{name: mark.info for name, mark in kind.items()} for kind in kinds]
+        parts.append(self._read(quoted, self.namespace if module is None else vars(module)))
+        if decorators := vars(cls).get("__pydantic_decorators__"):
+            parts.append(cls.model_fields if kind_of(cls) is MODEL else None)
+            for group in decorators.__dataclass_fields__:
+                parts.append({name: decorator.info for name, decorator in getattr(decorators, group).items()})
         return parts
 
 
 def _provider(provider: Provider) -> Any:
-    """What decides a provider's answers. A conversation held by hand does not."""
+    """The settings that decide a provider's answers, without the conversation that it keeps in `_by_hand`."""
     if innermost(provider) is provider and (key := getattr(provider, "recording_key", None)):
         return type(provider), key, dict(provider.default_params)
     settings = {name: value for name, value in vars(provider).items() if name != "_by_hand"}
@@ -218,13 +221,16 @@ def _reduced(value: Any) -> Any:
     reduced = value.__reduce_ex__(5)
     if isinstance(reduced, str):  # it pickles as its name, like a function under lru_cache
         return reduced, type(value), getattr(value, "__wrapped__", None)
-    return reduced[:3], [
-        items and list(items) for items in reduced[3:5]
-    ]  # new iterators, over a list's or dict's items
+    # The fourth and fifth parts are iterators over a list's or a dict's items.
+    return reduced[:3], [None if items is None else list(items) for items in reduced[3:5]]
 
 
 def _live(value: Any) -> Any:
     raise Live
+
+
+def _is_own_function(value: Any) -> bool:
+    return type(value) is FunctionType and is_own_code(value.__globals__)
 
 
 def _is_filled(cell: CellType) -> bool:

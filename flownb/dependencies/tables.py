@@ -32,10 +32,10 @@ class _Version:
 
 
 class TableVersions:
-    """With `whole`, a mark is all of a table's content, which means the same in every process."""
+    """Remembers a digest, or *mark*, of each large table. `whole` replaces the quick digest with a lasting one."""
 
     def __init__(self, whole: Callable[[Any], str] | None = None) -> None:
-        self._whole = whole
+        self._mark = whole or _quick_mark
         self._known: dict[int, _Version] = {}
 
     def parts(self, table: Any) -> Any:
@@ -50,8 +50,7 @@ class TableVersions:
             weakref.finalize(table, self._known.pop, id(table), None)
         shallow = copies_on_write()
         if known is None or not shallow or list(map(id, arrays)) != list(map(id, known.arrays)):
-            is_same = known is not None and table.equals(known.copy)
-            mark = known.mark if known and is_same else (self._whole or _mark)(table)
+            mark = known.mark if known and table.equals(known.copy) else self._mark(table)
             known = self._known[id(table)] = _Version(table.copy(deep=not shallow), arrays, mark)
         return heading, known.mark
 
@@ -70,7 +69,7 @@ def _cells(column: Any) -> Any:
     return str(dtype), column.to_numpy().tobytes() if is_packed else column.tolist()
 
 
-def _mark(table: Any) -> Any:
+def _quick_mark(table: Any) -> Any:
     from pandas.util import hash_pandas_object
 
     if table.size <= MEDIUM:

@@ -1,6 +1,9 @@
-"""Hears which files and environment variables a step uses, and which of the user's modules are loaded.
+"""Tracks which files and environment variables a step uses, and which of the user's modules are loaded.
 
-An audit hook cannot be removed, so there is none until a notebook loads flownb or a cached step runs.
+Python's audit hook reports each file that is opened, and `lookups.py` reports the reads that raise no audit event. Each
+report is added to the `Watch` of every step that is running in that thread.
+
+An audit hook cannot be removed, so none is installed until a notebook loads flownb or a cached step runs.
 """
 
 from __future__ import annotations
@@ -20,7 +23,7 @@ from urllib.parse import unquote, urlsplit
 from flownb.core.reach import names_read
 from flownb.core.scope import current_scope
 from flownb.core.system.threads import Inherited
-from flownb.dependencies.callers import calling_frames, is_for, is_of_python, module_of
+from flownb.dependencies.callers import called_through, calling_frames, is_standard_library, module_of
 from flownb.dependencies.files import File
 from flownb.dependencies.lookups import report_environment, report_status, variable
 from flownb.dependencies.mentions import IMPORTED
@@ -28,22 +31,22 @@ from flownb.dependencies.modules import note_loaded, note_opened
 from flownb.dependencies.ownership import is_own_code, is_own_file
 from flownb.dependencies.packages import UNTRACKED_MEMBERS, imported_by, package_of
 
-# What these read on a step's behalf is none of the step's business: imports, tracebacks, the system's name,
-# recordings, certificates.
-_BYSTANDERS = (
+# A step does not depend on what these modules read: imports, tracebacks, the system's name, recordings, certificates.
+_IGNORED_READERS = (
     *("importlib._bootstrap", "importlib.metadata", "_frozen_importlib", "linecache", "inspect", "platform"),
     *("flownb.recording", "flownb.chat.stores", "flownb.core.system.databases", "flownb.dependencies.files"),
     *("flownb.dependencies.modules", "flownb.providers.openai", "flownb.providers.vendors"),
 )
 # These start programs to learn about the machine, or to run an MCP server.
-_STARTERS = ("platform", "ctypes.util", "uuid", "joblib.externals.loky.backend.context", "matplotlib", "mcp.")
+_IGNORED_LAUNCHERS = ("platform", "ctypes.util", "uuid", "joblib.externals.loky.backend.context", "matplotlib", "mcp.")
 # These go through the whole environment, to find proxies or to hand it to another program.
-_ENVIRONMENT_BYSTANDERS = ("flownb.", "urllib.request", "subprocess")
-_PROGRAMS = frozenset({"subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.fork"})
-_CODE_EVENTS = frozenset({"compile", "exec", "import", *_PROGRAMS})
+_IGNORED_ENVIRONMENT_READERS = ("flownb.", "urllib.request", "subprocess")
+_PROGRAM_EVENTS = frozenset({"subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.fork"})
+_CODE_EVENTS = frozenset({"compile", "exec", "import", *_PROGRAM_EVENTS})
 _PANDAS_VARIABLE = re.compile(r"__pd_eval_local_(\w+)")  # what pandas makes of `@LIMIT` in a query
-_CHANGES = {"os.mkdir": (0,), "os.remove": (0,), "os.rmdir": (0,), "os.rename": (0, 1)}  # where their paths are
-_EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect", *_CHANGES})
+# The events that change a folder, each with the positions of the paths among its arguments.
+_CHANGES = {"os.mkdir": (0,), "os.remove": (0,), "os.rmdir": (0,), "os.rename": (0, 1)}
+_FILE_EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect", *_CHANGES})
 
 
 @dataclass(eq=False)
@@ -52,24 +55,25 @@ class Watch:
 
     read: dict[File, Any] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)
-    # Those that it read after writing them, which count as it leaves them.
+    # The files that it read after writing them. They are marked again when the watch ends.
     read_back: set[File] = field(default_factory=set)
     folder: str = field(default_factory=os.getcwd)
     environment: dict[str, str | None] = field(default_factory=dict)
     # The variables that it has looked up through `eval` or a pandas query, each with the name of its module.
     variables: set[tuple[str, str]] = field(default_factory=set)
-    # What it has run whose reads cannot be heard.
+    # What it has run whose reads cannot be tracked.
     untracked: set[str] = field(default_factory=set)
     # For each `depends`, a function that says whether its values have changed since.
     declared: list[Callable[[], bool]] = field(default_factory=list)
 
     def names(self, home: object) -> set[str]:
-        """Its `variables`, as `look_up` takes them in the module of this name."""
+        """The `variables` as names for `look_up`, seen from the module named `home`."""
         return {name if module == home else f"{IMPORTED}{module}.{name}" for module, name in list(self.variables)}
 
     def note(self, file: File, mark: Any) -> None:
         path = os.path.abspath(file.path)
-        file = file if os.getcwd() == self.folder else file._replace(path=path)
+        if os.getcwd() != self.folder:
+            file = file._replace(path=path)
         if path in self.written and file not in self.read:
             self.read_back.add(file)
         self.read.setdefault(file, mark)
@@ -77,7 +81,7 @@ class Watch:
 
 _watches: Inherited[tuple[Watch, ...]] = Inherited("flownb_watches", ())
 _open_watches: set[Watch] = set()
-# These hear what a function reads, whoever calls it.
+# Watches of memoised functions, which are active whoever calls the function.
 function_watches: dict[CodeType, Watch] = {}
 
 
@@ -92,9 +96,10 @@ written_by_steps = WrittenBySteps()
 
 @cache
 def listen() -> None:
-    sys.addaudithook(_hear)
-    report_environment(_hear_variable)
-    report_status(_hear_status)
+    """Installs the hooks, once."""
+    sys.addaudithook(_on_audit_event)
+    report_environment(_on_variable)
+    report_status(_on_status)
 
 
 @contextmanager
@@ -107,15 +112,19 @@ def watching(watch: Watch) -> Iterator[None]:
     finally:
         _watches.reset(outer)
         _open_watches.discard(watch)
-        made = [
-            file for file in list(watch.read) if file.by == "presence" and os.path.abspath(file.path) in watch.written
-        ]
-        watch.read.update((file, file.mark()) for file in [*watch.read_back, *made])
-        for file, mark in list(watch.read.items()):  # SQLite writes where no hook hears it
-            is_database = file.by == "stamp" and File(file.path.removesuffix("-wal") + "-wal", "stamp") in watch.read
-            if is_database and written_by_steps.paths is not None and file.mark() != mark:
-                database = os.path.abspath(file.path).removesuffix("-wal")
-                written_by_steps.paths.update(database + end for end in ("", "-wal", "-shm", "-journal"))
+        _finish(watch)
+
+
+def _finish(watch: Watch) -> None:
+    """Accounts for the code's own writes, so that they do not count as changes later."""
+    for file, mark in list(watch.read.items()):
+        path = os.path.abspath(file.path)
+        is_database = file.by == "stamp" and File(file.path.removesuffix("-wal") + "-wal", "stamp") in watch.read
+        if file in watch.read_back or (file.by == "presence" and path in watch.written):
+            watch.read[file] = file.mark()
+        elif is_database and written_by_steps.paths is not None and file.mark() != mark:  # SQLite raises no event
+            database = path.removesuffix("-wal")
+            written_by_steps.paths.update(database + suffix for suffix in ("", "-wal", "-shm", "-journal"))
 
 
 def current_watches() -> tuple[Watch, ...]:
@@ -138,7 +147,7 @@ def _step_watches() -> tuple[Watch, ...]:
 
 
 def count_as_read(files: dict[File, Any], environment: list[str], variables: set[tuple[str, str]]) -> None:
-    """For code that was skipped, and would have read these."""
+    """Adds to the current watches what a step that was skipped would have read."""
     for watch in _watches.get():
         watch.read = files | watch.read
         watch.environment = {name: variable(name) for name in environment} | watch.environment
@@ -147,21 +156,21 @@ def count_as_read(files: dict[File, Any], environment: list[str], variables: set
 
 def database_files(name: str) -> list[File]:
     path = unquote(urlsplit(name).path) if name.startswith("file:") else name
-    return (
-        [] if path in ("", ":memory:") or "mode=memory" in name else [File(path + end, "stamp") for end in ("", "-wal")]
-    )
+    if path in ("", ":memory:") or "mode=memory" in name:
+        return []
+    return [File(path, "stamp"), File(f"{path}-wal", "stamp")]
 
 
-def _hear(event: str, arguments: tuple[Any, ...]) -> None:
+def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
     if event in _CODE_EVENTS and (watches := current_watches()):
-        _hear_code(event, arguments, watches)
+        _on_code(event, arguments, watches)
     if event == "open" and written_by_steps.paths is not None:
         note_opened(arguments[0], sys._getframe().f_back)
-    if event in _EVENTS:
+    if event in _FILE_EVENTS:
         in_step, watches = current_scope.get() is not None, current_watches()
         if watches or (in_step and written_by_steps.paths is not None):
             with suppress(OSError, TypeError, ValueError):  # a descriptor, or a path that the call itself will refuse
-                _hear_file(event, arguments, watches)
+                _on_file(event, arguments, watches)
     elif written_by_steps.paths is not None:
         if event == "exec" and getattr(arguments[0], "co_name", None) == "<module>":
             note_loaded(arguments[0].co_filename)
@@ -169,11 +178,12 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
             note_loaded(arguments[0].__globals__.get("__file__"))
 
 
-def _hear_file(event: str, arguments: tuple[Any, ...], watches: tuple[Watch, ...]) -> None:
+def _on_file(event: str, arguments: tuple[Any, ...], watches: tuple[Watch, ...]) -> None:
     path = os.fsdecode("." if arguments[0] is None else arguments[0])
-    if not is_own_file(path) or is_for(_BYSTANDERS):
+    if not is_own_file(path) or called_through(_IGNORED_READERS):
         return
-    read, written = [], [os.fsdecode(arguments[at]) for at in _CHANGES.get(event, ())]
+    read: list[File] = []
+    written = [os.fsdecode(arguments[position]) for position in _CHANGES.get(event, ())]
     if event == "open":
         flags = arguments[2]
         written = [path] if flags & (os.O_WRONLY | os.O_RDWR) else []
@@ -193,15 +203,15 @@ def _hear_file(event: str, arguments: tuple[Any, ...], watches: tuple[Watch, ...
             paths.update(map(os.path.abspath, written))
 
 
-def _hear_code(event: str, arguments: tuple[Any, ...], watches: tuple[Watch, ...]) -> None:
+def _on_code(event: str, arguments: tuple[Any, ...], watches: tuple[Watch, ...]) -> None:
     if not (callers := calling_frames()):
         return
     modules, names = [module_of(frame) for frame in callers], set()
-    if event in _PROGRAMS and not is_for((*_BYSTANDERS, *_STARTERS)):
+    if event in _PROGRAM_EVENTS and not called_through((*_IGNORED_READERS, *_IGNORED_LAUNCHERS)):
         for watch in watches:
             watch.untracked.add("another program")
     elif event == "import":
-        importer = next((module for module in modules if not is_of_python(module)), "")
+        importer = next((module for module in modules if not is_standard_library(module)), "")
         imported_by[importer.partition(".")[0]] |= package_of(arguments[0])
     elif event == "exec" and len(callers) == 1:
         names = names_read(arguments[0])
@@ -211,27 +221,31 @@ def _hear_code(event: str, arguments: tuple[Any, ...], watches: tuple[Watch, ...
         watch.variables.update((modules[-1], name) for name in names)
 
 
-def _hear_variable(name: str) -> None:
+def _on_variable(name: str) -> None:
     if not (watches := current_watches()) or not isinstance(name, str):
         return
-    is_for_the_user = any(is_own_code(frame.f_globals) for frame in calling_frames()[-1:])
-    if is_for_the_user and not is_for((*_BYSTANDERS, *_ENVIRONMENT_BYSTANDERS)):
+    callers = calling_frames()
+    if (
+        callers
+        and is_own_code(callers[-1].f_globals)
+        and not called_through((*_IGNORED_READERS, *_IGNORED_ENVIRONMENT_READERS))
+    ):
         value = variable(name)
         for watch in watches:
             watch.environment.setdefault(name, value)
 
 
-def _hear_status(path: Any) -> None:
-    """Only where the user's own code asks: libraries look for many files that mean nothing to a step."""
+def _on_status(path: Any) -> None:
+    """Counts only the user's own checks of a file, since libraries look for many files that do not matter."""
     if not (watches := current_watches()) or not isinstance(path, (str, os.PathLike)):
         return
     callers, path = calling_frames(), os.fsdecode(path)
-    if not callers or not is_own_code(callers[-1].f_globals) or is_for(_BYSTANDERS):
+    if not callers or not is_own_code(callers[-1].f_globals) or called_through(_IGNORED_READERS):
         return
     between = callers[:-1]
     for watch in watches:  # pandas looks at a path before it hands it over, also when a library has called pandas
         watch.untracked |= UNTRACKED_MEMBERS.intersection(frame.f_code.co_name for frame in between)
-    if all(is_of_python(module_of(frame)) for frame in between) and is_own_file(path):
+    if all(is_standard_library(module_of(frame)) for frame in between) and is_own_file(path):
         gives_details = not between or between[-1].f_code.co_name in ("stat", "getsize", "getmtime", "getctime")
         file = File(path, "stamp" if gives_details else "presence")
         mark = file.mark()

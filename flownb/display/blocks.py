@@ -29,15 +29,17 @@ Block = str | TextTable
 
 
 def table_cell(value: Any, longest: int = 300) -> str:
+    """A value in one line, with a blank for `None` and for empty text."""
     return "" if value is None or (isinstance(value, str) and not value) else shown(brief(value, longest))
 
 
 def as_plain_text(blocks: Iterable[Block]) -> str:
-    lines = []
+    lines: list[str] = []
     for block in blocks:
-        lines += (
-            [f"  {line}".rstrip() for line in aligned(block.rows)] if isinstance(block, TextTable) else [shown(block)]
-        )
+        if isinstance(block, TextTable):
+            lines += [f"  {line}".rstrip() for line in aligned(block.rows)]
+        else:
+            lines.append(shown(block))
     return "\n".join(lines)
 
 

@@ -17,24 +17,35 @@ def call_counts(calls: Sequence[Call]) -> str:
     """Such as "1 paid, 2 replayed"."""
     counts = dict.fromkeys(("paid", "replayed", "failed", "offline"), 0)
     for call in calls:
-        counts["paid" if call.paid else "replayed" if call.replayed else "failed" if call.error else "offline"] += 1
+        if call.paid:
+            counts["paid"] += 1
+        elif call.replayed:
+            counts["replayed"] += 1
+        else:
+            counts["failed" if call.error else "offline"] += 1
     return ", ".join(f"{number:,} {word}" for word, number in counts.items() if number)
 
 
 def spend_line(calls: Sequence[Call]) -> str:
     if not calls:
         return "No model calls"
-    spend, counts, plural = Spend.of(calls), call_counts(calls), "s" * (len(calls) != 1)
-    parts = [f"{len(calls):,} calls: {counts}" if ", " in counts else f"{counts} call{plural}"]
-    parts += tokens_and_cost(spend.tokens, spend.cost) if spend.calls else []
-    return " · ".join(parts + [f"replay saved {dollars(spend.saved)}"] * bool(spend.saved))
+    spend, counts = Spend.of(calls), call_counts(calls)
+    noun = "call" if len(calls) == 1 else "calls"
+    parts = [f"{len(calls):,} calls: {counts}" if ", " in counts else f"{counts} {noun}"]
+    if spend.calls:
+        parts += tokens_and_cost(spend.tokens, spend.cost)
+    if spend.saved:
+        parts.append(f"replay saved {dollars(spend.saved)}")
+    return " · ".join(parts)
 
 
 def folded_calls(calls: Sequence[Call]) -> str:
     """For a cell: the first calls, with the start of each of their last messages."""
+    if not calls:
+        return ""
     lines = lines_html(truncated(_lines(calls[:_MOST_CALLS], _MOST_MESSAGES), _LONGEST), "prose calls")
     more = div("dim", f"{len(calls) - _MOST_CALLS:,} more left out: see ctx.calls().") if calls[_MOST_CALLS:] else ""
-    return element("details", "", element("summary", "dim", spend_line(calls)), lines, more) if calls else ""
+    return element("details", "", element("summary", "dim", spend_line(calls)), lines, more)
 
 
 def call_pages(calls: Sequence[Call]) -> Pages:
@@ -43,13 +54,12 @@ def call_pages(calls: Sequence[Call]) -> Pages:
 
 def _lines(calls: Sequence[Call], most: int) -> Iterator[Line]:
     for number, (earlier, call) in enumerate(zip([None, *calls], calls, strict=False), 1):
-        messages, facts = call.request.messages, [call.provider, *["replayed"] * call.replayed]
-        facts += [counted(call.tokens, "token")] if call.tokens else []
-        facts += [dollars(call.cost, "cost unknown")] * call.paid
+        messages, facts = call.request.messages, _facts(call)
         tools = ", ".join(tool["name"] for tool in call.request.tools)
-        if earlier and _continues(call, earlier):
+        if earlier and _continues(call, earlier):  # show only the new messages
             messages, tools = messages[len(earlier.request.messages) + 1 + len(earlier.tool_results) :], ""
-            facts[:0] = ["repair"] if call.request.output_schema and not earlier.reply.tool_calls else []
+            if call.request.output_schema and not earlier.reply.tool_calls:
+                facts.insert(0, "repair")
         under = (Fold(escape(span("title", f"Call {number:,}"), span("dim", " · ".join(facts)))),)
         if tools:
             yield Line(tools, "tools", under=under)
@@ -58,12 +68,25 @@ def _lines(calls: Sequence[Call], most: int) -> Iterator[Line]:
         yield from (Line(_content(message), message["role"], under=under) for message in messages[-most:])
         if call.reply.text:
             yield Line(call.reply.text, "reply", "reply", under)
-        for at, wanted in enumerate(call.reply.tool_calls[:most]):
-            given = wanted.arguments if isinstance(wanted.arguments, str) else json.dumps(wanted.arguments, default=str)
-            yield Line(f"{wanted.name} {given}", "tool call", "reply", under)
-            yield from (Line(result, "tool result", under=under) for result in call.tool_results[at : at + 1])
+        for position, tool_call in enumerate(call.reply.tool_calls[:most]):
+            arguments = tool_call.arguments
+            text = arguments if isinstance(arguments, str) else json.dumps(arguments, default=str)
+            yield Line(f"{tool_call.name} {text}", "tool call", "reply", under)
+            if position < len(call.tool_results):
+                yield Line(call.tool_results[position], "tool result", under=under)
         if call.error:
             yield Line(call.error, "error", "failed", under)
+
+
+def _facts(call: Call) -> list[str]:
+    facts = [call.provider]
+    if call.replayed:
+        facts.append("replayed")
+    if call.tokens:
+        facts.append(counted(call.tokens, "token"))
+    if call.paid:
+        facts.append(dollars(call.cost, "cost unknown"))
+    return facts
 
 
 def _continues(call: Call, earlier: Call) -> bool:

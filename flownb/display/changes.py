@@ -1,31 +1,34 @@
-"""How a step's value differs from its previous one."""
+"""Shows how a step's value differs from its previous one: field by field, cell by cell, and in text word by word."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
-from flownb.core.formatting import clipped
+from flownb.core.formatting import clipped, first_difference
 from flownb.core.trail import NOTHING
 from flownb.display.html import Html, div, element, escape, shown
 from flownb.display.lines import MOST_LINES, Line, Pages, paged
-from flownb.display.previews import brief, is_table, parts_of, size_of
-from flownb.display.values import DEEPEST, as_frame, leaf_text, picture
+from flownb.display.previews import DEEPEST, brief, brief_repr, is_table, parts_of, size_of
+from flownb.display.values import as_frame, leaf_text, picture
 from flownb.values.equality import equal
 
-# Comparing takes the square of the length, so only this much is compared, from where two texts part.
-_CHARACTERS, _LEAD, _CELLS, _ROWS = 4000, 200, 500, 100
-_AROUND = 16
+# A diff takes quadratic time, so only this much of two texts is compared, from shortly before their first difference.
+_CHARACTERS = 4000
+_LEAD = 200
+_CELLS = 500  # changed cells that are shown
+_ROWS = 100  # rows that are compared, of tables whose labels differ
+_AROUND = 16  # characters of unchanged text on each side of a change
 
 
 def has_change(before: Any, after: Any) -> bool:
-    """Whether there is anything to mark."""
+    """Whether the two values show any difference."""
     try:
         return not before.equals(after) if is_table(before) else any(_lines(before, after))
-    except Exception:  # a user's object may do anything, and the page will say what
+    except Exception:  # a user's object may raise anything, and the page of changes will show the error
         return True
 
 
@@ -35,71 +38,82 @@ def change_pages(before: Any, after: Any) -> Pages:
 
 def change_text(before: Any, after: Any) -> str:
     """In one line: the fields that changed and, in a long text, only the words that did, with a few around them."""
-    old, new = (dict(islice(_leaves("", value, 0), MOST_LINES)) for value in (before, after))
-    said = []
-    for path in dict.fromkeys(chain(new, old)):
-        went, came = (leaf_text(side[path]) if path in side else "" for side in (old, new))
-        if went != came:
-            words = "".join(_around(*part) for part in _parts(went, came)) if went and len(came) > 40 else None
-            said.append(f"{path.removeprefix('.')}{': ' * bool(path)}{words or f'{went} → {came}'}")
-    return "; ".join(said) or f"{brief([before])[1:-1]} → {brief([after])[1:-1]}"
+    old, new = _fields(before), _fields(after)
+    changes = []
+    for path in new | old:
+        removed, added = (leaf_text(side[path]) if path in side else "" for side in (old, new))
+        if removed == added:
+            continue
+        change = f"{removed} → {added}"
+        if removed and len(added) > 40:
+            change = "".join(_around(*stretch) for stretch in _stretches(removed, added))
+        changes.append(f"{path.removeprefix('.')}: {change}" if path else change)
+    return "; ".join(changes) or f"{brief_repr(before)} → {brief_repr(after)}"
 
 
-def _around(went: str, came: str) -> str:
-    if went != came:
-        return f"[{went.strip()} → {came.strip()}] "
-    return came if len(came) < 2 * _AROUND else f"{came[:_AROUND]}…{came[-_AROUND:]}"
+def _around(removed: str, added: str) -> str:
+    if removed != added:
+        return f"[{removed.strip()} → {added.strip()}] "
+    return added if len(added) < 2 * _AROUND else f"{added[:_AROUND]}…{added[-_AROUND:]}"
 
 
 def _lines(before: Any, after: Any) -> Iterator[Line]:
     pictures = picture(before), picture(after)
     if any(pictures):
         if pictures[0] != pictures[1]:
-            sides = zip(("before", "after"), pictures, (before, after), strict=True)
-            yield Line(
-                escape(*(element("figure", "", div("dim", when), seen or brief(it)) for when, seen, it in sides))
-            )
+            yield Line(escape(_figure("before", pictures[0], before), _figure("after", pictures[1], after)))
     elif is_table(before) and type(before) is type(after) and all(map(_same_labels, before.axes, after.axes)):
         yield from _cells(as_frame(before), as_frame(after))
     else:
-        old, new = (dict(islice(_leaves("", value, 0), MOST_LINES)) for value in (before, after))
-        for path in dict.fromkeys(chain(new, old)):
+        old, new = _fields(before), _fields(after)
+        for path in new | old:
             yield from _changed(path.removeprefix("."), old.get(path, NOTHING), new.get(path, NOTHING))
         if MOST_LINES in (len(old), len(new)) or (is_table(after) and len(after) > _ROWS):
             yield Line(f"Only the first {MOST_LINES:,} fields, and {_ROWS} rows of a table, are compared.", kind="dim")
 
 
+def _figure(caption: str, image: Html | None, value: Any) -> Html:
+    return element("figure", "", div("dim", caption), image or brief(value))
+
+
 def _changed(place: str, old: Any, new: Any) -> Iterator[Line]:
-    went, came = ("" if value is NOTHING else leaf_text(value) for value in (old, new))
-    if went == came and type(old) is not type(new):  # such as 1 and "1"
-        went, came = (brief([value])[1:-1] for value in (old, new))
-    if went != came and not (type(old) is type(new) and equal(old, new)):  # a repr may hold an address
-        by_word = type(old) is type(new) is str or (went and len(came) > 40)
-        html = _marked(went, came) if by_word else _replaced(clipped(went, _CHARACTERS), clipped(came, _CHARACTERS))
-        yield Line(html, place and brief(place, 60))
+    removed, added = ("" if value is NOTHING else leaf_text(value) for value in (old, new))
+    if removed == added and type(old) is not type(new):  # such as 1 and "1"
+        removed, added = brief_repr(old), brief_repr(new)
+    if removed != added and not (type(old) is type(new) and equal(old, new)):  # a repr may hold an address
+        by_word = type(old) is type(new) is str or (removed and len(added) > 40)
+        html = (
+            _marked(removed, added)
+            if by_word
+            else _replaced(clipped(removed, _CHARACTERS), clipped(added, _CHARACTERS))
+        )
+        yield Line(html, brief(place, 60) if place else "")
 
 
 def _marked(before: str, after: str) -> Html:
-    """One text, with the words that went and those that came."""
-    return escape(*(came if went == came else _replaced(went, came) for went, came in _parts(before, after)))
+    """One text, with the removed and the added words marked."""
+    return escape(
+        *(added if removed == added else _replaced(removed, added) for removed, added in _stretches(before, after))
+    )
 
 
-def _parts(before: str, after: str) -> Iterator[tuple[str, str]]:
-    """The two texts stretch by stretch, which are by turns the same and not."""
+def _stretches(before: str, after: str) -> Iterator[tuple[str, str]]:
+    """The two texts as pairs of matching stretches. The sides of a pair are equal where nothing changed."""
     before, after = shown(before), shown(after)
-    starts = range(0, max(len(before), len(after)), _LEAD)
-    parting = next((at for at in starts if before[at : at + _LEAD] != after[at : at + _LEAD]), 0)
-    start = parting - _LEAD if parting > _CHARACTERS // 2 else 0
+    block = first_difference(before, after) // _LEAD * _LEAD if before != after else 0
+    start = block - _LEAD if block > _CHARACTERS // 2 else 0
     old, new = (re.findall(r"\w+\s*|\W\s*", text[start : start + _CHARACTERS]) for text in (before, after))
-    yield ("… " * bool(start),) * 2
+    if start:
+        yield "… ", "… "
     for _, old_from, old_to, new_from, new_to in SequenceMatcher(None, old, new).get_opcodes():
         yield "".join(old[old_from:old_to]), "".join(new[new_from:new_to])
-    yield (" …" * (max(len(before), len(after)) > start + _CHARACTERS),) * 2
+    if max(len(before), len(after)) > start + _CHARACTERS:
+        yield " …", " …"
 
 
-def _replaced(went: str, came: str) -> Html:
-    gap = " " * (went.endswith(" ") and came.endswith(" "))
-    marked = (("del", went.removesuffix(gap)), ("ins", came.removesuffix(gap)))
+def _replaced(removed: str, added: str) -> Html:
+    gap = " " if removed.endswith(" ") and added.endswith(" ") else ""
+    marked = (("del", removed.removesuffix(gap)), ("ins", added.removesuffix(gap)))
     return escape(*(element(tag, "", text) for tag, text in marked if text), gap)
 
 
@@ -108,19 +122,27 @@ def _same_labels(before: Any, after: Any) -> bool:
 
 
 def _cells(before: Any, after: Any) -> Iterator[Line]:
-    columns = (at for at in range(after.shape[1]) if not before.iloc[:, at].equals(after.iloc[:, at]))
     room = _CELLS
-    for at in columns:
-        yield from _changed(f"{brief(after.columns[at], 28)}.dtype", before.dtypes.iloc[at], after.dtypes.iloc[at])
-        old, new = before.iloc[:, at].astype(object), after.iloc[:, at].astype(object)
+    for column in range(after.shape[1]):
+        if before.iloc[:, column].equals(after.iloc[:, column]):
+            continue
+        yield from _changed(
+            f"{brief(after.columns[column], 28)}.dtype", before.dtypes.iloc[column], after.dtypes.iloc[column]
+        )
+        old, new = before.iloc[:, column].astype(object), after.iloc[:, column].astype(object)
         (rows,) = (old.where(old.notna(), None).to_numpy() != new.where(new.notna(), None).to_numpy()).nonzero()
         for row in rows[:room]:
-            place = f"{brief(after.columns[at], 28)}[{brief(after.index[row], 28)}]"
+            place = f"{brief(after.columns[column], 28)}[{brief(after.index[row], 28)}]"
             yield from _changed(place, old.iloc[row], new.iloc[row])
         if len(rows) > room:
             yield Line(f"Only the first {_CELLS} changes are shown.", kind="dim")
             return
         room -= len(rows)
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    """The first leaves of a value, by their paths, such as `.items[0].name`."""
+    return dict(islice(_leaves("", value, 0), MOST_LINES))
 
 
 def _leaves(path: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
@@ -132,9 +154,9 @@ def _leaves(path: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
             for column, cell in zip(frame.columns, cells, strict=False):
                 yield f"{path}.{brief(column, 28)}[{brief(label, 28)}]", cell
         return
-    empty = True
-    for name, part in (parts_of(value) if depth < DEEPEST else None) or ():
-        empty = False
-        yield from _leaves(f"{path}.{name}" if type(name) is str else f"{path}[{brief(name)}]", part, depth + 1)
-    if empty:
+    parts = parts_of(value) if depth < DEEPEST else None
+    if parts is None:
         yield path, value
+        return
+    for name, part in parts:
+        yield from _leaves(f"{path}.{name}" if type(name) is str else f"{path}[{brief(name)}]", part, depth + 1)

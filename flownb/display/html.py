@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import html
-from functools import lru_cache
 
 from flownb.core.system.secrets import redact
 
@@ -16,28 +15,19 @@ class Html(str):
 
 
 def shown(text: str) -> str:
-    """Text that is safe to send to a front end: without keys, and without the half characters that JSON can hold."""
+    """Text that is safe to send to a front end: with API keys hidden, and lone surrogates escaped."""
     return redact(text).encode(errors="backslashreplace").decode()
 
 
 def escape(*parts: object) -> Html:
-    return Html("".join(map(_escaped, parts)))
-
-
-def _escaped(part: object) -> str:
-    return part if isinstance(part, Html) else html.escape(shown(str(part)))
+    return Html("".join(part if isinstance(part, Html) else html.escape(shown(str(part))) for part in parts))
 
 
 def element(tag: str, classes: str, *parts: object, **attributes: str) -> Html:
-    """`classes` are those of the style, without their prefix."""
-    return Html(f"{_opening(tag, classes, *attributes.items())}{''.join(map(_escaped, parts))}</{tag}>")
-
-
-@lru_cache(maxsize=1024)
-def _opening(tag: str, classes: str, *attributes: tuple[str, str]) -> str:
-    prefixed = " ".join(f"fnb-{name}" for name in classes.split())
-    written = "".join(f' {name}="{html.escape(value)}"' for name, value in (*attributes, ("class", prefixed)) if value)
-    return f"<{tag}{written}>"
+    """`classes` are CSS classes from `style.py`, without their prefix `fnb-`."""
+    attributes["class"] = " ".join(f"fnb-{name}" for name in classes.split())
+    written = "".join(f' {name}="{html.escape(value)}"' for name, value in attributes.items() if value)
+    return Html(f"<{tag}{written}>{escape(*parts)}</{tag}>")
 
 
 def div(classes: str, *parts: object) -> Html:

@@ -24,8 +24,9 @@ class Fold:
 class Line:
     text: str
     label: str = ""
-    # A class of the style. A remark, which is flownb's own words among the user's, is "dim".
+    # A CSS class. flownb's own remarks have "dim".
     kind: str = ""
+    # The folds that it lies in, outermost first.
     under: tuple[Fold, ...] = ()
 
     def html(self) -> Html:
@@ -35,7 +36,7 @@ class Line:
 
 @dataclass
 class Pages:
-    """`html` takes a page's place down and across. Only a table has more than one across."""
+    """A grid of pages, `down` by `across`, of which `html(row, column)` renders one. Only tables have columns."""
 
     html: Callable[[int, int], str]
     down: int = 1
@@ -57,7 +58,7 @@ def lines_html(lines: Iterable[Line], classes: str = "") -> Html:
 
 
 def truncated(lines: Iterable[Line], limit: int) -> Iterator[Line]:
-    """Up to `limit` characters of each."""
+    """The first `limit` characters of each line, and a remark where more are left out."""
     for line in lines:
         text = shown(line.text)  # before it is cut, which could leave half a key
         start = "\n".join(text[:limit].split("\n")[: limit // 50])
@@ -69,10 +70,10 @@ def truncated(lines: Iterable[Line], limit: int) -> Iterator[Line]:
 def paged(lines: Iterable[Line], classes: str = "") -> Pages:
     pages: list[list[Line]] = [[]]
     size = 0
-    for at, line in enumerate(islice(_split(lines), MOST_LINES + 1)):
+    for position, line in enumerate(islice(_split(lines), MOST_LINES + 1)):
         line.text = escape(line.text)
         room = _CHARACTERS if line.text.startswith("<img") else len(line.text)  # a picture may share its page
-        if at == MOST_LINES:
+        if position == MOST_LINES:
             line = Line(f"Only the first {MOST_LINES:,} lines are shown.", kind="dim")
         elif pages[-1] and (len(pages[-1]) == _PAGE_LINES or size + room > _PAGE_BYTES):
             pages.append([])
@@ -88,4 +89,5 @@ def _split(lines: Iterable[Line]) -> Iterator[Line]:
             yield line
         else:
             text = shown(line.text)
-            yield from (replace(line, text=text[at : at + _CHARACTERS]) for at in range(0, len(text) or 1, _CHARACTERS))
+            for start in range(0, len(text) or 1, _CHARACTERS):
+                yield replace(line, text=text[start : start + _CHARACTERS])

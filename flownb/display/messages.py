@@ -13,20 +13,22 @@ _MOST_LINES, _LONGEST, _LONGEST_TOOL = 30, 2000, 240
 
 
 def lines_of(messages: Iterable[Message]) -> Iterator[Line]:
-    wanted: dict[str, str] = {}
+    tool_calls: dict[str, str] = {}  # by id
     for message in messages:
         content = text_of(message.get("content"))
         if message["role"] == "tool":
-            yield Line(clipped(f"{wanted.get(message['tool_call_id'])} → {content}", _LONGEST_TOOL), kind="tool")
+            yield Line(clipped(f"{tool_calls.get(message['tool_call_id'])} → {content}", _LONGEST_TOOL), kind="tool")
         elif content or not message.get("tool_calls"):
             yield Line(content, kind="person" if message["role"] == "user" else "model")
         for call in message.get("tool_calls", ()):
-            wanted[call["id"]] = f"{call['function']['name']}({clipped(call['function']['arguments'], 120)})"
+            tool_calls[call["id"]] = f"{call['function']['name']}({clipped(call['function']['arguments'], 120)})"
 
 
 def transcript(lines: Sequence[Line], most: int = _MOST_LINES) -> tuple[str, list[str]]:
     """The latest lines, as HTML and as plain text."""
-    said = [("mark", f"{counted(len(lines) - most, 'earlier message')} left out")] * (len(lines) > most)
+    said = []
+    if len(lines) > most:
+        said.append(("mark", f"{counted(len(lines) - most, 'earlier message')} left out"))
     said += [(line.kind, clipped(line.text, _LONGEST)) for line in lines[-most:]]
     # `dir` keeps right-to-left text from reordering what is beside it.
     html = div("transcript", *(element("div", kind, text, dir="auto") for kind, text in said)) if said else ""

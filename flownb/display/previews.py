@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from enum import Enum
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from flownb.core.formatting import clipped, counted, one_line
-from flownb.values.kinds import fields_of, is_instance, kind_of
+from flownb.values.kinds import ENUM, fields_of, kind_of
+
+DEEPEST = 20  # levels of a value that are shown
 
 
 def brief(value: Any, limit: int = 80) -> str:
-    """One line."""
-    if isinstance(value, str) and not isinstance(value, Enum):
+    """A value in one line of at most `limit` characters. Text has no quotes, unless it is blank."""
+    if is_text(value):
         return one_line(value, limit) or repr(value[:limit])
+    return brief_repr(value, limit)
+
+
+def brief_repr(value: Any, limit: int = 80) -> str:
+    """Like `brief`, but text is in quotes."""
     text = ""
     for piece in _pieces(value, limit, 0):
         text += piece
@@ -23,44 +29,55 @@ def brief(value: Any, limit: int = 80) -> str:
 
 
 def _pieces(value: Any, limit: int, depth: int) -> Iterator[str]:
-    """A value's text piece by piece, so that a long one is never written out."""
+    """A value's text piece by piece, so that the caller can stop early in a large value."""
     try:
-        if is_table(value):
-            yield size_of(value)
-        elif isinstance(value, Enum):
-            yield f"{type(value).__name__}.{value.name}"
-        elif isinstance(value, (str, bytes)):
-            yield repr(clipped(value, limit) if isinstance(value, str) else value[:limit])
-        elif is_instance(value, "numpy", "generic") or is_instance(value, "datetime", "date"):
-            yield str(value)
-        elif not (parts := parts_of(value)) or not _has_parts(value):
-            yield clipped(repr(value), limit)
-        else:
-            named = not isinstance(value, (Mapping, list, set, frozenset)) and type(value) is not tuple
-            opening, closing = "()" if isinstance(value, tuple) or named else "[]" if isinstance(value, list) else "{}"
-            yield f"{type(value).__name__ * named}{opening}"
-            for at, (label, part) in enumerate(parts if depth < 20 else ()):
-                yield ", " * bool(at)
-                yield f"{label}=" if named else f"{brief([label], limit)[1:-1]}: " if isinstance(value, Mapping) else ""
-                yield from _pieces(part, limit, depth + 1)
-            yield closing
+        parts = parts_of(value)
+        if parts is None:
+            yield _leaf(value, limit)
+            return
+        kind = kind_of(type(value))
+        opening, closing = tuple(kind.brackets) or (f"{type(value).__name__}(", ")")
+        yield opening
+        for position, (label, part) in enumerate(parts if depth < DEEPEST else ()):
+            if position:
+                yield ", "
+            if kind.name == "mapping":
+                yield f"{brief_repr(label, limit)}: "
+            elif not kind.brackets:
+                yield f"{label}="
+            yield from _pieces(part, limit, depth + 1)
+        yield closing
     except Exception as error:
         yield f"<{type(value).__name__} that cannot be shown: {type(error).__name__}>"
 
 
-def _has_parts(value: Any) -> bool:
-    return next(iter(parts_of(value) or ()), None) is not None
+def _leaf(value: Any, limit: int) -> str:
+    if is_text(value):
+        return repr(clipped(value, limit))
+    match kind_of(type(value)).name:
+        case "table":
+            return size_of(value)
+        case "enum":
+            return f"{type(value).__name__}.{value.name}"
+        case "bytes":
+            return repr(value[:limit])
+        case "numpy scalar" | "moment" | "missing":
+            return str(value)
+    return clipped(repr(value), limit)
 
 
 def parts_of(value: Any) -> Iterable[tuple[Any, Any]] | None:
-    """The labelled parts of structured data, or `None` for any other value."""
-    kind = kind_of(type(value)).name
-    if kind == "mapping":
-        return value.items()  # type: ignore[no-any-return]
-    if (fields := fields_of(value)) is not None:
-        declared = getattr(value, "__dataclass_fields__", {})
-        return [(name, part) for name, part in fields.items() if name not in declared or declared[name].repr]
-    return enumerate(value) if isinstance(value, (list, tuple, set, frozenset)) else None
+    """The labelled parts of structured data, or `None` for a value that is empty or has no parts."""
+    kind = kind_of(type(value))
+    if kind.brackets and len(value):
+        return value.items() if kind.name == "mapping" else enumerate(value)
+    fields = fields_of(value) or {}
+    declared = getattr(type(value), "__dataclass_fields__", {})
+    return [(name, part) for name, part in fields.items() if name not in declared or declared[name].repr] or None
+
+
+def is_text(value: Any) -> bool:
+    return isinstance(value, str) and kind_of(type(value)) is not ENUM
 
 
 def is_table(value: Any) -> bool:

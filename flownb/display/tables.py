@@ -17,8 +17,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], classes: str = "
         return element("tr", "", *(element(tag, kind, cell) for kind, cell in zip(kinds, cells, strict=True)))
 
     widths = " ".join("var(--wide)" if name in _WIDE else "max-content" for name in names)
+    style = f"grid-template-columns:{widths}" if widths else ""
     parts = element("thead", "", row("th", header)), element("tbody", "", *(row("td", cells) for cells in rows))
-    return div("scroll", element("table", classes, *parts, style=widths and f"grid-template-columns:{widths}"))
+    return div("scroll", element("table", classes, *parts, style=style))
 
 
 def named_table(names: Sequence[str], rows: Iterable[Mapping[str, str]], classes: str = "", corner: str = "") -> Html:
@@ -28,5 +29,5 @@ def named_table(names: Sequence[str], rows: Iterable[Mapping[str, str]], classes
 
 
 def cell_text(text: str, classes: str = "") -> Html:
-    """In a panel it is cut to the width of its column, and right-to-left text is cut at its own end."""
+    """A cell's text. In a panel it is cut to the width of its column, and right-to-left text is cut at its own end."""
     return element("div", f"line {classes}", text, dir="auto")

@@ -1,9 +1,10 @@
-"""A trail's table, for a cell and a panel alike; and all that a cell shows: a step's result, its calls, the trail."""
+"""The table of a trail's steps, for cells and panels, and a step cell's output: its result, calls and trail."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from flownb.core.calls import Spend
 from flownb.core.formatting import aligned, counted, dollars, duration
@@ -20,15 +21,19 @@ Bundle = dict[str, str]
 
 
 def step_columns(entries: Sequence[Entry]) -> list[str]:
-    """Those in which some step has something to show."""
+    """The columns in which some step has something to show."""
     calls = [call for entry in entries for call in entry.calls]
-    asked, paid = bool(calls), any(call.paid for call in calls)
-    return ["step", "status", "value", "type", *["provider", "calls"] * asked, *["tokens", "cost"] * paid, "time"]
+    columns = ["step", "status", "value", "type"]
+    if calls:
+        columns += ["provider", "calls"]
+    if any(call.paid for call in calls):
+        columns += ["tokens", "cost"]
+    return [*columns, "time"]
 
 
 def step_cells(entry: Entry, longest: float = 0.0) -> dict[str, str]:
-    """With the seconds of the `longest` step, its time has a bar."""
-    value = cell_text(_value(entry, 120), "old" * (entry.status == "stale"))
+    """A step's row, by column. Given the seconds of the `longest` step, the time is also drawn as a bar."""
+    value = cell_text(_value(entry, 120), "old" if entry.status == "stale" else "")
     cells: dict[str, str] = {
         "step": cell_text(entry.step[:80], "name"),
         "status": badge(entry.status),
@@ -53,7 +58,7 @@ def step_heading(entry: Entry) -> Html:
 
 def step_note(entry: Entry, limit: int) -> str:
     tone = "dim" if entry.status == "ok" else entry.status
-    return entry.note and cell_text(brief(entry.note, limit), f"why {tone}")
+    return cell_text(brief(entry.note, limit), f"why {tone}") if entry.note else ""
 
 
 @dataclass
@@ -64,7 +69,7 @@ class TrailView:
     step: str | None = None
     notes: Sequence[str] = ()
     most_rows: int = 20
-    # What comes first, as HTML and as lines, of a flow that has examples.
+    # For a flow with examples: their table, as HTML and as lines of text, which is shown first.
     examples: tuple[str, Sequence[str]] = "", ()
 
     def bundle(self) -> Bundle:
@@ -75,7 +80,9 @@ class TrailView:
             said, said_plain = transcript(list(lines_of(entry.messages)))
             value, value_plain = ("", "") if entry.value is NOTHING else preview(entry.value)
             html += [step_heading(entry), said, value, folded_calls(entry.calls)]
-            plain += [*said_plain, *[f"{value_plain}\n"] * bool(value)]
+            plain += said_plain
+            if value:
+                plain.append(f"{value_plain}\n")
         plain = [*self.examples[1], *plain, *self._plain()]
         return {"text/html": styled(self.examples[0], *html, self.table()), "text/plain": shown("\n".join(plain))}
 
@@ -90,7 +97,10 @@ class TrailView:
     def _cells(self, row: Entry | int) -> dict[str, str]:
         if isinstance(row, int):
             return {"step": "…", "value": span("dim", f"{counted(row, 'step')} left out")}
-        return step_cells(row) | ({"step": div("name current", row.step)} if row.step == self.step else {})
+        cells = step_cells(row)
+        if row.step == self.step:
+            cells["step"] = div("name current", row.step)
+        return cells
 
     def _plain(self) -> list[str]:
         if not self.entries:
@@ -100,23 +110,22 @@ class TrailView:
             if isinstance(row, int):
                 rows.append(["…", "", counted(row, "step"), "", ""])
             else:
-                status, note = f"{SIGNS[row.status]} {row.status}", row.note and brief(row.note, 200)
+                status, note = f"{SIGNS[row.status]} {row.status}", brief(row.note, 200) if row.note else ""
                 rows.append([row.step, status, _value(row, 48), call_counts(row.calls), note])
-        used = [at for at in range(5) if any(row[at] for row in rows[1:])]
-        return aligned([[row[at] for at in used] for row in rows])
+        used = [column for column in range(5) if any(row[column] for row in rows[1:])]
+        return aligned([[row[column] for column in used] for row in rows])
 
     def _rows(self) -> list[Entry | int]:
-        """A long trail keeps the steps that need attention and those nearest this one; a number is a gap."""
+        """The steps to show: those that need attention, then the nearest. A number counts the steps left out there."""
         entries = self.entries
         here = next((at for at, entry in enumerate(entries) if entry.step == self.step), len(entries))
         urgent = [at for at, entry in enumerate(entries) if entry.status != "ok"][: self.most_rows // 2]
         nearest = sorted(range(len(entries)), key=lambda at: abs(at - here))
+        chosen = list(dict.fromkeys([*urgent, *nearest]))[: self.most_rows]
         rows: list[Entry | int] = []
-        last = -1
-        for at in [*sorted(list(dict.fromkeys([*urgent, *nearest]))[: self.most_rows]), len(entries)]:
-            rows += [at - last - 1] if at - last > 1 else []
-            rows += entries[at : at + 1]
-            last = at
+        for is_shown, group in groupby(range(len(entries)), key=lambda at: at in chosen):
+            steps = [entries[at] for at in group]
+            rows += steps if is_shown else [len(steps)]
         return rows
 
 

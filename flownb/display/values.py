@@ -12,12 +12,12 @@ from typing import Any
 from flownb.core.formatting import aligned, counted
 from flownb.display.html import Html, div, escape, span
 from flownb.display.lines import Fold, Line, Pages, lines_html, paged, truncated
-from flownb.display.previews import brief, is_table, parts_of, size_of
+from flownb.display.previews import DEEPEST, brief, is_table, is_text, parts_of, size_of
 from flownb.display.tables import cell_text, table
 from flownb.llm.files import media_type
-from flownb.values.kinds import is_instance
+from flownb.values.kinds import is_instance, kind_of
 
-TEXT, DEEPEST = 2000, 20
+TEXT = 2000  # characters of a text that a cell shows
 _ROWS, _COLUMNS, _CELL = 10, 12, 60
 # The characters that the cells of one page of a table share.
 _PAGE = 40_000
@@ -30,8 +30,10 @@ def preview(value: Any) -> tuple[Html, str]:
         if is_table(value):
             frame = as_frame(value)
             part = frame.iloc[:_ROWS, :_COLUMNS]
-            left_out = f"; showing {size_of(part)}, the rest left out" * (part.shape != frame.shape)
-            return _table(part, size_of(frame) + left_out)
+            remark = size_of(frame)
+            if part.shape != frame.shape:
+                remark += f"; showing {size_of(part)}, the rest left out"
+            return _table(part, remark)
         lines = _first_lines(value)
     except Exception:  # a user's object may do anything
         lines = [Line(brief(value))]
@@ -59,23 +61,25 @@ def as_frame(value: Any) -> Any:
 
 
 def _table(part: Any, remark: str, longest: int = _CELL) -> tuple[Html, str]:
-    header = [brief(name, _CELL) for name in (part.index.name or "", *part.columns)]
-    header[0] *= bool(part.index.name)
+    header = [brief(part.index.name, _CELL) if part.index.name else "", *(brief(name, _CELL) for name in part.columns)]
     rows = [[brief(cell, longest) for cell in row] for row in part.itertuples(name=None)]
     html = table(header, ([cell_text(cell) for cell in row] for row in rows), "frame")
     return escape(html, div("dim", remark)), "\n".join([*aligned([header, *rows]), f"({remark})"])
 
 
 def picture(value: Any) -> Html | None:
+    """An image of the value, if it is a figure, an image or an image's bytes."""
     data = value
     if is_instance(value, "matplotlib.figure", "Figure"):
-        value.savefig(buffer := BytesIO(), format="png", bbox_inches="tight")
+        buffer = BytesIO()
+        value.savefig(buffer, format="png", bbox_inches="tight")
         data = buffer.getvalue()
     elif is_instance(value, "IPython.core.display", "Image"):
         data = value.data
     elif hasattr(type(value), "_repr_png_"):
         data = value._repr_png_()
-    if not isinstance(data, bytes) or not (kind := media_type(data) or "").startswith("image/"):
+    kind = media_type(data) if isinstance(data, bytes) else None
+    if kind is None or not kind.startswith("image/"):
         return None
     if len(data) > _LARGEST_PICTURE:
         return div("dim", f"A picture of {len(data) / 1e6:.1f} MB. The panel shows up to 5 MB.")
@@ -83,18 +87,21 @@ def picture(value: Any) -> Html | None:
 
 
 def _first_lines(value: Any) -> list[Line]:
-    if (parts := parts_of(value)) is None or len(brief(value, _CELL + 1)) <= _CELL:
+    parts = parts_of(value)
+    if parts is None or len(brief(value, _CELL + 1)) <= _CELL:
         return list(truncated([Line(leaf_text(value, TEXT))], TEXT))
     rest = iter(parts)
     lines = [Line(brief(part, 300), brief(name, _CELL)) for name, part in islice(rest, _ROWS)]
-    more = sum(1 for _ in rest)
-    return lines + [Line(f"{more:,} more left out", kind="dim")] * bool(more)
+    if more := sum(1 for _ in rest):
+        lines.append(Line(f"{more:,} more left out", kind="dim"))
+    return lines
 
 
 def _tree(label: str, value: Any, under: tuple[Fold, ...], within: tuple[int, ...]) -> Iterator[Line]:
+    """`within` holds the ids of the values that this one lies in, to stop at a cycle."""
     parts = None if id(value) in within or len(within) == DEEPEST else parts_of(value)
-    if parts is None or (isinstance(value, Sized) and not len(value)) or parts == []:
-        yield Line(leaf_text(value), label, "literal" * (type(value) is not str), under)
+    if parts is None:
+        yield Line(leaf_text(value), label, "" if type(value) is str else "literal", under)
         return
     if within:
         size = f" · {counted(len(value), 'item')}" if isinstance(value, Sized) else ""
@@ -105,8 +112,8 @@ def _tree(label: str, value: Any, under: tuple[Fold, ...], within: tuple[int, ..
 
 def leaf_text(value: Any, limit: int = _LONGEST_REPR) -> str:
     """A value that is not taken apart any further. Text is given whole, and quoted only if it is blank."""
-    if isinstance(value, str) and not is_instance(value, "enum", "Enum"):
+    if is_text(value):
         return value if value.strip() else repr(value)
-    if is_instance(value, "numpy", "ndarray"):
+    if kind_of(type(value)).name == "array":
         return repr(value)  # with its line breaks
     return brief(value, limit)

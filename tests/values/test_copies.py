@@ -1,3 +1,4 @@
+import gc
 import heapq
 import random
 import sqlite3
@@ -101,6 +102,33 @@ def test_a_copy_is_equal_and_shares_nothing_that_can_change(seed):
         flow.step(vandal)
         ctx = flow.run(value)
         assert [picture(one) for one in (value, ctx.input, ctx["first"], ctx.config["value"])] == [expected] * 4
+
+
+def test_plain_data_is_copied_at_any_depth():
+    innermost = value = []
+    for _ in range(3000):
+        value = {"next": value}
+    copied = FlowContext(value).input
+    for _ in range(3000):
+        copied = copied["next"]
+    assert copied == [] and copied is not innermost
+
+
+@pytest.mark.parametrize("collecting", [True, False])
+def test_a_copy_leaves_the_garbage_collector_as_it_was_even_if_it_fails(collecting):
+    class Uncopyable(list):
+        def __copy__(self):
+            raise OSError
+
+    if not collecting:
+        gc.disable()
+    try:
+        assert FlowContext([[1]]).input == [[1]]
+        with pytest.raises(OSError):
+            FlowContext([Uncopyable()])
+        assert gc.isenabled() == collecting
+    finally:
+        gc.enable()
 
 
 def test_a_step_keeps_its_own_copy_between_reads():
