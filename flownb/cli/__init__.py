@@ -19,7 +19,7 @@ COMMANDS = (lab, export, notebook, run, map, check, serve, sessions, recording)
 
 def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # redirected on Windows, it would be cp1252, which lacks even "→"
+        if isinstance(stream, io.TextIOWrapper):  # Windows gives redirected output cp1252, which lacks "→"
             stream.reconfigure(encoding="utf-8", errors=stream.errors)
     parser = argparse.ArgumentParser(
         prog="flownb",
@@ -39,7 +39,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return STOPPED
     except FlownbError as error:
         print(f"flownb: {describe(error)}", file=sys.stderr)
-        return STOPPED if isinstance(error, StopSignal) else WRONG_USAGE if isinstance(error, UsageError) else FAILED
+        if isinstance(error, StopSignal):
+            return STOPPED
+        return WRONG_USAGE if isinstance(error, UsageError) else FAILED
 
 
 @contextmanager

@@ -45,10 +45,13 @@ def perform(options: argparse.Namespace) -> int:
         "until": options.until,
         "recording": options.recording,
     }
-    below = False
+    status = COMPLETE
     for sheet in sheets_of(plan_of(load_flow(options.module, options.flow)), options.labels, settings):
         scored = sheet.counts["scored"]
-        short = scored > 0 and sheet.counts["right"] / scored < options.at_least
-        print(shown("\n".join(view_of(sheet, notable(sheet), f"below {options.at_least:g}" * short)[1])))
-        below |= short
-    return FAILED if below else COMPLETE
+        is_below = scored > 0 and sheet.counts["right"] / scored < options.at_least
+        remark = f"below {options.at_least:g}" if is_below else ""
+        _, lines = view_of(sheet, notable(sheet), remark)
+        print(shown("\n".join(lines)))
+        if is_below:
+            status = FAILED
+    return status

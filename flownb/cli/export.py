@@ -39,8 +39,9 @@ def add_to(commands: Any) -> None:
 
 
 def perform(options: argparse.Namespace) -> int:
-    order = json.dumps({name: getattr(options, name) for name in _OPTIONS})
-    command = [sys.executable, "-m", "flownb.notebook.headless", order]
-    environment = os.environ | {"PYTHONIOENCODING": "utf-8"}  # it writes to this command's own output
+    # The notebook's code runs in a process of its own, since the guard's audit hook cannot be removed again.
+    arguments = json.dumps({name: getattr(options, name) for name in _OPTIONS})
+    command = [sys.executable, "-m", "flownb.notebook.headless", arguments]
+    environment = os.environ | {"PYTHONIOENCODING": "utf-8"}  # the process writes to this command's output
     status = subprocess.run(command, stdin=subprocess.DEVNULL, env=environment).returncode
     return status if status >= 0 else FAILED

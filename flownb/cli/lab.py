@@ -43,7 +43,10 @@ def perform(options: argparse.Namespace) -> int:
     first = copy_tutorials(options.folder)
     print(f"The tutorials are in {options.folder}.", flush=True)
     flags = [f"--{name}={value}" for name, value in (("port", options.port), ("ip", options.ip)) if value is not None]
-    flags += ["--no-browser"] * options.no_browser + ["--allow-root"] * options.allow_root
+    if options.no_browser:
+        flags.append("--no-browser")
+    if options.allow_root:
+        flags.append("--allow-root")
     os.chdir(options.folder)
     # In this process, so that Ctrl-C and the exit status are JupyterLab's own.
     main([first, *flags])  # type: ignore[no-untyped-call]
@@ -51,7 +54,7 @@ def perform(options: argparse.Namespace) -> int:
 
 
 def copy_tutorials(folder: Path) -> str:
-    """Gives the name of the first."""
+    """Returns the file name of the first tutorial."""
     files = sorted(file for place in _PLACES for pattern in _PATTERNS for file in place.glob(pattern))
     if not files:
         raise UsageError('This copy of flownb has no tutorials. Install it from a clone: pip install ".[lab]".')

@@ -97,7 +97,9 @@ def perform(options: argparse.Namespace) -> int:
     if options.output.exists() and options.data[0].exists() and options.output.samefile(options.data[0]):
         raise UsageError(f"{options.output} is the input. Name another file with -o, so that the input is kept.")
     summary = map_file(plan_of(flow), source, options.column, options.output, settings, _say)
-    return STOPPED if summary.stopped or summary.unsettled else FAILED if summary.failed else COMPLETE
+    if summary.stopped or summary.unsettled:
+        return STOPPED
+    return FAILED if summary.failed else COMPLETE
 
 
 def _source(options: argparse.Namespace) -> Source:

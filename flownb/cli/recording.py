@@ -11,7 +11,7 @@ from typing import Any
 
 from flownb.chat import effects as in_session
 from flownb.cli.status import COMPLETE
-from flownb.cli.stores import Actions, cell, copy_file, print_table, when
+from flownb.cli.stores import ActionParsers, cell, copy_file, print_table, when
 from flownb.core.errors import UsageError
 from flownb.core.formatting import counted, dollars
 from flownb.core.system.files import write_atomically
@@ -28,7 +28,7 @@ _DONE_SHOWN = 20
 
 
 def add_to(commands: Any) -> None:
-    actions = Actions(commands, "recording", "see what a recording holds, prune or copy it, or settle an effect")
+    actions = ActionParsers(commands, "recording", "see what a recording holds, prune or copy it, or settle an effect")
     showing = actions.add(show, "list its calls and effects", "tests/calls.jsonl")
     showing.add_argument("--all", action="store_true", help=f"list every finished effect, not the latest {_DONE_SHOWN}")
     pruning = actions.add_prune(prune, "delete its old calls", "a call was recorded")
@@ -52,16 +52,16 @@ def add_to(commands: Any) -> None:
 def show(options: argparse.Namespace) -> int:
     """List the calls by flow, step and provider, with what they cost then, and the cached results, jobs and effects."""
     store = _open(options.path)
-    tallies, effects, whole = maintenance.tally_calls(store), maintenance.list_effects(store), maintenance.Tally()
+    tallies, effects = maintenance.tally_calls(store), maintenance.list_effects(store)
+    total = maintenance.Tally()
     for tally in tallies.values():
-        whole.add(tally)
+        total.add(tally)
     vectors, cached = maintenance.tally_vectors(store), maintenance.sizes_of_cached(store)
-    held = _counts(whole.calls, sum(tally.calls for tally in vectors.values()), sum(map(len, cached.values())))
+    held = _counts(total.calls, sum(tally.calls for tally in vectors.values()), sum(map(len, cached.values())))
     print(f"{options.path}: {held}, {counted(len(effects), 'effect')}, {_size(store)}")
     if tallies:
-        rows = [
-            (*map(cell, group), *_figures(tally)) for group, tally in [*tallies.items(), (("total", "", ""), whole)]
-        ]
+        rows = [(*map(cell, group), *_figures(tally)) for group, tally in tallies.items()]
+        rows.append(("total", "", "", *_figures(total)))
         print_table(("flow", "step", "provider", "calls", "tokens", "cost"), rows, figures=3)
     if vectors:
         rows = [(*map(cell, group), *_figures(tally)) for group, tally in vectors.items()]
@@ -71,6 +71,12 @@ def show(options: argparse.Namespace) -> int:
         print_table(("flow", "step", "cached results", "size"), rows, figures=2)
     if jobs := [_job_row(job) for job in store.records(JOB)]:
         print_table(("job to pick up", "when", "flow", "provider", "requests"), jobs, figures=1)
+    _show_effects(effects, options)
+    return COMPLETE
+
+
+def _show_effects(effects: list[Record], options: argparse.Namespace) -> None:
+    """The unsettled effects come first, and all of them are listed."""
     unsettled = sum(maintenance.state_of(effect) != "done" for effect in effects)
     shown = effects if options.all else effects[: unsettled + _DONE_SHOWN]
     if shown:
@@ -80,7 +86,6 @@ def show(options: argparse.Namespace) -> int:
     if unsettled:
         command = f"flownb recording settle ID {shlex.quote(str(options.path))}"
         print(f"\n{counted(unsettled, 'effect')} to settle: {command} --done, or --not-done")
-    return COMPLETE
 
 
 def prune(options: argparse.Namespace) -> int:
@@ -123,7 +128,8 @@ def settle(options: argparse.Namespace) -> int:
         )
     id, _, _, flow, step, purpose = _effect_row(effect)
     outcome = "counts as done, and will be replayed" if options.done else "is forgotten, and the next run performs it"
-    print(f"Effect {id} ({flow}, {step}{purpose and ', for '}{purpose}) {outcome}.")
+    subject = f"{flow}, {step}, for {purpose}" if purpose else f"{flow}, {step}"
+    print(f"Effect {id} ({subject}) {outcome}.")
     return COMPLETE
 
 

@@ -53,7 +53,7 @@ def _input(options: argparse.Namespace) -> Any:
     try:
         if text == "-":
             text = sys.stdin.read().removeprefix("\ufeff").removesuffix("\n")  # the line break that `echo` adds
-            text.encode()
+            text.encode()  # fails if the input had bytes that are not UTF-8
     except UnicodeError:
         raise UsageError("Standard input is not UTF-8 text. Convert it, with iconv say.") from None
     if not options.input_json:
@@ -73,7 +73,9 @@ def _run(plan: Plan, data: Any, options: argparse.Namespace) -> FlowContext:
             data, options.until, provider=options.provider, config=options.config, recording=options.recording
         )
     except InvalidInput as error:
-        raise error if options.input_json else InvalidInput(f"{error}. Give it as JSON, with --input-json.") from None
+        if options.input_json:
+            raise
+        raise InvalidInput(f"{error}. Give it as JSON, with --input-json.") from None
     with closing(run.gateway):
         return run_steps(run, Trail())
 

@@ -1,4 +1,4 @@
-"""`flownb sessions`: see what a session store holds, and make it forget."""
+"""`flownb sessions`: list, show, delete, prune or copy the sessions of a store."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from flownb.chat import maintenance
 from flownb.chat.session import read_session
 from flownb.chat.stores.store import DEFAULT_PATH
 from flownb.cli.status import COMPLETE
-from flownb.cli.stores import Actions, cell, copy_file, print_table, printable, when
+from flownb.cli.stores import ActionParsers, cell, copy_file, print_table, printable, when
 from flownb.core.errors import UsageError
 from flownb.core.formatting import counted
 
 
 def add_to(commands: Any) -> None:
-    actions = Actions(commands, "sessions", "list, show, delete, prune or copy a store's sessions")
+    actions = ActionParsers(commands, "sessions", "list, show, delete, prune or copy a store's sessions")
     listing = actions.add(list_, "list the sessions", "--store sessions.db")
     showing = actions.add(show, "print a session's turns and results", "9b1d6c0e7f2a")
     showing.add_argument("--json", action="store_true", help="print all that it holds, memories too, as JSON")
@@ -39,7 +39,7 @@ def list_(options: argparse.Namespace) -> int:
         found = sorted(maintenance.outlines(store), key=lambda outline: -outline.last_used)
     print(f"{store.name}: {counted(len(found), 'session')}")
     if found:
-        print_table(("session", "flow", "state", "last used", "turns"), [_row(one) for one in found], figures=1)
+        print_table(("session", "flow", "state", "last used", "turns"), list(map(_row, found)), figures=1)
     return COMPLETE
 
 
@@ -50,11 +50,8 @@ def show(options: argparse.Namespace) -> int:
     if options.json:
         print(json.dumps(asdict(session)))
         return COMPLETE
-    print(
-        printable(
-            f"Session {session.id} of {session.flow}: {counted(len(session.log), 'turn')}, {_state(session.step)}"
-        )
-    )
+    turns = counted(len(session.log), "turn")
+    print(printable(f"Session {session.id} of {session.flow}: {turns}, {_state(session.step)}"))
     for turn in session.log:
         print(f"\n{when(turn['at'])}\n> {printable(turn['message'])}\n< {printable(turn['reply'])}")
     if session.results:

@@ -16,7 +16,7 @@ _SECONDS = {"m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _WIDEST = 60
 
 
-class Actions:
+class ActionParsers:
     """A command that is followed by an action. Each action is a function, whose docstring describes it."""
 
     def __init__(self, commands: Any, command: str, about: str) -> None:
@@ -47,16 +47,17 @@ class Actions:
 
 
 def _age(text: str) -> float:
-    if not (found := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?)([mhdw])", text)):
+    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?)([mhdw])", text)
+    if not found:
         raise argparse.ArgumentTypeError("it must be a number and a unit, as in 90m, 12h, 30d or 2w")
     return float(found[1]) * _SECONDS[found[2]]
 
 
 def _new_file(text: str) -> Path:
     path = Path(text).expanduser()
-    # SQLite would apply another file's log to the copy.
-    if taken := next((one for one in (path, Path(f"{path}-wal")) if one.exists()), None):
-        raise argparse.ArgumentTypeError(f"{taken} exists, and a copy replaces nothing. Choose another name")
+    for file in (path, Path(f"{path}-wal")):  # SQLite would apply an old write-ahead log to the copy
+        if file.exists():
+            raise argparse.ArgumentTypeError(f"{file} exists, and a copy replaces nothing. Choose another name")
     if not path.parent.is_dir():
         raise argparse.ArgumentTypeError("it must be in a folder that exists")
     return path
@@ -75,17 +76,17 @@ def copy_file(source: Path, target: Path) -> None:
 
 
 def print_table(head: Sequence[str], rows: Sequence[Sequence[str]], figures: int = 0) -> None:
-    """The last `figures` columns are set to the right."""
+    """The last `figures` columns are aligned to the right."""
     print("", *aligned([head, *rows], figures), sep="\n")
 
 
 def cell(text: str) -> str:
-    """One short line."""
+    """Text as one short line, for a table's cell."""
     return printable(clipped(text, _WIDEST))
 
 
 def printable(text: str) -> str:
-    """What a person or a model wrote may hold line breaks, or codes that a terminal would obey."""
+    """Replace line breaks and terminal control codes, which a person's or a model's text may hold, with spaces."""
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 

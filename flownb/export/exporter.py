@@ -17,15 +17,14 @@ from flownb.core.trail import NOTHING
 from flownb.dependencies.files import short_path
 from flownb.dependencies.needs import Needs
 from flownb.dependencies.watching import written_by_steps
-from flownb.export.checking.calls import recorded_calls
+from flownb.export.checking.calls import has_client_calls, recorded_calls
 from flownb.export.checking.check import Check
 from flownb.export.checking.snapshots import Snapshots
 from flownb.export.refusal import ExportRefused
-from flownb.export.writing.client_settings import client_settings, has_client_calls
 from flownb.export.writing.module import Module, write_module
 from flownb.export.writing.python_source import quoted
 from flownb.export.writing.stamps import check_replaceable, difference, says_the_same, stamped, text_of
-from flownb.export.writing.tests_file import CONVERSATION, TestsFile, files_of_tests
+from flownb.export.writing.tests_file import CONVERSATION, TestsFile, client_settings, files_of_tests
 from flownb.providers.choice import is_offline
 from flownb.sources.records import NotebookSource
 
@@ -41,9 +40,10 @@ class Export:
     remarks: list[str] = field(default_factory=list)
 
     def write(self, *, force: bool = False) -> str:
-        """All of them or none. Gives the report."""
-        for path, text in () if force else self.files.items():
-            check_replaceable(path, text)
+        """Write all the files or none, and return the report."""
+        if not force:
+            for path, text in self.files.items():
+                check_replaceable(path, text)
         try:
             with ExitStack() as drafts:
                 for path, text in self.files.items():
@@ -52,14 +52,14 @@ class Export:
                         drafts.enter_context(replacing(path)).write_text(text, encoding="utf-8", newline="")
         except OSError as error:
             raise UsageError(f"{path} cannot be written: {error.strerror}. Choose another place.") from None
-        if written_by_steps.paths is not None:  # a step that names `__file__` is not stale for this
+        if written_by_steps.paths is not None:  # so that the export does not make a step that names `__file__` stale
             written_by_steps.paths.update(map(os.path.abspath, self.files))
         module, *tests = self.files
         written = [f"Tests: `pytest {tests[0]}`, on the calls in {tests[1]}."] if tests else []
         return redact("\n".join([f"Exported {self.subject} to {module}.", *self.remarks, *written]))
 
     def compare(self) -> str:
-        """Write nothing, and refuse unless the files are there as they would be written. Gives the report."""
+        """Write nothing, and refuse unless the files are there as they would be written. Returns the report."""
         for path, text in self.files.items():
             old = text_of(path)
             if old is None:
@@ -72,7 +72,7 @@ class Export:
 def checked_path(given: str | os.PathLike[str], *, tests: bool) -> Path:
     path = Path(given).expanduser()
     if path.suffix != ".py" or path.is_dir():
-        raise UsageError(f"An export is a Python file, and {str(given)!r} is none. Give a name such as orders.py.")
+        raise UsageError(f"{str(given)!r} is not a .py file. Give a name such as orders.py.")
     if path.stem in sys.stdlib_module_names or path.stem == "flownb":
         raise UsageError(f"{path} would hide the module {path.stem}. Call it {path.stem}_flow.py.")
     if tests and (not path.stem.isidentifier() or keyword.iskeyword(path.stem)):
@@ -81,7 +81,7 @@ def checked_path(given: str | os.PathLike[str], *, tests: bool) -> Path:
 
 
 def prepare(notebook: NotebookSource, path: Path, needs: Needs, *, tests: bool) -> Export:
-    """`needs` are what the steps used in the notebook, where those ran too that the check does not run."""
+    """Generate and check the files. `needs` come from the notebook's runs, which include steps that the check skips."""
     _check_trail(notebook)
     flow, place = notebook.flow, path.resolve()
     kept = _kept_values(notebook)
@@ -92,7 +92,9 @@ def prepare(notebook: NotebookSource, path: Path, needs: Needs, *, tests: bool) 
     calls = recorded_calls(flow, kept, notebook.branches)
     settings = {}
     if tests and has_client_calls(calls):
-        (trial := Check(notebook, module, place, values)).run(calls, "")
+        # A first run shows which environment variables the steps' own clients read.
+        trial = Check(notebook, module, place, values)
+        trial.run(calls, "")
         settings = client_settings(trial.needs.environment)
     suite = TestsFile(notebook, module, place, kept, settings)
     text = suite.text() if tests else ""
@@ -105,7 +107,8 @@ def prepare(notebook: NotebookSource, path: Path, needs: Needs, *, tests: bool) 
             "The chat steps have no test, because a session does not give the notebook's trail: its input is its first "
             "message, and it cannot hold a volatile step. Set `%flow input` to the first line of --say."
         )
-    for test, error in failed.items():
+    if failed:
+        test, error = next(iter(failed.items()))
         raise ExportRefused(
             f"The module passed its check, but the generated {test} would fail ({error}). A step may depend on a "
             "real key or on how often it has run. Mend that, or export without --tests."
@@ -144,7 +147,8 @@ def _kept_values(notebook: NotebookSource) -> dict[str, str]:
 def _remarks(notebook: NotebookSource, module: Module, kept: dict[str, str], unchecked: list[str]) -> list[str]:
     entries, provider = notebook.flow.entries, notebook.provider
     run = [entry for entry in entries if entry.step not in kept]
-    calls, effects = sum(bool(call.key) for entry in run for call in entry.calls), sum(len(e.effects) for e in run)
+    calls = sum(1 for entry in run for call in entry.calls if call.key)
+    effects = sum(len(entry.effects) for entry in run)
     replayed = " and ".join(counted(n, unit) for n, unit in ((calls, "call"), (effects, "effect")) if n)
     remarks = [f"Provider: {'none is set' if provider is None else provider.trail_name}."]
     if is_offline(provider):
@@ -160,7 +164,7 @@ def _remarks(notebook: NotebookSource, module: Module, kept: dict[str, str], unc
     reasons += [f"{name} (the example skips it)" for name in skipped]
     if reasons or unchecked:
         remarks.append(f"Unchecked: {', '.join([*reasons, *unchecked])}.")
-    if effects and not notebook.lines:  # a session keeps its own
+    if effects and not notebook.lines:  # a session records its own effects
         remarks.append("A module records nothing unless asked, so each run repeats its effects. Give it a recording.")
     if module.keys:
         remarks.append(f"It holds no key. Where it runs, set {', '.join(sorted(module.keys))}.")
@@ -168,13 +172,16 @@ def _remarks(notebook: NotebookSource, module: Module, kept: dict[str, str], unc
 
 
 def _needed_beside(module: Path, needs: list[Needs]) -> list[str]:
-    files = sorted({file for one in needs for file in one.files} - {f".{os.sep}", os.path.abspath(module)})
+    """Remarks on the files and modules that must be shipped with the module."""
+    files = sorted({file for need in needs for file in need.files} - {f".{os.sep}", os.path.abspath(module)})
     folders = tuple(file for file in files if file.endswith(os.sep))
     files = [file for file in files if file in folders or not file.startswith(folders)]
-    modules = sorted({file for one in needs for file in one.modules})
-    shown = [*dict.fromkeys(short_path(file) + os.sep * (file in folders) for file in files), *modules]
-    more = f" and {len(shown) - _MOST_LISTED} more" * (len(shown) > _MOST_LISTED)
-    remarks = [f"Needs beside it: {', '.join(shown[:_MOST_LISTED])}{more}."] if shown else []
+    paths = [short_path(file) + os.sep if file in folders else short_path(file) for file in files]
+    shown = [*dict.fromkeys(paths), *sorted({file for need in needs for file in need.modules})]
+    listed = ", ".join(shown[:_MOST_LISTED])
+    if len(shown) > _MOST_LISTED:
+        listed += f" and {len(shown) - _MOST_LISTED} more"
+    remarks = [f"Needs beside it: {listed}."] if shown else []
     if relative := [file for file in files if not os.path.isabs(file)]:
         from_module = quoted(Path(os.path.relpath(relative[0], module.parent)).as_posix())
         remarks.append(

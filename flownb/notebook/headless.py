@@ -22,7 +22,7 @@ from traitlets.config import Config
 
 from flownb.core.errors import FlownbError, NotRecorded, UsageError, describe, suggest
 from flownb.export.checking.earlier_tests import EarlierTests
-from flownb.export.checking.guard import Guard, act_of, remedy_for
+from flownb.export.checking.guard import SideEffectGuard, prevented_action, remedy_for
 from flownb.export.exporter import Export, checked_path
 from flownb.export.reading.notebook_file import SETTINGS, needed_sources, read_cells
 from flownb.export.refusal import ExportRefused
@@ -70,7 +70,7 @@ def export_file(options: Options) -> str:
             os.environ.update(earlier.environment)
             recording = Recording(earlier.calls)
         with capture_output():
-            workspace = _define_flows(cells, module, Guard(Path(scratch)))
+            workspace = _define_flows(cells, module, SideEffectGuard(Path(scratch)))
             workspace.recording = recording or workspace.recording
             workspace.share()
             export = _export(_chosen_flow(workspace, options), module, options, earlier)
@@ -78,7 +78,7 @@ def export_file(options: Options) -> str:
     return export.compare() if options.check else export.write(force=options.force)
 
 
-def _define_flows(cells: list[Cell], module: Path, guard: Guard) -> Workspace:
+def _define_flows(cells: list[Cell], module: Path, guard: SideEffectGuard) -> Workspace:
     sys.path[0] = os.getcwd()
     getpass.getpass = lambda *args, **keywords: "unused"  # replay needs no key, and nobody is there to type one
     shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
@@ -91,7 +91,7 @@ def _define_flows(cells: list[Cell], module: Path, guard: Guard) -> Workspace:
             result = shell.run_cell(source, store_history=True, cell_id=cell.id)  # type: ignore[no-untyped-call]
         if error := result.error_before_exec or result.error_in_exec:
             cause = f"fails. {describe(error)}\n{remedy_for(type(error).__name__)}"
-            if act := act_of(type(error).__name__, str(error)):
+            if act := prevented_action(type(error).__name__, str(error)):
                 cause = f"would {act} outside a step. Move that into a step."
             raise ExportRefused(f"The flow needs {cell} (`{source.strip().splitlines()[0][:60]}`), which {cause}")
     return workspace

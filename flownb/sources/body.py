@@ -9,7 +9,7 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
 def endings(block: list[ast.stmt]) -> Iterator[ast.stmt | None]:
-    """The last statement of each way through a body: a final `if`, `try`, `with` or `match` has several."""
+    """The last statement of each path through a body: a final `if`, `try`, `with` or `match` has several."""
     match block[-1] if block else None:
         case ast.If(body=body, orelse=otherwise):
             branches = [body, otherwise]
@@ -32,7 +32,7 @@ def results_in(block: list[ast.stmt]) -> list[ast.stmt]:
 
 
 def awaits(node: ast.AST) -> bool:
-    """Whether the body needs an `async def`. What a function inside it awaits is that function's own affair."""
+    """Whether the body needs an `async def`. An `await` in a nested function does not count."""
     if isinstance(node, (ast.Await, ast.AsyncFor, ast.AsyncWith)) or getattr(node, "is_async", False):
         return True
     return any(awaits(child) for child in ast.iter_child_nodes(node) if not isinstance(child, _FUNCTIONS))

@@ -36,7 +36,7 @@ class Expression:
 
 @dataclass(frozen=True, eq=False)
 class StepSource:
-    """A step as a `%%flowstep` cell has it, or as a decorated function, or ready made by a method of the Flow."""
+    """A step as the user gave it: a `%%flowstep` cell, a decorated `function`, or a Step `made` by a Flow method."""
 
     name: str
     kind: Kind
@@ -68,7 +68,7 @@ class FlowSource:
     steps: Sequence[StepSource]
     entries: Sequence[Entry]
     settings: Mapping[Any, Expression]
-    # What stands above each step's magic.
+    # By step, the comment above its magic.
     comments: Mapping[str, str]
     # It was made by `Flow(...)`, before `%flow use`.
     taken_over: bool = False
@@ -77,8 +77,8 @@ class FlowSource:
 
 
 @dataclass(frozen=True, eq=False)
-class Branch:
-    """One of `%flow examples`, which has `reached` steps that the input skips. The `held` steps did not run for it."""
+class BranchExample:
+    """A row of `%flow examples` that `reached` steps which the input skips. The `held` steps did not run for it."""
 
     row: int
     input: Any
@@ -96,20 +96,22 @@ class NotebookSource:
     input: Any
     config: Mapping[str, Any]
     provider: Any
-    # The steps that give another value each time, and what the person says to each chat step.
+    # The steps that give another value each time.
     volatile: set[str]
+    # What the person says to each chat step.
     lines: Mapping[str, list[str]]
     # Every flow of the notebook, since a step may call another.
     flows: Sequence[FlowSource]
-    # Every run of an ordinary cell, in order; the latest of each on the page, from the top; and for each whose cell has
-    # left the page, words that follow "that cell".
+    # Every run of an ordinary cell, in the order of running.
     cells: Sequence[Cell]
+    # The latest run of each cell on the page, from the top.
     page: Sequence[Cell]
+    # For a cell that has left the page, the reason, as words that follow "that cell".
     absences: Mapping[Cell, str]
     # Each %%flowtools cell, with its YAML.
     stand_ins: Sequence[tuple[Cell, str]]
     namespace: dict[str, Any]
-    branches: Sequence[Branch] = ()
+    branches: Sequence[BranchExample] = ()
 
 
 def template_names(step: StepSource) -> set[str]:

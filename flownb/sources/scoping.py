@@ -19,10 +19,13 @@ _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 
 
 def compiled(node: ast.stmt | ast.expr, *, postponed: bool = False) -> CodeType:
+    """Compile one node, so that Python's own scoping rules say which of its names are global."""
     statement = ast.copy_location(ast.Expr(node), node) if isinstance(node, ast.expr) else node
     loop = ast.While(ast.copy_location(ast.Constant(True), node), [statement], [])  # it may hold a `break`
     module = ast.Module([ast.copy_location(loop, node)], [])
-    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT | __future__.annotations.compiler_flag * postponed
+    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    if postponed:
+        flags |= __future__.annotations.compiler_flag
     with warnings.catch_warnings(action="ignore"):  # the user saw them when the cell ran
         code: CodeType = compile(module, "<cell>", "exec", flags, dont_inherit=True)
     return code
@@ -96,9 +99,8 @@ def follow(block: Iterable[ast.stmt], bound: set[str], read: set[str]) -> set[st
             case ast.Try():
                 reads(*(handler.type for handler in node.handlers), known=bound)
                 handled = [follow(handler.body, bound | {handler.name or ""}, read) for handler in node.handlers]
-                bound = follow(
-                    node.finalbody, follow(node.body + node.orelse, bound, read).intersection(*handled), read
-                )
+                succeeded = follow(node.body + node.orelse, bound, read)
+                bound = follow(node.finalbody, succeeded.intersection(*handled), read)
             case ast.Delete():
                 read.update(part.id for part in ast.walk(node) if isinstance(part, ast.Name) and part.id not in bound)
             case _:
@@ -160,15 +162,18 @@ def root_of(node: ast.AST) -> str | None:
 def last_name(node: ast.AST) -> str | None:
     """`tool` for `tool`, `flownb.tool` and `tool(...)`."""
     node = node.func if isinstance(node, ast.Call) else node
-    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else None
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return node.id if isinstance(node, ast.Name) else None
 
 
 def additions(node: ast.AST, flows: Collection[str]) -> Iterator[ast.expr]:
-    """Each `flowstep` in it, and each decorator or call that adds a step to one of these variables' flows."""
+    """The decorators and calls in a node that add a step: `flowstep`, or a method of a flow in these variables."""
     for part in in_scope(node):
-        for mark in [part] if isinstance(part, ast.Call) else getattr(part, "decorator_list", ()):
-            match getattr(mark, "func", mark):
+        calls = [part] if isinstance(part, ast.Call) else getattr(part, "decorator_list", [])
+        for call in calls:
+            match getattr(call, "func", call):
                 case ast.Attribute(value=ast.Name(id=owner), attr=method) if owner in flows and method in STEP_METHODS:
-                    yield mark
+                    yield call
                 case ast.Name(id="flowstep") | ast.Attribute(attr="flowstep"):
-                    yield mark
+                    yield call

@@ -28,8 +28,8 @@ from flownb.sources.scoping import (
     root_of,
 )
 
-# They keep a function for later, rather than call it.
-_KEEPERS = frozenset({"partial", "tool", "Flow", "ToolsProvider", "add_tools", *STEP_METHODS})
+# These store the function that they are given, and do not call it.
+_STORING = frozenset({"partial", "tool", "Flow", "ToolsProvider", "add_tools", *STEP_METHODS})
 _READ = re.compile(r"""(?:environ(?:\.get\(|\[)|getenv\()\s*["'](\w+)["']""")
 
 
@@ -37,10 +37,10 @@ _READ = re.compile(r"""(?:environ(?:\.get\(|\[)|getenv\()\s*["'](\w+)["']""")
 class Statement:
     cell: Cell
     node: ast.stmt
-    # With its comments, and the lines of the cell that they and it take up.
+    # Its source with its comments, and the lines of the cell that they cover.
     text: str
     lines: range
-    # For one that the export wrote itself: what it stands for, as in "Step 'pay'".
+    # For a statement that export generated: what it stands for, as in "Step 'pay'".
     subject: str | None = None
 
     def __str__(self) -> str:
@@ -55,6 +55,10 @@ class Statement:
     def first_line(self) -> str:
         line = next((line for line in self.text.split("\n") if line.strip()[:1] not in ("", "#", "@")), "")
         return clipped(line, 70)
+
+    @property
+    def is_generated(self) -> bool:
+        return self.subject is not None
 
     @property
     def is_import(self) -> bool:
@@ -77,11 +81,12 @@ class Statement:
 
     @property
     def binds(self) -> set[str]:
-        """Those that it surely binds, so that earlier statements have no say in them."""
+        """The names that it binds on every path, so that their earlier values no longer matter."""
         return self._followed[0]
 
     @property
     def reads_now(self) -> set[str]:
+        """The names that it reads as it runs."""
         return self._followed[1]
 
     @cached_property
@@ -113,7 +118,7 @@ class Statement:
         for part in self._running():
             names.update(map(root_of, getattr(part, "decorator_list", ())))
             if isinstance(part, ast.Call):
-                inside = ast.walk(part.func if last_name(part) in _KEEPERS else part)
+                inside = ast.walk(part.func if last_name(part) in _STORING else part)
                 names.update(name.id for name in inside if isinstance(name, ast.Name))
         return (self.reads_now | self.reads_later) & names
 
@@ -124,13 +129,14 @@ class Statement:
     @cached_property
     def tool(self) -> str | None:
         """The name of the tool that it defines, if it does."""
-        marks = [self.node.value] if isinstance(self.node, ast.Assign) else getattr(self.node, "decorator_list", [])
-        for mark in marks:
-            if last_name(mark) == "tool":
-                named = [word.value for word in getattr(mark, "keywords", ()) if word.arg == "name"]
+        calls = [self.node.value] if isinstance(self.node, ast.Assign) else getattr(self.node, "decorator_list", [])
+        for call in calls:
+            if last_name(call) == "tool":
+                named = [word.value for word in getattr(call, "keywords", ()) if word.arg == "name"]
                 if named and isinstance(named[0], ast.Constant):
                     return str(named[0].value)
-                return next(map(last_name, getattr(mark, "args", ())), None) or min(self.sets, default=None)
+                function = next(map(last_name, getattr(call, "args", ())), None)
+                return function or min(self.sets, default=None)
         return None
 
     @property
@@ -149,16 +155,17 @@ class Statement:
     def aliases(self, name: str) -> list[ast.alias]:
         """The parts of an import that bind a name: `import a.b, a.c` has two for `a`."""
         if isinstance(self.node, ast.Import):
-            return [one for one in self.node.names if name == (one.asname or one.name.partition(".")[0])]
+            return [alias for alias in self.node.names if name == (alias.asname or alias.name.partition(".")[0])]
         return [imported(self.node)[name]] if isinstance(self.node, ast.ImportFrom) else []
 
 
 def environment_read(code: str) -> set[str]:
+    """The environment variables that the code reads by a literal name."""
     return set(_READ.findall(code))
 
 
 def statements_of(cell: Cell) -> list[Statement]:
-    """Those that ran: in a cell that failed, the ones before the failure."""
+    """The cell's statements that ran. If the cell failed, they end before the failure."""
     source = python_of(cell.source)
     try:
         found = parsed(source, cell)
@@ -167,7 +174,7 @@ def statements_of(cell: Cell) -> list[Statement]:
     if not cell.failed:
         return found
     end = cell.failed_on + _blank_lines_above(source)  # IPython counts from the first line of text
-    return [one for one in found if (one.node.end_lineno or 0) < end]
+    return [statement for statement in found if (statement.node.end_lineno or 0) < end]
 
 
 def _blank_lines_above(source: str) -> int:
@@ -192,6 +199,7 @@ def parse(source: str) -> ast.Module:
 
 
 def parsed(source: str, cell: Cell, subject: str | None = None) -> list[Statement]:
+    """Split source into statements, each with the comments directly above it and those indented below it."""
     lines, nodes = source.split("\n"), parse(source).body
     starts = [min(part.lineno for part in (node, *getattr(node, "decorator_list", ()))) for node in nodes]
     found, taken = [], 0  # `taken` lines belong to earlier statements
@@ -211,10 +219,13 @@ def parsed(source: str, cell: Cell, subject: str | None = None) -> list[Statemen
 
 
 def joined(statements: Sequence[Statement]) -> str:
-    """Their text, with the blank lines that a formatter wants between them."""
+    """The statements' text, with the blank lines that a formatter would put between them."""
     text = statements[0].text
     for first, second in pairwise(statements):
-        adjacent = first.cell is second.cell and not second.subject and second.lines.start <= first.lines.stop
-        blank_lines = 2 if first.is_definition or second.is_definition else 0 if adjacent else 1
-        text += "\n" * (blank_lines + 1) + second.text
+        adjacent = first.cell is second.cell and not second.is_generated and second.lines.start <= first.lines.stop
+        if first.is_definition or second.is_definition:
+            text += "\n\n"
+        elif not adjacent:
+            text += "\n"
+        text += f"\n{second.text}"
     return text

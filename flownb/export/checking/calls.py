@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
@@ -10,20 +11,29 @@ from flownb.export.refusal import ExportRefused
 from flownb.recording.keys import keys_of
 from flownb.recording.records import Record, used
 from flownb.recording.stores.lines import as_lines
-from flownb.sources.records import Branch, FlowSource, StepSource
+from flownb.sources.records import BranchExample, FlowSource, StepSource
 
 
-def recorded_calls(flow: FlowSource, kept: Collection[str], branches: Sequence[Branch] = ()) -> str:
+def recorded_calls(flow: FlowSource, kept: Collection[str], branches: Sequence[BranchExample] = ()) -> str:
     """As JSON Lines, in the order of the trail. The steps that are `kept` do not run, and so need none."""
     pairs = [(step, entry) for step, entry in zip(flow.steps, flow.entries, strict=True) if step.name not in kept]
     steps = {step.name: step for step in flow.steps}
-    pairs += [(steps[entry.step], entry) for one in branches for entry in one.entries if entry.step not in one.held]
-    return as_lines({record.key: record for step, entry in pairs for record in _records(step, entry)}.values())
+    for branch in branches:
+        pairs += [(steps[entry.step], entry) for entry in branch.entries if entry.step not in branch.held]
+    records = {record.key: record for step, entry in pairs for record in _records(step, entry)}
+    return as_lines(records.values())
+
+
+def has_client_calls(recorded_lines: str) -> bool:
+    """Whether any of the calls was sent by a step's own client, rather than through `ctx.llm`."""
+    records = (json.loads(line) for line in recorded_lines.split("\n") if line)
+    return any(isinstance(record.get("answer"), dict) and "raw" in record["answer"] for record in records)
 
 
 def _records(step: StepSource, entry: Entry) -> Iterator[Record]:
     for call in entry.calls:
-        for record in (_stored(key, step) for key in keys_of(call)):
+        for key in keys_of(call):
+            record = _stored(key, step)
             # A step that runs alone finds its answers by its name, which may have changed since they were recorded.
             yield replace(record, about=record.about | {"step": call.request.step})
         if call.key is None and call.paid and call.error is None:
@@ -44,7 +54,8 @@ def _stored(key: str, step: StepSource) -> Record:
         for record in store.records(key):
             if record.key == key:
                 return record
+    flag = ", with --fresh" if "cache" in step.flags else ""
     raise ExportRefused(
         f"The recording no longer holds what step {step.name!r} ({step.cell}) used, and the check needs it. "
-        f"Run the step's cell again{', with --fresh' * ('cache' in step.flags)}."
+        f"Run the step's cell again{flag}."
     )

@@ -1,4 +1,8 @@
-"""The check: in a fresh process, on the recorded calls, the module must give the notebook's trail."""
+"""The check: in a fresh process, on the recorded calls, the module must give the notebook's trail.
+
+This is the notebook's side. It starts `fresh.py`, compares the snapshots that come back with the kernel's values, and
+explains any difference.
+"""
 
 from __future__ import annotations
 
@@ -17,8 +21,8 @@ from typing import Any
 from flownb.core.errors import describe
 from flownb.core.trail import Entry
 from flownb.dependencies.needs import Needs
-from flownb.export.checking.fresh import Job
-from flownb.export.checking.guard import RESTART, act_of, remedy_for
+from flownb.export.checking.fresh import CheckJob
+from flownb.export.checking.guard import RESTART, prevented_action, remedy_for
 from flownb.export.checking.snapshots import Snapshots, alike, contrast
 from flownb.export.refusal import ExportRefused
 from flownb.export.writing.module import Module
@@ -27,7 +31,7 @@ from flownb.sources.records import NotebookSource
 
 _CHANGING = "{} (steps change it, so it starts afresh)"
 _SIDES = ("notebook", "module")
-_PATIENCE = 300  # seconds, on top of ten times what the steps took in the notebook
+_TIMEOUT = 300  # seconds, on top of ten times what the steps took in the notebook
 
 
 class Check:
@@ -42,15 +46,15 @@ class Check:
         self.needs = Needs([], [], [])
 
     def run(self, calls: str, tests: str, settings: dict[str, str] | None = None) -> dict[str, str]:
-        """Gives the tests that failed, with their errors. `settings` are the variables that they set for clients."""
+        """Returns the tests that failed, with their errors. `settings` are the tests' environment variables."""
         variables = sorted(set(self._compared_variables()))
         with tempfile.TemporaryDirectory(prefix="flownb-") as scratch:
             recording = Path(scratch, files_of_tests(self._path)[1].name)
             recording.write_text(calls, encoding="utf-8")
             with_code = not self._module.keys  # taking a key out changes the code
-            job = Job(self._path, self._module.text, self._notebook.flow.variable, recording, variables, with_code)
-            lines, keys = dict(self._notebook.lines), dict.fromkeys(self._module.keys_read, PLACEHOLDER)
-            keys |= settings or {}
+            job = CheckJob(self._path, self._module.text, self._notebook.flow.variable, recording, variables, with_code)
+            keys = dict.fromkeys(self._module.keys_read, PLACEHOLDER) | (settings or {})
+            lines = dict(self._notebook.lines)
             found = self._ask(replace(job, example=self._example(), lines=lines, tests=tests, placeholders=keys))
             self._compare_variables(found, job)
         self._compare_trails(found)
@@ -69,8 +73,8 @@ class Check:
                 ) from None
         return pickle.dumps((self._notebook.input, self._kept))
 
-    def _ask(self, job: Job) -> dict[str, Any]:
-        patience = _PATIENCE + 10 * sum(entry.seconds for entry in self._notebook.flow.entries)
+    def _ask(self, job: CheckJob) -> dict[str, Any]:
+        timeout = _TIMEOUT + 10 * sum(entry.seconds for entry in self._notebook.flow.entries)
         command = [sys.executable, "-B", "-m", "flownb.export.checking.fresh"]
         try:
             ended = subprocess.run(
@@ -78,11 +82,11 @@ class Check:
                 input=pickle.dumps(job),
                 capture_output=True,
                 env=os.environ | self._module.keys,
-                timeout=patience,
+                timeout=timeout,
             )
         except subprocess.TimeoutExpired:
             raise ExportRefused(
-                f"The module was still running after {patience:.0f} seconds in a fresh process. Look for a step that "
+                f"The module was still running after {timeout:.0f} seconds in a fresh process. Look for a step that "
                 "waits for something in this kernel."
             ) from None
         if not ended.stdout:
@@ -96,7 +100,7 @@ class Check:
     def _why_not_imported(self, failure: dict[str, Any]) -> str:
         statement = self._module.statement_at(failure["lines"][0]) if failure["lines"] else None
         place = statement.origin if statement else f"`{self._line(failure)}`"
-        if act := act_of(failure["kind"], failure["message"]):
+        if act := prevented_action(failure["kind"], failure["message"]):
             return (
                 f"The flow needs {place}, which would {act} whenever the module is imported. Move it into a step, or "
                 "into a function that a step calls; or write its value out in the cell."
@@ -110,11 +114,15 @@ class Check:
     def _compared_variables(self) -> Iterator[str]:
         """The example may not touch every variable that another input would, so they are compared too."""
         kept = self._module.kept
-        changing = {name for one in kept.kept for name in kept.changed_by_steps(one)}
-        stateful = {name for one in kept.kept if kept.changes.keeps_state(one) for name in one.sets}
+        changing = {name for statement in kept.kept for name in kept.changed_by_steps(statement)}
+        stateful = {name for statement in kept.kept if kept.mutations.keeps_state(statement) for name in statement.sets}
         for name in sorted(kept.final & self._notebook.namespace.keys()):
             writers = kept.writers(name)
-            if not writers or any(one.subject for one in writers) or all(one.is_import for one in writers):
+            if (
+                not writers
+                or any(statement.is_generated for statement in writers)
+                or all(statement.is_import for statement in writers)
+            ):
                 continue
             snapshots = Snapshots(self._home)
             snapshots.of(self._notebook.namespace[name])
@@ -123,7 +131,7 @@ class Check:
             else:
                 yield name
 
-    def _compare_variables(self, found: dict[str, Any], job: Job) -> None:
+    def _compare_variables(self, found: dict[str, Any], job: CheckJob) -> None:
         snapshots = Snapshots(self._home, with_code=job.with_code)
         ours = {}
         for name in job.variables:
@@ -133,11 +141,13 @@ class Check:
                 self.unchecked.append(_CHANGING.format(name))
         ours["the config"] = Snapshots(self._home).of(dict(self._notebook.config))
         theirs = found["variables"] | {"the config": found["config"]}
-        if not (differing := [name for name in ours if not alike(ours[name], theirs[name])]):
+        differing = [name for name in ours if not alike(ours[name], theirs[name])]
+        if not differing:
             return
+        # A second process tells a real difference from a value that is new in every process, such as a UUID.
         second = self._ask(job)
         again = second["variables"] | {"the config": second["config"]}
-        places = {name: place for place, one in enumerate(self._module.order) for name in one.sets}
+        places = {name: place for place, statement in enumerate(self._module.order) for name in statement.sets}
         for name in sorted(differing, key=lambda name: places.get(name, len(self._module.order))):  # causes first
             if alike(theirs[name], again[name]):
                 raise ExportRefused(
@@ -150,13 +160,21 @@ class Check:
         if name == "the config":
             return "What `%flow config` read has changed since. Run that line again."
         writers = self._module.kept.writers(name)
-        exported = {one.text for one in self._module.order}
-        others = [one for one in self._module.history if one.text not in exported and name in one.reads_now - one.sets]
+        exported = {statement.text for statement in self._module.order}
+        others = [
+            statement
+            for statement in self._module.history
+            if statement.text not in exported and name in statement.reads_now - statement.sets
+        ]
         cause = (
             f"The module makes it with {' and '.join(map(str, writers[-3:]))}. If one of those cells ran twice, or "
             "what it reads was edited after it ran, restart the kernel and run all cells."
         )
-        if blocks := [one for one in self._module.history if one.is_main_block and name in one.sets | one.reads_now]:
+        if blocks := [
+            statement
+            for statement in self._module.history
+            if statement.is_main_block and name in statement.sets | statement.reads_now
+        ]:
             return f"{cause} If {blocks[-1]} changes it, move that out of the block, which an export leaves out."
         return cause + (f" If {others[-1]} changes it, do that in the statement that makes it." if others else "")
 
@@ -176,12 +194,12 @@ class Check:
             snapshots = Snapshots(self._home)
             ours = snapshots.of(entry.result)
             if status != entry.status or not alike(ours, value):
-                sides = [
-                    one if state == "ok" else {"": state} for one, state in ((ours, entry.status), (value, status))
-                ]
+                expected = ours if entry.status == "ok" else {"": entry.status}
+                actual = value if status == "ok" else {"": status}
+                remark = f"In the module: {note}. " if note else ""
                 raise ExportRefused(
                     f"In a fresh process, {self._step(entry.step)} does not give the notebook's result.\n"
-                    f"{contrast(sides[0], sides[1], _SIDES)}\n{f'In the module: {note}. ' * bool(note)}"
+                    f"{contrast(expected, actual, _SIDES)}\n{remark}"
                     "If it reads a clock, chance, a file or the order of a set, mark it --volatile. If it reads a "
                     "variable that steps change, such as a counter, have it return that state instead."
                 )
@@ -192,8 +210,9 @@ class Check:
         step, kind = self._step(entry.step), failure["kind"]
         if kind == "NotFollowed":
             return f"The check pays nothing, and stopped {step}.\n{failure['message']} Or mark the step --volatile."
-        passed = (name for one in map(self._module.statement_at, failure["lines"]) if one for name in one.sets)
-        cached = [name for name in passed if hasattr(self._notebook.namespace.get(name), "cache_clear")]
+        in_traceback = filter(None, map(self._module.statement_at, failure["lines"]))
+        functions = [name for statement in in_traceback for name in statement.sets]
+        cached = [name for name in functions if hasattr(self._notebook.namespace.get(name), "cache_clear")]
         if kind == "NotRecorded" and cached:
             return (
                 f"In a fresh process, {step} asks the model in {cached[0]}, whose cache answered in the notebook. Run "

@@ -1,4 +1,7 @@
-"""What an earlier export's tests know of its example. With it, a machine that never ran the notebook can check it."""
+"""Reads the input, results and calls back from an earlier export's tests.
+
+With them, `flownb export --check` works on a machine that never ran the notebook, and `flownb notebook` has an example.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,8 @@ class EarlierTests:
     def of(cls, module: Path) -> EarlierTests | None:
         tests, calls = files_of_tests(module)
         try:
-            return cls(calls, module.stem, ast.parse(text)) if (text := text_of(tests)) and calls.exists() else None
+            text = text_of(tests)
+            return cls(calls, module.stem, ast.parse(text)) if text and calls.exists() else None
         except (SyntaxError, ValueError):
             return None
 
@@ -37,7 +41,7 @@ class EarlierTests:
         return {word.arg: str(word.value.value) for word in words if isinstance(word.value, ast.Constant)}
 
     def pins(self, namespace: dict[str, Any]) -> dict[str, Any]:
-        """The results that the tests hold steps at, made of the notebook's classes. One that cannot be is left out."""
+        """The results that the tests pin, built with the notebook's classes. Any that cannot be built is left out."""
         names = dict(namespace)
         for node in self._tree.body:
             if isinstance(node, (ast.Import, ast.ImportFrom)) and getattr(node, "module", None) != self._module:
@@ -50,16 +54,17 @@ class EarlierTests:
         return found
 
     def example(self, defined: Collection[str]) -> str:
-        """`%flow input` for their input, after the imports that it needs beside these names."""
-        if (given := self._assigned("INPUT")) is None:
+        """A `%flow input` line for the tests' input, after imports for those of its names that are not `defined`."""
+        given = self._assigned("INPUT")
+        if given is None:
             return ""
         names = {part.id for part in ast.walk(given) if isinstance(part, ast.Name) and part.id not in defined}
-        imports = [one for one in self._tree.body if isinstance(one, ast.Import | ast.ImportFrom)]
-        needed = [ast.unparse(one) for one in imports if not names.isdisjoint(imported(one))]
+        imports = [node for node in self._tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
+        needed = [ast.unparse(node) for node in imports if not names.isdisjoint(imported(node))]
         return "\n".join([*needed, f"%flow input {expression(ast.unparse(given))}"])
 
     def lines_said(self) -> dict[str, list[str]]:
-        """What the person says to each chat step. Where no recorded call tells to which, the step is ""."""
+        """What the person says to each chat step. If no recorded call names the step, the key is ""."""
         said = [part.value for part in getattr(self._assigned("first"), "elts", ()) if isinstance(part, ast.Constant)]
         found: dict[str, list[str]] = {}
         with suppress(ValueError, LookupError):

@@ -19,7 +19,7 @@ from flownb.core.trail import Trail
 from flownb.dependencies.needs import Needs, Outside, needs_in
 from flownb.dependencies.ownership import is_own_module
 from flownb.dependencies.watching import Watch, watching
-from flownb.export.checking.guard import Forbidden, Guard
+from flownb.export.checking.guard import Forbidden, SideEffectGuard
 from flownb.export.checking.snapshots import Snapshots
 from flownb.flow import plan_of
 
@@ -28,35 +28,38 @@ _PACKAGE = "_exported"
 
 
 @dataclass
-class Job:
+class CheckJob:
+    """What the fresh process is sent."""
+
     path: Path
     text: str
-    flow: str  # its variable
+    flow: str  # the flow's variable
     calls: Path
+    # The variables to take snapshots of, and whether a function's snapshot includes its code.
     variables: list[str]
     with_code: bool
-    # The input and the values to keep, pickled apart because their classes are in the module. Empty: only import it.
+    # The input and the pins, pickled separately because the module defines their classes. If empty, nothing is run.
     example: bytes = b""
     lines: dict[str, list[str]] = field(default_factory=dict)
     tests: str = ""
-    # What the tests set the variables that hold keys to.
+    # The environment for the tests, with placeholders for keys.
     placeholders: dict[str, str] = field(default_factory=dict)
 
 
 def main() -> None:
     """The job and the findings go through pipes, since a variable's value may be a key."""
-    job: Job = pickle.load(sys.stdin.buffer)
+    job: CheckJob = pickle.load(sys.stdin.buffer)
     found: dict[str, Any] = {}
     with os.fdopen(os.dup(1), "w") as answer:
-        os.dup2(2, 1)  # what the module prints
+        os.dup2(2, 1)  # the module's prints go to stderr, away from the findings
         with watching(watch := Watch()):
-            _examine(job, Guard(job.calls.parent), found)
+            _examine(job, SideEffectGuard(job.calls.parent), found)
         found["needs"] = _needs(job, watch)
         json.dump(found, answer)
     os._exit(0)  # a thread that a step left running must not hold up the export
 
 
-def _examine(job: Job, guard: Guard, found: dict[str, Any]) -> None:
+def _examine(job: CheckJob, guard: SideEffectGuard, found: dict[str, Any]) -> None:
     sys.path.insert(0, str(job.path.parent))
     try:
         with guard.top_level():
@@ -72,7 +75,7 @@ def _examine(job: Job, guard: Guard, found: dict[str, Any]) -> None:
     sys.modules["__main__"] = module  # where the notebook had the example's classes
     input, pins = pickle.loads(job.example)
     run, trail = plan_of(flow).start(plan_of(flow).steps_to_run(), input, recording=job.calls, pins=pins), Trail()
-    if job.lines or re.search(r"\b(chat|Goto|Done)\b", job.text):  # it takes longer to import than all the rest
+    if job.lines or re.search(r"\b(chat|Goto|Done)\b", job.text):  # chat is slow to import
         from flownb.chat.script import Script
 
         run = run._replace(conversation=Script(job.lines))
@@ -87,22 +90,22 @@ def _examine(job: Job, guard: Guard, found: dict[str, Any]) -> None:
         found["tests"] = _failed_tests(job, guard)
 
 
-def _needs(job: Job, watch: Watch) -> Needs:
-    """What the module has read and imported here, where its own statements have run as well as its steps."""
+def _needs(job: CheckJob, watch: Watch) -> Needs:
+    """The files and modules that were used here, by the module's top-level statements as well as by its steps."""
     scratch = str(job.calls.parent)
     files = {file: mark for file, mark in watch.read.items() if not file.path.startswith(scratch)}
-    modules = (getattr(one, "__file__", None) for one in list(sys.modules.values()) if is_own_module(one))
+    modules = [getattr(module, "__file__", None) for module in list(sys.modules.values()) if is_own_module(module)]
     others = {path for path in modules if path and path != str(job.path) and not path.startswith(scratch)}
     return needs_in([Outside(files, frozenset(others), dict(watch.environment))])
 
 
-def _variables(job: Job, module: ModuleType) -> dict[str, Any]:
+def _variables(job: CheckJob, module: ModuleType) -> dict[str, Any]:
     snapshots = Snapshots(module.__name__, with_code=job.with_code)
     return {name: snapshots.of(vars(module).get(name)) for name in job.variables}
 
 
-def _failed_tests(job: Job, guard: Guard) -> dict[str, str]:
-    """They get the module anew, as they will under pytest: its steps may have changed its variables."""
+def _failed_tests(job: CheckJob, guard: SideEffectGuard) -> dict[str, str]:
+    """Run the tests on a new import of the module, as pytest will: the steps may have changed its variables."""
     failed = {}
     os.environ.update(job.placeholders)
     try:

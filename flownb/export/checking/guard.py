@@ -1,6 +1,6 @@
 """Keeps a fresh process from paying or changing anything while it runs the notebook's statements again.
 
-It is there for accidents, such as a needed line that also sends an email. It is no sandbox.
+It is there for accidents, such as a needed line that also sends an email. It is not a sandbox.
 """
 
 from __future__ import annotations
@@ -27,18 +27,18 @@ RESTART = "Make it work after a restart of the kernel, with only what it names."
 
 
 class Forbidden(BaseException):
-    """What the code was about to do. It is no Exception, so that no retry or `except` in that code hides it."""
+    """Says what the code was about to do. It is a BaseException, so that a retry or `except Exception` lets it by."""
 
 
-def act_of(kind: str, message: str) -> str | None:
-    """What an error under `Guard.top_level` has prevented, given its type's name."""
+def prevented_action(kind: str, message: str) -> str | None:
+    """The action that the guard prevented, given an error's type name and message. `None` for any other error."""
     if kind in ("NotRecorded", "NotFollowed", "Escape"):
         return "call a model"
     return {"Forbidden": message, "EffectError": "perform an effect"}.get(kind)
 
 
 def remedy_for(kind: str) -> str:
-    """For another error of a module's own statements, given its type's name."""
+    """Advice for an error in a module's top-level statements, given the error's type name."""
     return {
         "ModuleNotFoundError": "Install it, or put it beside the module: a change to sys.path is not exported.",
         "OperationalError": "Importing a module must not write to a database. Put the statements that write under "
@@ -46,7 +46,7 @@ def remedy_for(kind: str) -> str:
     }.get(kind, RESTART)
 
 
-class Guard:
+class SideEffectGuard:
     """Lasts as long as the process, since an audit hook cannot be removed. Files may be written in `scratch`."""
 
     def __init__(self, scratch: Path) -> None:
@@ -54,13 +54,13 @@ class Guard:
         tempfile.tempdir = str(scratch)
         self._scratch = scratch.resolve()
         self._strict_in: int | None = None
-        sys.addaudithook(self._hear)
+        sys.addaudithook(self._on_audit_event)
         # So that requests to a model are also stopped outside a step, and in the threads that the statements start.
         current_code.set(UserCode())
 
     @contextmanager
     def top_level(self) -> Iterator[None]:
-        """Outside a step nothing is recorded, so a model call or an effect tool has nothing to be replayed from."""
+        """Forbid model calls, effects, the network, programs and writes while a module's top-level statements run."""
         outer, self._strict_in = current_scope.set(scope_of(FlowContext())), threading.get_ident()
         try:
             with _databases_read_only():
@@ -69,7 +69,7 @@ class Guard:
             self._strict_in = None
             current_scope.reset(outer)
 
-    def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+    def _on_audit_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         if self._strict_in != threading.get_ident():
             return
         if event in _NETWORK:
@@ -96,7 +96,7 @@ def _called_from(*modules: str) -> bool:
 
 @contextmanager
 def _databases_read_only() -> Iterator[None]:
-    """SQLite writes its files in C, where no audit hook hears it."""
+    """SQLite writes its files in C, which raises no audit event."""
     import sqlite3
 
     connect, opened = sqlite3.connect, []

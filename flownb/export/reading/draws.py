@@ -21,26 +21,36 @@ _SHARED = re.compile(r"\b((?:\w+\.)?random)\.(?!default_rng)[a-z]\w*\(")
 
 
 def earlier_draws(statements: Sequence[Statement]) -> dict[Statement, list[Statement]]:
-    """For each statement, the last ones before it that seeded, or drew from, a seeded generator that it draws from."""
-    made: dict[str, Statement] = {}
-    last: dict[str, Statement] = {}
+    """For each statement that draws from seeded generators, the statements that last seeded or drew from them."""
+    setters: dict[str, Statement] = {}
+    last_use: dict[str, Statement] = {}  # by generator
     found = {}
-    for one in statements:
-        names = set(reach(one.calls, lambda name: made[name].reads_later if name in made else ()))
-        called = [made[name] for name in names if name in made and made[name].reads_later]
-        code = [other.text for other in called] + [one.text] * (not one.is_definition)
-        seeded = _seeded_by(one)
-        drawn = (names.union(*map(_SHARED.findall, code)) & last.keys()) - seeded
-        found[one] = [last[generator] for generator in sorted(drawn)]
-        last = {name: by for name, by in last.items() if name not in one.sets} | dict.fromkeys(drawn | seeded, one)
-        made.update(dict.fromkeys(one.sets, one))
+    for statement in statements:
+        seeded = _seeded_by(statement)
+        drawn = set()
+        if last_use:
+            drawn = (_names_used(statement, setters) & last_use.keys()) - seeded
+        found[statement] = [last_use[generator] for generator in sorted(drawn)]
+        for name in statement.sets:
+            setters[name] = statement
+            last_use.pop(name, None)
+        last_use |= dict.fromkeys(drawn | seeded, statement)
     return found
 
 
-def _seeded_by(one: Statement) -> set[str]:
-    match one.node:
+def _names_used(statement: Statement, setters: dict[str, Statement]) -> set[str]:
+    """What the statement calls, directly or through the notebook's functions. `np.random` counts as one name."""
+    names = set(reach(statement.calls, lambda name: setters[name].reads_later if name in setters else ()))
+    texts = [setters[name].text for name in names if name in setters and setters[name].reads_later]
+    if not statement.is_definition:
+        texts.append(statement.text)
+    return names.union(*map(_SHARED.findall, texts))
+
+
+def _seeded_by(statement: Statement) -> set[str]:
+    match statement.node:
         case ast.Assign(value=ast.Call() as call) if last_name(call) in _GENERATORS and (call.args or call.keywords):
-            return one.sets
+            return statement.sets
         case ast.Expr(ast.Call(ast.Attribute(generator, "seed"))):
             return {ast.unparse(generator)}
     return set()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -23,9 +24,11 @@ _LEFT_OUT = frozenset({"skip-execution", "raises-exception"})
 def read_cells(path: Path) -> list[Cell]:
     """The code cells, numbered as a run from the top numbers them."""
     try:
-        saved = [one for one in json.loads(path.read_bytes())["cells"] if one["cell_type"] == "code"]
-        texts = [("".join(one["source"]), one.get("metadata", {}).get("tags", ())) for one in saved]
-        sources = [text if _LEFT_OUT.isdisjoint(tags) else "pass" for text, tags in texts if text.strip()]
+        sources = []
+        for cell in json.loads(path.read_bytes())["cells"]:
+            if cell["cell_type"] == "code" and (text := "".join(cell["source"])).strip():
+                tags = cell.get("metadata", {}).get("tags", ())
+                sources.append(text if _LEFT_OUT.isdisjoint(tags) else "pass")
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}. Give the path of a saved notebook.") from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
@@ -45,41 +48,48 @@ def flow_lines(statement: Statement) -> Iterator[tuple[str, str]]:
 def needed_sources(cells: Sequence[Cell], magics: Mapping[Cell, tuple[str, str]], module: Path) -> dict[Cell, str]:
     """What to run of each cell, up to the line that exports to a file of the module's name, if there is one.
 
-    `magics` has, for each %%flowstep and %%flowtools cell, Python that reads what the cell reads at once and later.
+    `magics` has two pieces of Python for each %%flowstep and %%flowtools cell. The first reads the names that the cell
+    reads as it is defined, and the second those that its step reads as it runs.
     """
-    found = [
-        one for cell in cells for one in (parsed(magics[cell][0], cell) if cell in magics else statements_of(cell))
-    ]
-    exports = [at for at, one in enumerate(found) if _exports_to(one, module)]
-    found = found[: exports[-1]] if exports else found
-    flows = {"flow", *(rest.strip() for one in found for name, rest in flow_lines(one) if name == "use")}
+    found: list[Statement] = []
+    for cell in cells:
+        found += parsed(magics[cell][0], cell) if cell in magics else statements_of(cell)
+    if exports := [index for index, statement in enumerate(found) if _exports_to(statement, module)]:
+        found = found[: exports[-1]]
+    flows = {"flow", *(rest.strip() for statement in found for name, rest in flow_lines(statement) if name == "use")}
     statements, roots, steps = [], [], []
-    for one in found:
-        read = [word for name, rest in flow_lines(one) for word in _names_in(name, rest)]
-        reading = parsed(f"({''.join(f'{name},' for name in read)})", one.cell) if read else []
-        statements += [*reading, one]
-        if one.cell in magics or any(flow_lines(one)) or one.adds_steps(flows):
-            roots += [*reading, one]
-            # An export takes each name as it is in the end.
-            later = [magics[one.cell][1]] if one.cell in magics else []
-            for code in (*later, *(part.text for part in (*reading, one))):
-                steps += parsed(code, one.cell, "A step")
+    for statement in found:
+        cell, group = statement.cell, [statement]
+        # A `%flow` line is a string to Python, so a tuple of its variables stands in for it in the slice.
+        if names := [word for name, rest in flow_lines(statement) for word in _names_in(name, rest)]:
+            group = [*parsed(f"({','.join(names)},)", cell), statement]
+        statements += group
+        if cell in magics or any(flow_lines(statement)) or statement.adds_steps(flows):
+            roots += group
+            # These are repeated at the end, since an export takes each name's last value.
+            if cell in magics:
+                steps += parsed(magics[cell][1], cell, "A step")
+            for root in group:
+                steps += parsed(root.text, cell, "A step")
     kept = Slice([*statements, *steps])
     kept.need(["STAND_INS"], [*roots, *steps])
     # No step has run yet, so nothing has shown which strings are pandas queries. Any `@name` may be in one.
-    kept.need(QUERY_VARIABLE.findall("\n".join(one.text for one in kept.kept)))
+    kept.need(QUERY_VARIABLE.findall("\n".join(statement.text for statement in kept.kept)))
     text = "\n".join(cell.source for cell in cells)
     kept.need_tools("\n".join(cell.source for cell in magics), every="tools:" in text and ".llm" in text)
-    in_environment = environment_read("\n".join(one.text for one in kept.kept))
-    kept.need((), [one for one in found if one.environment_variable in in_environment])
-    needed = [one for one in found if one in kept.kept]
+    in_environment = environment_read("\n".join(statement.text for statement in kept.kept))
+    kept.need((), [statement for statement in found if statement.environment_variable in in_environment])
+    needed_lines: dict[Cell, set[int]] = defaultdict(set)
+    for statement in found:
+        if statement in kept.kept:
+            needed_lines[statement.cell].update(statement.lines)
     reached = cells[: found[-1].cell.number] if found else []
-    return {cell: cell.source if cell in magics else _only(cell, needed) for cell in reached}
+    return {cell: cell.source if cell in magics else _only(cell, needed_lines[cell]) for cell in reached}
 
 
 def _exports_to(statement: Statement, module: Path) -> bool:
-    words = (word.strip("\"'") for name, rest in flow_lines(statement) if name == "export" for word in rest.split())
-    return any(Path(word).name == module.name for word in words)
+    lines = [rest for name, rest in flow_lines(statement) if name == "export"]
+    return any(Path(word.strip("\"'")).name == module.name for line in lines for word in line.split())
 
 
 def _names_in(command: str, rest: str) -> list[str]:
@@ -92,9 +102,8 @@ def _names_in(command: str, rest: str) -> list[str]:
         return []
 
 
-def _only(cell: Cell, statements: list[Statement]) -> str:
-    """Those of these statements that are its own, each on its own lines."""
+def _only(cell: Cell, wanted: set[int]) -> str:
+    """The cell's source with every other line blank, so that errors keep their line numbers."""
     typed, lines = cell.source.rstrip().split("\n"), python_of(cell.source).rstrip().split("\n")
-    wanted = {number for one in statements if one.cell is cell for number in one.lines}
     numbered = enumerate(typed if len(typed) == len(lines) else lines, 1)
     return "\n".join(line if number in wanted else "" for number, line in numbered) if wanted else "pass"

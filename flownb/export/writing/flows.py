@@ -36,28 +36,31 @@ class FlowWriter:
         self.flow = flow
         self._history = history
         self._variables = variables
-        self._definitions = {min(one.sets): one.node for one in history if one.is_definition}
-
-    def check_steps(self) -> None:
-        if not self.flow.steps:
-            raise ExportRefused(f"Flow {self.flow.name!r} has no steps. Add one with %%flowstep.")
+        self._definitions = {min(statement.sets): statement.node for statement in history if statement.is_definition}
 
     def pieces(self, taken: set[str] | None) -> Iterator[tuple[str, Cell, str]]:
-        """Each part's subject, cell and source. Steps' functions avoid the `taken` names, or with `None`, any name."""
+        """The subject, cell and source of the `Flow(...)` line and of each step.
+
+        Steps' functions avoid the names in `taken`. With `None` they get temporary names, which clash with nothing.
+        """
         flow = self.flow
+        if not flow.steps:
+            raise ExportRefused(f"Flow {flow.name!r} has no steps. Add one with %%flowstep.")
         cell = next((setting.cell for setting in flow.settings.values()), flow.steps[0].cell)
         yield f"Flow {flow.name!r}", cell, self._opening()
         written: Statement | None = None
-        for position, step in enumerate(flow.steps):
+        earlier: set[str] = set()
+        for step in flow.steps:
             subject = f"Step {step.name!r}"
             if step.made is not None or step.function is not None:
                 statement = self._statement_of(step)
                 if statement is not written:  # a loop may add several
                     yield subject, statement.cell, with_own_method(statement.text, flow.variable)
                 written = statement
-                continue
-            code = self.code_of(step, {earlier.name for earlier in flow.steps[:position]}, taken)
-            yield subject, step.cell, "\n".join(filter(None, (flow.comments.get(step.name), code)))
+            else:
+                code = self.code_of(step, earlier, taken)
+                yield subject, step.cell, "\n".join(filter(None, (flow.comments.get(step.name), code)))
+            earlier.add(step.name)
 
     def code_of(self, step: StepSource, earlier: set[str], taken: set[str] | None) -> str:
         """A %%flowstep cell as a function or a call. `earlier` names the steps before it."""
@@ -76,8 +79,8 @@ class FlowWriter:
     def _options_as_made(self) -> dict[str, str]:
         """For a flow that `%flow use` took over: the keyword arguments that it was made with."""
         variable = self.flow.variable
-        made = next((one for one in reversed(self._history) if variable in one.sets), None)
-        call = getattr(made and made.node, "value", None)
+        made = next((statement for statement in reversed(self._history) if variable in statement.sets), None)
+        call = getattr(made.node, "value", None) if made else None
         if made is None or not isinstance(call, ast.Call) or last_name(call) != "Flow":
             raise ExportRefused(
                 f"The flow {variable} was made by {made or 'no cell'}, so the notebook does not hold its source. "
@@ -100,18 +103,26 @@ class FlowWriter:
         tree = parse(source)
         returning = replaced(source, {result: f"return {segment(source, result)}" for result in results_in(tree.body)})
         body = indented(returning.strip("\n").rstrip())
-        start = f"{'async ' * awaits(tree)}def {name}(ctx: FlowContext)"
-        returns = self._return_type(step, parse(f"{start}:\n{body}").body[0])
-        options = _keywords(({} if name == step.name else {"name": quoted(step.name)}) | _flags(step))
-        mark = f"@{self.flow.variable}.step"
-        return f"{bracketed(f'{mark}(', options, ')') if options else mark}\n{start}{returns}:\n{body}"
+        signature = f"def {name}(ctx: FlowContext)"
+        if awaits(tree):
+            signature = f"async {signature}"
+        returns = self._return_type(step, parse(f"{signature}:\n{body}").body[0])
+        options = _flags(step)
+        if name != step.name:
+            options = {"name": quoted(step.name)} | options
+        decorator = f"@{self.flow.variable}.step"
+        if options:
+            decorator = bracketed(f"{decorator}(", _keywords(options), ")")
+        return f"{decorator}\n{signature}{returns}:\n{body}"
 
     def _return_type(self, step: StepSource, function: Any) -> str:
-        gave = (entry for entry in self.flow.entries if entry.step == step.name and entry.status == "ok")
-        value: Any = next((entry.value for entry in gave), NOTHING)
-        examples = [] if value is NOTHING else value if "each" in step.flags else [value]
-        found = return_type(function, self._definitions, [] if "output" in step.flags else examples)
-        # An effect's result is revived by its annotation, so one that the notebook lacked could change it.
+        values = (entry.value for entry in self.flow.entries if entry.step == step.name and entry.status == "ok")
+        value: Any = next(values, NOTHING)
+        examples: list[Any] = []
+        if value is not NOTHING and "output" not in step.flags:
+            examples = value if "each" in step.flags else [value]
+        found = return_type(function, self._definitions, examples)
+        # A replayed effect's result is converted to the annotated type, so a new annotation could change it.
         if "effect" in step.flags and found not in ("str", "bool", "int", step.flags.get("output")):
             return ""
         return f" -> {found}" if found else ""
@@ -124,13 +135,15 @@ class FlowWriter:
         return bracketed(f"{self.flow.variable}.{step.kind}(", parts, ")")
 
     def _statement_of(self, step: StepSource) -> Statement:
-        """The latest statement that adds a step of that name or, failing that, one whose name is worked out."""
-        own = (one for one in reversed(self._history) if one.cell is step.cell or not step.cell.source)
-        adding = [(one, _names_added(one, self.flow.variable)) for one in own]
+        """The latest statement that adds a step of that name or, failing that, a step whose name is computed."""
+        own = (
+            statement for statement in reversed(self._history) if statement.cell is step.cell or not step.cell.source
+        )
+        adding = [(statement, _names_added(statement, self.flow.variable)) for statement in own]
         for wanted in (step.name, None):
-            for one, names in adding:
+            for statement, names in adding:
                 if wanted in names:
-                    return one
+                    return statement
         raise ExportRefused(
             f"Step {step.name!r} was added by code that export cannot find in {step.cell}, perhaps inside a function. "
             f"Write it as a %%flowstep cell, or as a call of `{self.flow.variable}.step(...)` at the top of a cell."
@@ -138,25 +151,25 @@ class FlowWriter:
 
 
 def with_own_method(text: str, flow: str) -> str:
-    """A statement with `flowstep` as that flow's own method."""
+    """A statement's text with `FLOW.step` in place of `flowstep`, and without the notebook's own options."""
     codes = {}
-    for mark in additions(parse(text), ()):
-        parts: list[ast.expr | ast.keyword] = [*mark.args, *mark.keywords] if isinstance(mark, ast.Call) else []
+    for call in additions(parse(text), ()):
+        parts: list[ast.expr | ast.keyword] = [*call.args, *call.keywords] if isinstance(call, ast.Call) else []
         kept = [argument(text, part) for part in parts if getattr(part, "arg", None) not in ("after", "fresh")]
-        codes[mark] = bracketed(f"{flow}.step(", kept, ")") if kept else f"{flow}.step"
+        codes[call] = bracketed(f"{flow}.step(", kept, ")") if kept else f"{flow}.step"
     return replaced(text, codes)
 
 
 def _names_added(statement: Statement, flow: str) -> set[str | None]:
-    """The steps that it adds. `None` stands for a name that is not written out."""
+    """The names of the steps that the statement adds. `None` stands for a name that is not a literal."""
     names: set[str | None] = set()
-    for mark in additions(statement.node, [flow]):
-        given = [word.value for word in getattr(mark, "keywords", ()) if word.arg == "name"]
-        match [*given, *getattr(mark, "args", ())]:
+    for call in additions(statement.node, [flow]):
+        given = [word.value for word in getattr(call, "keywords", ()) if word.arg == "name"]
+        match [*given, *getattr(call, "args", ())]:
             case [ast.Constant(value=str(name)), *_]:
                 names.add(name)
             case [first, *_] if (
-                not given and last_name(mark) in ("step", "flowstep") and isinstance(statement.node, ast.Expr)
+                not given and last_name(call) in ("step", "flowstep") and isinstance(statement.node, ast.Expr)
             ):
                 names.add(last_name(first))
             case []:

@@ -7,16 +7,18 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from flownb.export.writing.python_source import bracketed
+from flownb.export.writing.python_source import WIDTH, bracketed
 
-_OWN = 3  # the section of the project's own modules
+# The sections, in isort's order.
+_FUTURE, _STANDARD, _INSTALLED, _OWN, _RELATIVE = range(5)
 
 
-class Imports:
+class ImportBlock:
     """`folder` is where the file goes: a module beside it is the project's own."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        # Each import's trailing comment: by (module, alias) for `import`, and by module and (name, alias) for `from`.
         self._whole: dict[tuple[str, str], str] = {}
         self._parts: dict[str, dict[tuple[str, str], str]] = defaultdict(dict)
         self.own: set[str] = set()
@@ -46,7 +48,8 @@ class Imports:
     def _sections(self) -> dict[int, str]:
         sections: dict[int, list[str]] = defaultdict(list)
         for (module, alias), comment in sorted(self._whole.items(), key=lambda item: _natural(" ".join(item[0]))):
-            sections[self._section(module)].append(f"import {module}{alias and f' as {alias}'}{comment}")
+            line = f"import {module} as {alias}" if alias else f"import {module}"
+            sections[self._section(module)].append(line + comment)
         for module in sorted(self._parts, key=_natural):
             sections[self._section(module)] += self._lines_from(module)
         return {section: "\n".join(lines) for section, lines in sorted(sections.items())}
@@ -54,34 +57,40 @@ class Imports:
     def _lines_from(self, module: str) -> list[str]:
         parts, start = self._parts[module], f"from {module} import "
         # An alias or a comment takes a line of its own.
-        groups: dict[object, list[str]] = defaultdict(list)
+        groups: dict[tuple[str, str] | None, list[str]] = defaultdict(list)
         comments = {}
         for name, alias in sorted(parts, key=lambda part: (_rank(part[0]), _natural(part[0]), part)):
             group = (name, alias) if alias or parts[name, alias] else None
             groups[group].append(f"{name} as {alias}" if alias else name)
             comments[group] = parts[name, alias]
-        lines = {group: start + ", ".join(names) for group, names in groups.items()}
-        return [
-            (line if len(line) <= 88 else bracketed(f"{start}(", groups[group], ")", room=0)) + comments[group]  # type: ignore[index]
-            for group, line in lines.items()
-        ]
+        lines = []
+        for group, names in groups.items():
+            line = start + ", ".join(names)
+            if len(line) > WIDTH:
+                line = bracketed(f"{start}(", names, ")", room=0)
+            lines.append(line + comments[group])
+        return lines
 
     def _section(self, module: str) -> int:
         top = module.partition(".")[0]
         if top == "__future__":
-            return 0
+            return _FUTURE
         if top in sys.stdlib_module_names:
-            return 1
-        is_own = (
-            top in self.own or (self._folder / f"{top}.py").exists() or (self._folder / top / "__init__.py").exists()
-        )
-        return _OWN + 1 if not top else _OWN if is_own else 2
+            return _STANDARD
+        if not top:
+            return _RELATIVE
+        if top in self.own or (self._folder / f"{top}.py").exists() or (self._folder / top / "__init__.py").exists():
+            return _OWN
+        return _INSTALLED
 
 
 def _rank(name: str) -> int:
     """Constants, then classes, then the rest."""
-    return 0 if name.isupper() and len(name) > 1 else 1 if name[0].isupper() else 2
+    if name.isupper() and len(name) > 1:
+        return 0
+    return 1 if name[0].isupper() else 2
 
 
 def _natural(name: str) -> str:
+    """A sort key under which `a2` comes before `a10`."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(9), name.lower())

@@ -1,4 +1,4 @@
-"""The type of the notebook's input, which its module declares so that JSON can be made into it."""
+"""The type of the notebook's input. The module declares it, so that a JSON input is validated and converted."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from flownb.values.kinds import MODEL, kind_of
 
 
 def input_type_of(example: Any, namespace: Mapping[str, Any], defined: Collection[str]) -> str | None:
-    """As source, for a model, a dataclass or a list of one. Plain data says too little of the next input.
+    """Source for the type of a model, a dataclass or a list of either. Plain data says too little about other inputs.
 
     `defined` has the variables that the notebook's cells make.
     """
     if type(example) is list and len(set(map(type, example))) == 1:
         item = input_type_of(example[0], namespace, defined)
-        return item and f"list[{item}]"
+        return f"list[{item}]" if item else None
     cls = type(example)
     if kind_of(cls) is not MODEL and not is_dataclass(cls):
         return None

@@ -9,7 +9,7 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from typing import Any
 
 from flownb.batch.files.inputs import FileRow
-from flownb.export.writing.imports import Imports
+from flownb.export.writing.imports import ImportBlock
 from flownb.export.writing.python_source import INDENT, WIDTH, bracketed, quoted, wrapped
 from flownb.values.kinds import DATACLASS, ENUM, MODEL, fields_of, is_instance, kind_of
 from flownb.values.text import NotData
@@ -23,7 +23,7 @@ class Literals:
     `home` is the name of the notebook's module. Its classes are imported from the exported `module` instead.
     """
 
-    def __init__(self, imports: Imports, home: str, module: str) -> None:
+    def __init__(self, imports: ImportBlock, home: str, module: str) -> None:
         self._imports, self._home, self._module = imports, home, module
         self.names: set[str] = set()
         # Becomes False after a value that `==` cannot compare, such as NaN or a table. The caller resets it.

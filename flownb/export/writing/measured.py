@@ -8,7 +8,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from flownb.export.reading.slicing import Slice
-from flownb.export.writing.imports import Imports
+from flownb.export.writing.imports import ImportBlock
 from flownb.export.writing.literals import Literals
 from flownb.export.writing.python_source import WIDTH
 from flownb.sources.records import NotebookSource
@@ -26,14 +26,14 @@ class _InModule(Literals):
 
 
 def measured_value(kept: Slice, notebook: NotebookSource, path: Path) -> tuple[Statement, list[Statement]] | None:
-    """For the last such variable that is data: its last writer, and the statements to put after that."""
+    """Find the last such variable that has a literal. Returns its last writer, and the assignment to put after it."""
     home = notebook.namespace["__name__"]
-    for one in reversed(kept.computed_from(notebook.flow.variable)):
-        for name in sorted(kept.kept[one] & notebook.namespace.keys()):
-            writers = [writer for writer in kept.writers(name) if not writer.subject]
-            if one not in writers:  # the name has been given another value since
+    for statement in reversed(kept.computed_from(notebook.flow.variable)):
+        for name in sorted(kept.kept[statement] & notebook.namespace.keys()):
+            writers = [writer for writer in kept.writers(name) if not writer.is_generated]
+            if statement not in writers:  # the name has been given another value since
                 continue
-            imports = Imports(path.parent)
+            imports = ImportBlock(path.parent)
             try:
                 value = _InModule(imports, home, home).of(notebook.namespace[name], WIDTH, len(name) + 3)
             except (NotData, RecursionError):

@@ -1,24 +1,27 @@
-"""The module's text: imports, the statements that the steps reach, and the flow."""
+"""The module's text: imports, the statements that the steps reach, and the flow.
+
+The flow and its steps are generated as Python and appended to the cells' statements. A slice then keeps what the
+generated statements need. Anything that would not work outside the notebook is refused here, before the check.
+"""
 
 from __future__ import annotations
 
 import ast
 import builtins
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from flownb.core.system.secrets import names_a_secret, redact
-from flownb.export.reading.history import check_latest
 from flownb.export.reading.slicing import Slice
 from flownb.export.refusal import ExportRefused
 from flownb.export.writing.flows import FlowWriter
-from flownb.export.writing.imports import Imports
+from flownb.export.writing.imports import ImportBlock
 from flownb.export.writing.input_type import input_type_of
 from flownb.export.writing.measured import measured_value
 from flownb.export.writing.python_source import quoted, text_literal
-from flownb.export.writing.secrets import Keys
+from flownb.export.writing.secrets import KeyRemover
 from flownb.export.writing.stand_ins import stand_ins_for
 from flownb.sources.body import awaits
 from flownb.sources.records import Cell, NotebookSource
@@ -41,29 +44,37 @@ class Module:
 
     @property
     def keys_read(self) -> list[str]:
-        """The variables from which it reads keys: its tests need placeholders for them."""
-        own_client = ["OPENAI_API_KEY"] * bool(re.search(r"\bOpenAI\(", self.text))
-        return sorted({*self.keys, *own_client, *filter(names_a_secret, environment_read(self.text))})
+        """The environment variables from which the module reads keys. Its tests need placeholders for them."""
+        names = {*self.keys, *filter(names_a_secret, environment_read(self.text))}
+        if re.search(r"\bOpenAI\(", self.text):
+            names.add("OPENAI_API_KEY")
+        return sorted(names)
 
     def statement_at(self, line: int) -> Statement | None:
         start = 0
-        for one in self.order:
-            start = self.text.index(f"\n{one.text}\n", start) + 1
-            if 0 < line - self.text.count("\n", 0, start) <= one.text.count("\n") + 1:
-                return one
+        for statement in self.order:
+            start = self.text.index(f"\n{statement.text}\n", start) + 1
+            first_line = self.text.count("\n", 0, start) + 1
+            if first_line <= line <= first_line + statement.text.count("\n"):
+                return statement
         return None
 
 
 def write_module(notebook: NotebookSource, classes: Iterable[str], path: Path) -> Module:
     """`classes` are those of the example's input, which whoever calls the flow will need."""
-    keys, by_cell = Keys(notebook.namespace), {cell: statements_of(cell) for cell in notebook.cells}
-    history = [one for statements in by_cell.values() for one in statements]
+    keys = KeyRemover(notebook.namespace)
+    by_cell = {cell: statements_of(cell) for cell in notebook.cells}
+    history = [statement for statements in by_cell.values() for statement in statements]
     variables = {flow.variable for flow in notebook.flows}
-    current = (one for cell in notebook.page for one in by_cell.get(cell, ()))
-    # A module has a `__file__` of its own.
-    current = (one for one in current if one.sets != {"__file__"})
-    cells = [*parsed(_SUPPLIED, Cell(0, "")), *(keys.without(one) for one in current if not one.adds_steps(variables))]
-    input_type = input_type_of(notebook.input, notebook.namespace, {name for one in cells for name in one.sets})
+    cells = parsed(_SUPPLIED, Cell(0, ""))
+    for cell in notebook.page:
+        for statement in by_cell.get(cell, ()):
+            # A module has its own `__file__`, and FlowWriter writes the statements that add steps.
+            if statement.sets != {"__file__"} and not statement.adds_steps(variables):
+                cells.append(keys.without(statement))
+    input_type = input_type_of(
+        notebook.input, notebook.namespace, {name for statement in cells for name in statement.sets}
+    )
     writers = [FlowWriter(notebook.flow, history, notebook.namespace, input_type)]
     as_values: set[str] = set()
     while True:  # until the flows that it calls, and those that they call, are all in
@@ -78,14 +89,16 @@ def write_module(notebook: NotebookSource, classes: Iterable[str], path: Path) -
             after = cells.index(last) + 1
             cells[after:after] = map(keys.without, assignment)
             continue
-        called = [flow for flow in notebook.flows if flow.variable in _names_in(kept)]
-        if not (new := [flow for flow in called if all(flow is not writer.flow for writer in writers)]):
+        called = _names_in(kept) - {writer.flow.variable for writer in writers}
+        new = [flow for flow in notebook.flows if flow.variable in called]
+        if not new:
             break
         writers[:0] = [FlowWriter(flow, history, notebook.namespace) for flow in new]
     _check_whole(kept, notebook, history)
-    check_latest(kept, history, keys.without, variables | as_values)
+    _check_same_as_kernel(kept, history, keys.without, variables | as_values)
+    # Only now is it known which names are taken, so the steps are written again with their final function names.
     named = dict(zip(written, _written(writers, notebook, keys, _names_in(kept)), strict=True))
-    order = [named.get(one, one) for one in kept.ordered() if not one.is_import]
+    order = [named.get(statement, statement) for statement in kept.ordered() if not statement.is_import]
     _check_no_key(order)
     body = joined(order)
     gap = "\n\n\n" if order[0].is_definition else "\n\n"
@@ -96,8 +109,9 @@ def write_module(notebook: NotebookSource, classes: Iterable[str], path: Path) -
 
 
 def _written(
-    writers: list[FlowWriter], notebook: NotebookSource, keys: Keys, taken: set[str] | None
+    writers: list[FlowWriter], notebook: NotebookSource, keys: KeyRemover, taken: set[str] | None
 ) -> Iterator[Statement]:
+    """The generated statements: the stand-ins, then each flow and its steps."""
     steps = [step.name for writer in writers for step in writer.flow.steps]
     text, _ = stand_ins_for(dict.fromkeys(steps), notebook.stand_ins)
     if text:
@@ -106,7 +120,6 @@ def _written(
         )
         yield from parsed(code, notebook.stand_ins[-1][0], "A stand-in")
     for writer in writers:
-        writer.check_steps()
         for subject, cell, code in writer.pieces(taken):
             yield from parsed(keys.removed(code), cell, subject)
 
@@ -121,15 +134,15 @@ def _looked_up(writers: list[FlowWriter], kept: Slice) -> set[str]:
 
 
 def _futures(cells: list[Statement]) -> Iterator[str]:
-    for one in cells:
-        if isinstance(one.node, ast.ImportFrom) and one.node.module == "__future__":
-            yield from one.sets
+    for statement in cells:
+        if isinstance(statement.node, ast.ImportFrom) and statement.node.module == "__future__":
+            yield from statement.sets
 
 
 def _keep_tools(kept: Slice, notebook: NotebookSource) -> None:
-    """What YAML reaches: tools by their names, and variables through its templates."""
+    """Keep what YAML reaches: tools by their names, and variables through its templates."""
     steps = {step.name for flow in notebook.flows for step in flow.steps}
-    own = {one.subject for one in kept.kept}
+    own = {statement.subject for statement in kept.kept}
     _, requests = stand_ins_for([name for name in steps if f"Step {name!r}" in own], notebook.stand_ins)
     kept.need(["STAND_INS", *(name for request in requests.values() for name in request.names - steps)])
     python = {step.name for flow in notebook.flows for step in flow.steps if step.kind == "python"} - requests.keys()
@@ -139,26 +152,52 @@ def _keep_tools(kept: Slice, notebook: NotebookSource) -> None:
 
 
 def _names_in(kept: Slice) -> set[str]:
-    used = (names if one.is_import else one.sets | one.reads_now | one.reads_later for one, names in kept.kept.items())
-    return set[str]().union(*used)
+    """Every global name that the module will set or read."""
+    used = set()
+    for statement, kept_for in kept.kept.items():
+        if statement.is_import:
+            used |= kept_for
+        else:
+            used |= statement.sets | statement.reads_now | statement.reads_later
+    return used
 
 
 def _check_whole(kept: Slice, notebook: NotebookSource, history: list[Statement]) -> None:
     """Refuse what would be missing from the module, or would not work there."""
-    assigned = {name for one in kept.kept for name in declared_global(one.node)}
+    assigned = {name for statement in kept.kept for name in declared_global(statement.node)}
     for name, reader in kept.missing.items():
         if name in _IN_IPYTHON_ONLY or not (hasattr(builtins, name) or name in assigned or name == "__file__"):
             raise ExportRefused(_why_missing(name, reader, notebook, history))
-    for one, names in kept.kept.items():
-        module = getattr(one.node, "module", None) or (one.is_import and one.aliases(min(names))[0].name) or ""
+    for statement, names in kept.kept.items():
+        module = ""
+        if statement.is_import:
+            module = getattr(statement.node, "module", None) or statement.aliases(min(names))[0].name
         if module.partition(".")[0] in ("IPython", "ipywidgets") or module.startswith("flownb.notebook"):
             raise ExportRefused(
-                f"The flow needs {min(names)} from {one}, which works only in a notebook. Take it out of the steps "
-                "and their helpers."
+                f"The flow needs {min(names)} from {statement}, which works only in a notebook. Take it out of the "
+                "steps and their helpers."
             )
-        if not one.is_definition and awaits(one.node):
+        if not statement.is_definition and awaits(statement.node):
             raise ExportRefused(
-                f"The flow needs {one}, but a module cannot `await` outside a function. Move the line into a step."
+                f"The flow needs {statement}, but a module cannot `await` outside a function. Move the line "
+                "into a step."
+            )
+
+
+def _check_same_as_kernel(
+    kept: Slice, history: list[Statement], without_keys: Callable[[Statement], Statement], flows: set[str]
+) -> None:
+    """Refuse if the kernel took a name from one cell, and the module would take it from another."""
+    ran_last = {name: statement for statement in history for name in statement.sets}
+    for name in sorted((kept.final & ran_last.keys()) - flows):
+        ran = ran_last[name]
+        written = [writer for writer in kept.writers(name) if name in writer.sets]
+        if not written or name not in ran.binds or ran.adds_steps(flows) or (ran.is_import and written[-1].is_import):
+            continue
+        if ast.dump(without_keys(ran).node) not in {ast.dump(writer.node) for writer in written}:
+            raise ExportRefused(
+                f"{name} is set twice: the kernel has it from {ran}, but a run from the top takes it from "
+                f"{written[-1].origin}. Delete or rename one of them, and run the other."
             )
 
 
@@ -177,7 +216,7 @@ def _why_missing(name: str, reader: Statement, notebook: NotebookSource, history
         return f"{who} calls display, which exists only in a notebook. Use print or logging, or take the call out."
     if name == "ctx":
         return f"{who} reads the notebook's `ctx`, which is the example's. Read the result inside a step instead."
-    if earlier := [one for one in history if name in one.sets]:
+    if earlier := [statement for statement in history if name in statement.sets]:
         if earlier[-1].is_main_block:
             return f"{who} needs {name}, which comes from {earlier[-1]}. An export leaves that out, so move it."
         absence = notebook.absences.get(earlier[-1].cell, "has been edited since, or comes later in the notebook")
@@ -194,38 +233,52 @@ def _why_missing(name: str, reader: Statement, notebook: NotebookSource, history
 
 
 def _check_no_key(order: list[Statement]) -> None:
-    for one in order:
-        if redact(one.text) != one.text:
+    for statement in order:
+        if redact(statement.text) != statement.text:
             raise ExportRefused(
-                f"{one.origin} holds a key inside longer text, and a module "
+                f"{statement.origin} holds a key inside longer text, and a module "
                 'never holds a key. Read it there with `os.environ["NAME"]`.'
             )
 
 
-def _imports(kept: Slice, body: str, path: Path) -> Imports:
-    imports = Imports(path.parent)
-    origins: dict[str, tuple[str, Statement]] = {}
-    for one in sorted(kept.kept, key=lambda one: one.is_import):
-        for name in sorted(kept.kept[one] & one.sets if one.is_import else one.sets):
-            module = getattr(one.node, "module", None)
-            aliases = one.aliases(name)
-            origin = f"{module} {aliases[0].name if module or aliases[0].asname else name}" if aliases else ""
-            other = origins.setdefault(name, (origin, one))
-            if other[0] != origin:
+def _imports(kept: Slice, body: str, path: Path) -> ImportBlock:
+    _check_no_name_clash(kept)
+    imports = ImportBlock(path.parent)
+    for statement in filter(lambda statement: statement.is_import, kept.kept):
+        module = getattr(statement.node, "module", None)
+        found = re.search(r"\s+#.*$", statement.text) if len(statement.lines) == 1 else None
+        comment = found[0] if found else ""
+        for name in sorted(kept.kept[statement] & statement.sets):
+            aliases = statement.aliases(name)
+            if aliases and (module or aliases[0].name).partition(".")[0] == path.stem:
                 raise ExportRefused(
-                    f"The flow needs two things called {name}: {_origin(other[1])} and {_origin(one)}. A module has "
+                    f"The flow needs {statement}, which {path.name} would hide. Export under another name."
+                )
+            # Of `import a.b` and `import a.c`, only those that the code mentions are needed.
+            has_siblings = any(writer is not statement and writer.is_import for writer in kept.writers(name))
+            for alias in aliases:
+                if module:
+                    imports.add(module, alias.name, alias.asname, comment)
+                elif alias.asname or not has_siblings or alias.name in body:
+                    imports.add(alias.name, None, alias.asname, comment)
+    return imports
+
+
+def _check_no_name_clash(kept: Slice) -> None:
+    """Imports move to the top, so an imported name cannot also stand for something else."""
+    first_seen: dict[str, tuple[str, Statement]] = {}
+    for statement in sorted(kept.kept, key=lambda statement: statement.is_import):
+        for name in sorted(kept.kept[statement] & statement.sets if statement.is_import else statement.sets):
+            meaning = ""  # for all that is not imported
+            if aliases := statement.aliases(name):
+                module = getattr(statement.node, "module", None)
+                meaning = f"{module} {aliases[0].name if module or aliases[0].asname else name}"
+            first_meaning, first = first_seen.setdefault(name, (meaning, statement))
+            if meaning != first_meaning:
+                raise ExportRefused(
+                    f"The flow needs two things called {name}: {_origin(first)} and {_origin(statement)}. A module has "
                     "its imports at the top, so give one of them another name."
                 )
-            if aliases and (module or aliases[0].name).partition(".")[0] == path.stem:
-                raise ExportRefused(f"The flow needs {one}, which {path.name} would hide. Export under another name.")
-            comment = re.search(r"\s+#.*$", one.text) if len(one.lines) == 1 else None
-            for alias in aliases:
-                others = [other for other in kept.writers(name) if other is not one and other.is_import]
-                if module or alias.asname or not others or alias.name in body:
-                    imports.add(
-                        module or alias.name, module and alias.name, alias.asname, comment[0] if comment else ""
-                    )
-    return imports
 
 
 def _origin(statement: Statement) -> str:

@@ -34,7 +34,7 @@ def _escaped(text: str) -> str:
 
 
 def bracketed(opening: str, parts: Sequence[str], closing: str, *, room: int = WIDTH) -> str:
-    """A call or a display on one line if that fits in `room`, and else with a line for each part."""
+    """A call or a container on one line if that fits in `room`, and else with a line for each part."""
     line = f"{opening}{', '.join(parts)}{closing}"
     if not parts or (len(line) <= room and "\n" not in line):
         return line
@@ -42,10 +42,15 @@ def bracketed(opening: str, parts: Sequence[str], closing: str, *, room: int = W
 
 
 def indented(code: str) -> str:
-    """Code a level deeper. The lines inside its strings stay as they are."""
+    """Indent code by one level. The lines inside its strings stay as they are."""
     inside = _lines_in_strings(code) if "\n" in code else set()
-    lines = enumerate(code.split("\n"), 1)
-    return "\n".join(line if number in inside else INDENT + line if line.strip() else "" for number, line in lines)
+    lines = []
+    for number, line in enumerate(code.split("\n"), 1):
+        if number in inside:
+            lines.append(line)
+        else:
+            lines.append(INDENT + line if line.strip() else "")
+    return "\n".join(lines)
 
 
 def dedented(code: str, margin: str) -> str:
@@ -63,7 +68,8 @@ def _lines_in_strings(code: str) -> set[int]:
         if kind.endswith("STRING_START"):  # from Python 3.12 on, an f-string is many tokens
             opened.append(token.start[0])
         elif kind == "STRING" or kind.endswith("STRING_END"):
-            inside.update(range((token.start[0] if kind == "STRING" else opened.pop()) + 1, token.end[0] + 1))
+            first_line = token.start[0] if kind == "STRING" else opened.pop()
+            inside.update(range(first_line + 1, token.end[0] + 1))
     return inside
 
 

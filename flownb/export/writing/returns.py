@@ -9,6 +9,7 @@ from typing import Any
 from flownb.sources.body import endings
 from flownb.sources.scoping import Function, in_scope
 
+# The types that follow from the kind of expression alone.
 _DISPLAYS = {ast.JoinedStr: "str", ast.Compare: "bool", ast.Tuple: "tuple", ast.Set: "set", ast.SetComp: "set"}
 _DISPLAYS |= {ast.List: "list", ast.ListComp: "list", ast.Dict: "dict", ast.DictComp: "dict"}
 _BUILTINS = {name: name for name in ("str", "int", "float", "bool", "list", "dict", "set", "tuple")}
@@ -21,17 +22,15 @@ def return_type(function: Function, definitions: Mapping[str, ast.stmt], example
     parts = [part for line in function.body for part in in_scope(line)]
     returned = [part.value for part in parts if isinstance(part, ast.Return)]
     stored = [part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)]
+    # What each name stands for: a definition, the expression that is assigned to it once, or None if that is unknown.
     values: dict[str, ast.AST | None] = {**definitions, **dict.fromkeys(stored)}
     for part in parts:
         match part:
             case ast.Assign(targets=[ast.Name(id=name)], value=value) if stored.count(name) == 1:
                 values[name] = value
     types = {_type_of(value, values) for value in returned}
-    if (
-        None in types
-        or not types
-        or not all(isinstance(last, ast.Return | ast.Raise) for last in endings(function.body))
-    ):
+    always_returns = all(isinstance(last, ast.Return | ast.Raise) for last in endings(function.body))
+    if None in types or not types or not always_returns:
         return None
     names = sorted(map(str, types), key=lambda name: (name == "None", name))
     outer = {part.strip().partition("[")[0] for name in names for part in name.split("|")}
@@ -68,6 +67,7 @@ def _type_of(node: ast.AST | None, values: Mapping[str, ast.AST | None]) -> str 
 
 
 def _made_by(name: str, values: Mapping[str, ast.AST | None]) -> str | None:
+    """The type that calling this name gives."""
     match values.get(name):
         case ast.ClassDef():
             return name

@@ -19,8 +19,8 @@ _LOGIN = re.compile(r"[\w+]+://[^\s/:@{]*:[^\s/@{]+@\S+$")  # a URL with a passw
 _WITH_DEFAULT = ("getenv", "get", "setdefault")
 
 
-class Keys:
-    """Takes the keys out of source, and keeps them by the names of the variables that are read in their place."""
+class KeyRemover:
+    """Replaces keys in source with `os.getenv(...)`. `variables` maps each environment variable to its key."""
 
     def __init__(self, namespace: dict[str, object]) -> None:
         self.variables: dict[str, str] = {}
@@ -37,7 +37,7 @@ class Keys:
         codes = {node: code for name, node in _named_values(parse(source)) if (code := self._in_place_of(name, node))}
         for key in _KEY.findall(source):
             remember_key(key)
-        # Elsewhere than in a comment a key cannot just be struck out, so the module is refused later.
+        # A key in a comment is masked. Any other key that is left makes `write_module` refuse.
         return re.sub(r"""(?m)#[^"'\n]*$""", lambda comment: redact(comment[0]), replaced(source, codes))
 
     def _in_place_of(self, name: str, node: ast.expr) -> str | None:
@@ -46,20 +46,31 @@ class Keys:
         if not isinstance(node, ast.Constant) or not isinstance(node.value, str):
             return None
         scheme, key = ("Bearer ", node.value[7:]) if node.value.startswith("Bearer ") else ("", node.value)
-        plain = len(key) >= 12 and not re.search(r"\s", key) and _SURELY_SECRET.search(name)
-        known = _KEY.fullmatch(key) or _LOGIN.match(key) or (redact(key) == HIDDEN != key)
-        if not (known or plain or (names_a_secret(name) and _RANDOM.fullmatch(key))):
+        if not _is_key(name, key):
             return None
         remember_key(key)
         return f"{quoted(scheme)} + {self._reading(name, key)}" if scheme else self._reading(name, key)
 
     def _reading(self, name: str, key: str) -> str:
+        """Source that reads the key from the environment."""
         variable = re.sub(r"\W", "_", name).upper() or "API_KEY"
         if not names_a_secret(variable):
-            variable += "_KEY" if not _LOGIN.match(key) else "" if variable.endswith(("URL", "URI")) else "_URL"
+            if not _LOGIN.match(key):
+                variable += "_KEY"
+            elif not variable.endswith(("URL", "URI")):
+                variable += "_URL"
         if self.variables.setdefault(variable, key) != key:
             return self._reading(f"OTHER_{variable}", key)
         return f'os.getenv("{variable}", "")'
+
+
+def _is_key(name: str, text: str) -> bool:
+    """Judged by the text's shape, by a provider having been given it, or by the name that it is assigned to."""
+    if _KEY.fullmatch(text) or _LOGIN.match(text) or (text != HIDDEN and redact(text) == HIDDEN):
+        return True
+    if _SURELY_SECRET.search(name) and len(text) >= 12 and not re.search(r"\s", text):
+        return True
+    return bool(names_a_secret(name) and _RANDOM.fullmatch(text))
 
 
 def _named_values(node: ast.AST, name: str = "") -> Iterator[tuple[str, ast.expr]]:

@@ -1,4 +1,4 @@
-"""A generated file's last line, which tells whether it has been edited since, and so may not be replaced unasked."""
+"""The stamp: a checksum on a generated file's last line. A file that no longer matches it is not replaced unasked."""
 
 from __future__ import annotations
 
@@ -30,9 +30,12 @@ def unstamped(text: str) -> str:
 
 
 def is_unedited(text: str) -> bool:
-    """Format 1 is a checksum of the bytes, and format 2 one of what no formatter changes."""
+    """Format 1 is a checksum of the bytes. Format 2 covers only the code and comments, so a formatter keeps it."""
     stamp = _STAMP.search(text)
-    return stamp is not None and stamp[2] == _checksum(unstamped(text) if stamp[1] == "1" else _meaning(text))
+    if stamp is None:
+        return False
+    version, checksum = stamp.groups()
+    return checksum == _checksum(unstamped(text) if version == "1" else _meaning(text))
 
 
 def says_the_same(old: str, new: str) -> bool:
@@ -45,10 +48,11 @@ def _checksum(text: str) -> str:
 
 
 def _meaning(text: str) -> str:
-    """Its tree and its comments. `ast.dump` would not do: it differs from one Python to the next."""
+    """The syntax tree and the comments, as text. `ast.dump` would not do: it differs between Python versions."""
     try:
         nodes = list(ast.walk(parse(text)))
-        comments = ["".join(one.string.split()) for one in tokens(unstamped(text)) if one.type == tokenize.COMMENT]
+        found = [token.string for token in tokens(unstamped(text)) if token.type == tokenize.COMMENT]
+        comments = ["".join(comment.split()) for comment in found]
     except (SyntaxError, ValueError):
         return text
     for node in nodes:
@@ -62,7 +66,9 @@ def _fields(node: ast.AST) -> dict[str, object]:
     """A node's own values, and how many nodes each of its other fields holds."""
     found: dict[str, object] = {}
     for name, value in ast.iter_fields(node):
-        parts = value if isinstance(value, list) else [] if value is None or name == "kind" else [value]
+        if value is None or name == "kind":  # `kind` is the prefix of u"text", which a formatter drops
+            continue
+        parts = value if isinstance(value, list) else [value]
         if parts:
             found[name] = [True if isinstance(part, ast.AST) else part for part in parts]
     return found
@@ -93,5 +99,6 @@ def check_replaceable(path: Path, new: str) -> None:
 def difference(path: Path, old: str, new: str) -> str:
     before, after = (unstamped(text).splitlines() for text in (old, new))
     lines = [line[:200] for line in difflib.unified_diff(before, after, str(path), "the notebook", n=2, lineterm="")]
-    more = [f"… and {len(lines) - _MOST_LINES} more lines"] * (len(lines) > _MOST_LINES)
-    return "\n".join(lines[:_MOST_LINES] + more)
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES:] = [f"… and {len(lines) - _MOST_LINES} more lines"]
+    return "\n".join(lines)

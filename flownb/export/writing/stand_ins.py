@@ -13,7 +13,7 @@ from flownb.tools.yaml_request import YamlRequest, read_stand_ins
 
 
 def stand_ins_for(steps: Collection[str], cells: Sequence[tuple[Cell, str]]) -> tuple[str, dict[str, YamlRequest]]:
-    """The text, with its comments, and what it means. Later cells outrank earlier ones."""
+    """These steps' YAML with its comments, and the same as parsed requests. Later cells override earlier ones."""
     blocks: dict[str, str] = {}
     for _, text in cells:
         blocks |= _blocks(text)
@@ -32,7 +32,7 @@ def _blocks(text: str) -> dict[str, str]:
     text = textwrap.dedent(text) if text.lstrip("\n")[:1].isspace() else text
     blocks = {}
     for step in steps:
-        # Its comments, its name, and the lines up to the next thing at the margin.
+        # The comments above the step's name, the name, and the indented lines below it.
         found = re.search(rf"""(?m)(?:^#.*\n)*^["']?{re.escape(step)}["']?\s*:.*(?:\n+(?:#.*\n)*[ \t].*)*""", text)
         blocks[step] = f"{found[0] if found else text}\n"
     return blocks

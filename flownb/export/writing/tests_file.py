@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from flownb.chat.script import lines_said
+from flownb.core.system.secrets import names_a_secret
 from flownb.core.trail import NOTHING, Entry
 from flownb.export.refusal import ExportRefused
-from flownb.export.writing.imports import Imports
+from flownb.export.writing.imports import ImportBlock
 from flownb.export.writing.literals import Literals
 from flownb.export.writing.module import Module
 from flownb.export.writing.python_source import INDENT, WIDTH, bracketed, indented, quoted
 from flownb.providers.openai.endpoint import OPENAI_URL, endpoint_at
-from flownb.sources.records import Branch, NotebookSource
+from flownb.sources.records import BranchExample, NotebookSource
 from flownb.values.text import NotData, unfit_part
 
 LARGEST = 1_000_000  # characters of source for one result
 PLACEHOLDER = "unused"  # for a key
 CONVERSATION = "test_the_conversation"
+# The environment variables from which SDKs make a request's address.
+_ADDRESS = re.compile(r"(BASE_URL|API_BASE|OPENAI_ENDPOINT|API_VERSION)$")
+# Names that the generated code uses, and that the flow's variable must not clash with.
 _OWN_NAMES = ("os", "sys", "patch", "step", "pins", "engine", "turn", "first", "others", "message")
 
 _SEARCH_PATH = """\
@@ -55,8 +59,22 @@ def files_of_tests(module: Path) -> tuple[Path, Path]:
     return module.with_name(f"test_{module.name}"), module.with_name(f"test_{module.stem}.jsonl")
 
 
+def client_settings(variables_read: Iterable[str]) -> dict[str, str]:
+    """The environment that the tests set for the steps' own clients.
+
+    A client demands a key when it is created, and its address is part of each recorded call's key.
+    """
+    settings = {}
+    for name in filter(str.isidentifier, variables_read):
+        if names_a_secret(name):
+            settings[name] = PLACEHOLDER
+        elif _ADDRESS.search(name) and (value := os.environ.get(name)):
+            settings[name] = endpoint_at(value).shown if value.startswith(("http://", "https://")) else value
+    return settings
+
+
 class TestsFile:
-    """`kept` says why each step that keeps the notebook's value does. `settings` are its clients' variables."""
+    """`kept` maps each step that keeps the notebook's value to the reason. `settings` come from `client_settings`."""
 
     def __init__(
         self, notebook: NotebookSource, module: Module, path: Path, kept: Mapping[str, str], settings: Mapping[str, str]
@@ -64,6 +82,7 @@ class TestsFile:
         self._settings = settings
         self._notebook, self._module, self._path, self._kept = notebook, module, path, kept
         self._entries = notebook.flow.entries
+        self._cells = {step.name: step.cell for step in notebook.flow.steps}
         self._talks = any(entry.memory is not None for entry in self._entries)
         self._jumps = [entry for entry in self._entries if entry.goto is not None]
         # A large result that is the same for every input, an index say, is built again rather than written out.
@@ -76,7 +95,7 @@ class TestsFile:
     def text(self, *, conversation: bool = True) -> str:
         path, variable = self._path, self._notebook.flow.variable
         home = f".{path.stem}" if path.with_name("__init__.py").exists() else path.stem
-        imports = Imports(path.parent)
+        imports = ImportBlock(path.parent)
         imports.own.add(path.stem)
         for module, name in (("os", None), ("sys", None), ("pathlib", "Path"), ("unittest.mock", "patch")):
             imports.add(module, name)
@@ -84,30 +103,27 @@ class TestsFile:
         self._uncomparable = set(self._built)
         example = self._example()
         branches = list(map(self._values_of, self._notebook.branches))
-        clash = variable in self._literals.names or variable in _OWN_NAMES
-        self._flow = f"{variable}_flow" if clash or variable.startswith("test") else variable
+        clashes = variable in self._literals.names or variable in _OWN_NAMES or variable.startswith("test")
+        self._flow = f"{variable}_flow" if clashes else variable
         imports.add(home, variable, self._flow if self._flow != variable else None)
         tests = [test for entry in self._entries if (test := self._of_step(entry))]
+        tests.append(self._of_flow())
         if self._talks and conversation:
             imports.add("flownb", "FlowEngine")
-        tests += [self._of_flow(), *([self._of_conversation()] if self._talks and conversation else [])]
+            tests.append(self._of_conversation())
         tests += map(self._of_branch, self._notebook.branches, branches)
         used = {"run_alone(": _RUN_ALONE.format(flow=self._flow), "as_text(": _AS_TEXT, "prompt_of(": _PROMPT_OF}
         built = (f"\n{INDENT}RESULTS[{name}] = run_alone({name})" for name in map(quoted, self._built))
         setup = _SETUP.format(built="".join(built))
-        helpers = (code for call, code in used.items() if any(call in one for one in (setup, *tests)))
+        helpers = (code for call, code in used.items() if any(call in test for test in (setup, *tests)))
         functions = [setup, *helpers, *tests]
         if any("FlowContext" in code for code in functions):
             imports.add("flownb", "FlowContext")
         docstring = f'"""Tests of {path.name} on the notebook\'s example. They need no key and no network."""'
-        return (
-            "\n\n".join([docstring, *self._opening(imports, home), example])
-            + "\n\n\n"
-            + "\n\n\n".join(functions)
-            + "\n"
-        )
+        top = "\n\n".join([docstring, *self._opening(imports, home), example])
+        return "\n\n\n".join([top, *functions]) + "\n"
 
-    def _opening(self, imports: Imports, home: str) -> Iterator[str]:
+    def _opening(self, imports: ImportBlock, home: str) -> Iterator[str]:
         address = endpoint_at(os.environ.get("OPENAI_BASE_URL") or OPENAI_URL).shown
         keys = self._module.keys_read
         settings = {"FLOWNB_MODE": "replay", "OPENAI_BASE_URL": address, **dict.fromkeys(keys, PLACEHOLDER)}
@@ -130,9 +146,11 @@ class TestsFile:
     def _address_matters(self) -> bool:
         """A service's address is part of a recorded call's key, and comes from the environment unless it is given."""
         entries = [*self._entries, *(entry for branch in self._notebook.branches for entry in branch.entries)]
-        text, calls = self._module.text, (call for entry in entries for call in entry.calls)
-        given = 0 < text.count("OpenAIProvider(") == text.count("base_url=") and not re.search("openai:|BASE_URL", text)
-        return not given and any(call.key and call.provider.startswith("openai:") for call in calls)
+        calls = (call for entry in entries for call in entry.calls)
+        text = self._module.text
+        providers = text.count("OpenAIProvider(")
+        all_given = providers > 0 and providers == text.count("base_url=") and not re.search("openai:|BASE_URL", text)
+        return not all_given and any(call.key and call.provider.startswith("openai:") for call in calls)
 
     def _example(self) -> str:
         given = self._literal("input", self._notebook.input, WIDTH, len("INPUT = "))
@@ -144,8 +162,7 @@ class TestsFile:
         return f"INPUT = {given}\n{bracketed('RESULTS = {', results, '}', room=0)}"
 
     def _literal(self, name: str, value: Any, room: int, beside: int) -> str:
-        cells = {step.name: step.cell for step in self._notebook.flow.steps}
-        subject = f"The result of step {name!r} ({cells[name]})" if name in cells else "The input"
+        subject = f"The result of step {name!r} ({self._cells[name]})" if name in self._cells else "The input"
         self._literals.comparable = True
         try:
             code = self._literals.of(value, room, beside)
@@ -164,7 +181,7 @@ class TestsFile:
         return code
 
     def _is_held(self, entry: Entry) -> bool:
-        """Whether `run` cannot give its result again."""
+        """Whether the tests must pin the step, because `run` cannot reproduce its result."""
         return entry.step in self._kept or entry.memory is not None
 
     def _of_step(self, entry: Entry) -> str | None:
@@ -183,8 +200,10 @@ class TestsFile:
             claim = _equal(alone, f"RESULTS[{quoted(entry.step)}]", entry.step in self._uncomparable)
         while name in (CONVERSATION, "test_the_whole_flow") or self._tested.setdefault(name, entry.step) != entry.step:
             name += "_step"
-        remark = f"{INDENT}# Its effect is replayed, so the code that performs it does not run.\n" * bool(entry.effects)
-        return f"def {name}():\n{remark}{INDENT}assert {claim}"
+        body = f"{INDENT}assert {claim}"
+        if entry.effects:
+            body = f"{INDENT}# Its effect is replayed, so the code that performs it does not run.\n{body}"
+        return f"def {name}():\n{body}"
 
     def _of_flow(self) -> str:
         held = [entry for entry in self._entries if self._is_held(entry) and entry.value is not NOTHING]
@@ -203,20 +222,22 @@ class TestsFile:
         lines.append(self._gives_results("ctx"))
         return "def test_the_whole_flow():\n" + indented("\n".join([*lines, *self._of_prompts()]))
 
-    def _values_of(self, branch: Branch) -> list[str]:
-        """Source for its input, and then for the result of each step that it is there for."""
+    def _values_of(self, branch: BranchExample) -> list[str]:
+        """Source for the example's input, and then for the result of each step that it newly reaches."""
         results = {entry.step: entry.value for entry in branch.entries if entry.step in branch.reached}
         named = {"input": branch.input, **results}
         return [self._literal(name, value, WIDTH - len(INDENT), len(name) + 24) for name, value in named.items()]
 
-    def _of_branch(self, branch: Branch, values: list[str]) -> str:
+    def _of_branch(self, branch: BranchExample, values: list[str]) -> str:
         lines, name = [f"INPUT = {values[0]}"], f"test_example_{branch.row}"
         if branch.held:
             lines += [
                 "# These do not run for an example.",
                 f"pins = dict.fromkeys([{', '.join(map(quoted, branch.held))}])",
             ]
-        lines.append(f"ctx = {self._flow}.run(INPUT, recording=CALLS{', pins=pins' * bool(branch.held)})")
+            lines.append(f"ctx = {self._flow}.run(INPUT, recording=CALLS, pins=pins)")
+        else:
+            lines.append(f"ctx = {self._flow}.run(INPUT, recording=CALLS)")
         for step, value in zip(branch.reached, values[1:], strict=True):
             lines.append(f"assert {_equal(f'ctx[{quoted(step)}]', value, step in self._uncomparable)}")
         while name in self._tested:
@@ -228,11 +249,14 @@ class TestsFile:
         return bracketed(f"assert {self._flow}.steps == [", names, "]", room=WIDTH - len(INDENT))
 
     def _of_prompts(self) -> Iterator[str]:
-        """A recorded call fails on another prompt by itself. An offline provider would answer as before."""
+        """Assertions on the prompts sent to an offline provider, which would not notice a change as a replay does."""
         for entry in self._entries:
-            first = next((call for call in entry.calls if call.key is None and call.error is None), None)
-            if first is not None and first is entry.calls[0] and not self._is_held(entry):
-                texts = [one["content"] for one in first.request.messages if isinstance(one["content"], str)]
+            if not entry.calls or self._is_held(entry):
+                continue
+            first = entry.calls[0]
+            if first.key is None and first.error is None:
+                contents = [message["content"] for message in first.request.messages]
+                texts = [content for content in contents if isinstance(content, str)]
                 start = f"assert prompt_of(ctx, {quoted(entry.step)}) == "
                 yield start + self._literals.of(texts, WIDTH - len(INDENT), len(start))
 

@@ -17,11 +17,11 @@ from flownb.evaluation.withheld import Withheld, advance_or_withhold, job_withou
 from flownb.notebook.examples.driver import ExamplesDriver
 from flownb.notebook.examples.examples import Examples
 from flownb.notebook.step_output import capturing
-from flownb.sources.records import Branch
+from flownb.sources.records import BranchExample
 
 
-def branches_of(examples: Examples) -> list[Branch]:
-    draft, workspace, branches = examples.draft, examples.draft.workspace, list[Branch]()
+def branches_of(examples: Examples) -> list[BranchExample]:
+    draft, workspace, branches = examples.draft, examples.draft.workspace, list[BranchExample]()
     steps, trail = draft.plan.steps_to_run(), draft.review().entries
     wanted = {step.name for step, entry in zip(steps, trail, strict=True) if entry.status == "skipped"}
     if not wanted or any(entry.status not in ("ok", "skipped", "fallback") for entry in trail):
@@ -39,7 +39,7 @@ def branches_of(examples: Examples) -> list[Branch]:
                 take_steps(job.plan.run._replace(input=examples.inputs[row]), own := Trail(), _take)
                 if reached := [entry.step for entry in own.entries if entry.step in wanted and entry.status == "ok"]:
                     held = [entry.step for entry in own.entries if isinstance(entry, Withheld)]
-                    branches.append(Branch(row, examples.inputs[row], own.entries, reached, held))
+                    branches.append(BranchExample(row, examples.inputs[row], own.entries, reached, held))
                     wanted.difference_update(reached)
             if not wanted:
                 break

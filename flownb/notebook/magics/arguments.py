@@ -53,18 +53,21 @@ def parse(line: str, magic: str, values: tuple[str, ...] = (), switches: tuple[s
 
 
 def code_and_flags(line: str, magic: str, known: tuple[str, ...]) -> tuple[str, dict[str, list[str]]]:
-    """Python, and then flags that each take the words up to the next."""
+    """Split a line into Python code and the flags after it. Each flag takes the words up to the next flag."""
     code: list[str] = []
-    flags, words = dict[str, list[str]](), code
+    flags: dict[str, list[str]] = {}
+    words = code  # the list that the next word goes into
     for word in _words(line):
         flag, _, value = word.partition("=")
         if not re.fullmatch(r"--[a-z]+", flag):
             words.append(word if words is code else _unquoted(word))
         elif flag[2:] in known:
             words = flags.setdefault(flag[2:], [])
-            words += [_unquoted(value)] * bool(value)
+            if value:
+                words.append(_unquoted(value))
         else:
-            raise UsageError(f"{magic} has no flag {flag}.{suggest(flag, [f'--{one}' for one in known], 'Its flags')}")
+            known_flags = [f"--{name}" for name in known]
+            raise UsageError(f"{magic} has no flag {flag}.{suggest(flag, known_flags, 'Its flags')}")
     return " ".join(code), flags
 
 
@@ -76,7 +79,10 @@ def _words(line: str) -> Iterator[str]:
             raise UsageError(f"A quote is not closed in: {line}")
         if piece == "#" and not word:
             return
-        depth += (piece in ("(", "[", "{")) - (piece in (")", "]", "}"))
+        if piece in ("(", "[", "{"):
+            depth += 1
+        elif piece in (")", "]", "}"):
+            depth -= 1
         if not piece.isspace() or depth > 0:
             word += piece
         elif word:
@@ -93,7 +99,7 @@ def _unquoted(word: str) -> str:
 def read_step(
     line: str, body: str, first_line: int, cell: Cell, namespace: Mapping[str, Any]
 ) -> tuple[StepSource, Arguments]:
-    """A %%flowstep cell, and its line's arguments for those that concern only this run: --after and --fresh."""
+    """Parse a %%flowstep cell. The arguments are returned too, because --after and --fresh are not part of the step."""
     given = parse(line, "%%flowstep", STEP_VALUES, STEP_SWITCHES)
     if not given.words:
         raise UsageError("The step needs a name: %%flowstep NAME.")
@@ -108,7 +114,7 @@ def read_step(
     written = [*given.values, *(flag for flag in STEP_FLAGS if flag in given.switches)]
     for flag in written:
         if kind not in STEP_FLAGS[flag].kinds:
-            fits = " or ".join(f"--{one}" for one in STEP_FLAGS[flag].kinds if one != "python") or "a Python step"
+            fits = " or ".join(f"--{fit}" for fit in STEP_FLAGS[flag].kinds if fit != "python") or "a Python step"
             raise UsageError(f"--{flag} goes with {fits}, and step {name!r} is a {kind} step.")
     if not body.strip():
         raise UsageError(f"Step {name!r} is empty. Write its {'code' if kind == 'python' else kind} below the magic.")
@@ -138,7 +144,7 @@ def _as_code(flag: str, value: str, namespace: Mapping[str, Any]) -> str:
 
 
 def _is_python(code: str, namespace: Mapping[str, Any]) -> bool:
-    """Rather than text that has lost its quotes."""
+    """Whether a value is a Python expression, and not a message whose quotes were taken off."""
     try:
         return not isinstance(expression(code, ""), ast.Name) or code.strip() in namespace
     except UsageError:
@@ -150,7 +156,7 @@ def _is_function(flag: str, tree: ast.expr, code: str, namespace: Mapping[str, A
     if isinstance(tree, (ast.Name, ast.Attribute)) and "ctx" not in names_read(compile(code, "<flag>", "eval")):
         name, dot, parts = code.partition(".")
         meant = f"ctx.{code}" if name in RESERVED else f"ctx[{name!r}]{dot}{parts}"
-        if name == "input" and name not in namespace:  # Python's own, which would wait for the keyboard
+        if name == "input" and name not in namespace:  # the built-in would wait for the keyboard
             raise UsageError(f"For the flow's input, write --{flag} {meant}.")
         remedy = f" Run the cell that defines it or, for a value of the flow, write --{flag} {meant}."
         return callable(evaluate(code, namespace, f"--{flag}", remedy))
@@ -171,7 +177,8 @@ def expression(code: str, subject: str) -> ast.expr:
         return ast.parse(code.strip(), mode="eval").body
     except SyntaxError as error:
         raise UsageError(
-            f"{subject} takes a Python expression, and `{code.strip()}` is none: {error.msg}. If it is text, quote it."
+            f"{subject} takes a Python expression, and `{code.strip()}` is not valid Python: {error.msg}. "
+            "If it is text, quote it."
         ) from None
 
 
@@ -180,5 +187,5 @@ def evaluate(code: str, namespace: Any, subject: str, remedy: str = "") -> Any:
         return eval(code.strip(), namespace)
     except NameError as error:
         name = error.name or ""
-        hint = suggest(name, namespace) + remedy or " Run the cell that defines it or, if it is text, quote it."
+        hint = (suggest(name, namespace) + remedy) or " Run the cell that defines it or, if it is text, quote it."
         raise UsageError(f"{subject}: the notebook has no {name!r}.{hint}") from None

@@ -49,6 +49,7 @@ class CellOutput:
 
     def _display(self, bundle: Bundle, final: bool = False) -> None:
         if self._handle is None:
-            self._handle = display(bundle, raw=True, display_id=not final or None)  # type: ignore[no-untyped-call]
+            display_id = None if final else True  # only an output with an id can be updated
+            self._handle = display(bundle, raw=True, display_id=display_id)  # type: ignore[no-untyped-call]
         else:
             self._handle.update(bundle, raw=True)

@@ -35,6 +35,7 @@ class Command:
 
     @property
     def values(self) -> tuple[str, ...]:
+        """The flags that take a value."""
         return tuple(re.findall(r"--(\w+) [A-Z]", self.usage))
 
     @property
@@ -42,12 +43,14 @@ class Command:
         return tuple(flag for flag in re.findall(r"--(\w+)", self.usage) if flag not in self.values)
 
     def __call__(self, workspace: Workspace, line: str) -> None:
+        """Parse the line by the usage. There, a word in brackets is optional, and EXPR takes the rest of the line."""
         name, *words = re.sub(r"\[?--\w+( [A-Z=]+)?( \.\.\.)?\]?", "", self.usage).split()
-        if words and "EXPR" in words[-1]:  # Python, which runs to the end of the line
+        if words and "EXPR" in words[-1]:
             given = Arguments(line.split(maxsplit=len(words) - 1))
         else:
             given = parse(line, f"%flow {name}", self.values, self.switches)
-        if not sum(not word.startswith("[") for word in words) <= len(given.words) <= len(words):
+        required = [word for word in words if not word.startswith("[")]
+        if not len(required) <= len(given.words) <= len(words):
             raise UsageError(f"Write it as: %flow {self.usage}")
         self.perform(workspace, given)
 
@@ -72,7 +75,7 @@ def dispatch(workspace: Workspace, line: str) -> None:
 
 
 def summary() -> str:
-    return "\n".join(f"%flow {one.usage}\n    {one.help}" for one in COMMANDS.values())
+    return "\n".join(f"%flow {entry.usage}\n    {entry.help}" for entry in COMMANDS.values())
 
 
 def show_trail(draft: Draft, *notes: str) -> None:
@@ -88,7 +91,7 @@ def use(workspace: Workspace, given: Arguments) -> None:
 
 
 def _set(draft: Draft, setting: Setting, code: str) -> None:
-    """Silent unless it has made a step stale."""
+    """Change a setting. Nothing is printed unless a step is stale afterwards."""
     draft.set(setting, code)
     if due := draft.workspace.publish(draft).due:
         names = brief(", ".join(due), 200)
@@ -112,9 +115,8 @@ def set_provider(workspace: Workspace, given: Arguments) -> None:
     """provider [SPEC-or-EXPR]: Swap the provider: none, tools:yaml, openai:MODEL, or a Provider. Alone, name it."""
     draft = workspace.current
     if given.words:
-        _set(
-            draft, "provider", provider_code(re.sub(r"^(\S+)\s+#[^'\"]*$", r"\1", given.words[0]), workspace.namespace)
-        )
+        without_comment = re.sub(r"^(\S+)\s+#[^'\"]*$", r"\1", given.words[0])
+        _set(draft, "provider", provider_code(without_comment, workspace.namespace))
     else:
         provider = resolve(draft.plan.provider, workspace.namespace)
         print("No provider is set." if provider is None else provider.trail_name)
@@ -125,7 +127,8 @@ def run(workspace: Workspace, given: Arguments) -> None:
     """run [--fresh] [--until STEP]: Run every step again, on recorded answers or, with --fresh, on new ones."""
     draft = workspace.current
     notes, output = workspace.adopt_order(draft), CellOutput(draft)
-    steps = draft.plan.steps_to_run(until=(until := given.values.get("until")))
+    until = given.values.get("until")
+    steps = draft.plan.steps_to_run(until=until)
     running = InputDriver(draft)
     try:
         with running.then_on_examples([step.name for step in steps], until):

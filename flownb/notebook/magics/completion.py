@@ -16,9 +16,11 @@ def completer_for(workspace: Workspace) -> Callable[[Any, Any], list[str]]:
     """IPython's `complete_command` hook. With no match of ours, IPython completes an expression or a path itself."""
 
     def complete(shell: Any, event: Any) -> list[str]:
-        *words, typed = f"{event.text_until_cursor}|".split()
-        typed, is_ours = typed[:-1], words[:1] in (["%flow"], ["%%flowstep"])
-        options = _options(workspace, words[0], words[1:], typed) if is_ours else []
+        *words, typed = f"{event.text_until_cursor}|".split()  # with the bar, a line that ends in a space has a word
+        typed = typed.removesuffix("|")
+        if words[:1] not in (["%flow"], ["%%flowstep"]):
+            return []
+        options = _options(workspace, words[0], words[1:], typed)
         # A front end replaces only the symbol, which begins after the last colon.
         return [option[len(typed) - len(event.symbol) :] for option in options if option.startswith(typed)]
 
@@ -34,8 +36,11 @@ def _options(workspace: Workspace, magic: str, before: list[str], typed: str) ->
     if last == "--mode":
         return list(get_args(Mode))
     if magic == "%%flowstep":
-        flags = [f"--{flag}" for flag in (*STEP_SWITCHES, *STEP_VALUES)]
-        return steps if last is None else [] if last.startswith("--") and last[2:] in STEP_VALUES else flags
+        if last is None:
+            return steps
+        if last.startswith("--") and last[2:] in STEP_VALUES:
+            return []
+        return [f"--{flag}" for flag in (*STEP_SWITCHES, *STEP_VALUES)]
     if last is None:
         return list(COMMANDS)
     command = COMMANDS.get(before[0])

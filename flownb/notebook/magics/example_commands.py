@@ -28,30 +28,33 @@ def examples(workspace: Workspace, given: Arguments) -> None:
     from flownb.batch.results.target import Target
     from flownb.notebook.examples.examples import Examples
 
-    draft, (code, flags) = workspace.current, code_and_flags(given.words[0], "%flow examples", ("column", "expected"))
+    draft = workspace.current
+    code, flags = code_and_flags(given.words[0], "%flow examples", ("column", "expected"))
     if code == "off":
         draft.examples = None
         workspace.publish(draft)
         return
     if "." in code and os.path.isfile(code):
         raise UsageError(f"{code} is a file. Read it with pandas, and give %flow examples the DataFrame.")
-    if len(flags.get("column", [""])) != 1 or not all("=" in pair for pair in flags.get("expected") or ["="]):
+    columns, pairs = flags.get("column", [None]), flags.get("expected", [])
+    if len(columns) != 1 or not all("=" in pair for pair in pairs):
         raise UsageError(
             "Write it as: %flow examples EXPR --column C --expected STEP=COLUMN. Put a name with spaces in quotes."
         )
-    pairs = (pair.partition("=") for pair in flags.get("expected", ()))
-    expected = {Target.named(name): re.sub(r"^(['\"])(.*)\1$", r"\2", column) for name, _, column in pairs}
-    for target in expected:  # its step may be still to come, unless it looks like a slip
+    expected = {}
+    for pair in pairs:
+        name, _, column = pair.partition("=")
+        expected[Target.named(name)] = re.sub(r"^(['\"])(.*)\1$", r"\2", column)
+    for target in expected:  # a step may be defined later, so only a likely typo raises
         if target.step.rstrip("0123456789") not in draft.slots and suggest(target.step, draft.slots):
             Target.named(target.step, draft.slots, f"Flow {draft.name!r}")
-    column = flags["column"][0] if "column" in flags else None
-    made = Examples(draft, _value_of(code, workspace), column, expected)
+    made = Examples(draft, _value_of(code, workspace), columns[0], expected)
     labels = sum(map(len, made.labels.read().values()))
     draft.examples, chosen = made, draft.settings.get("input")
     if chosen is None or chosen.code.startswith("--row"):
         draft.take_first_example()
     workspace.publish(draft)
-    kept = f", and {counted(labels, 'label')} in {made.labels.path.name}" * bool(labels)
+    kept = f", and {counted(labels, 'label')} in {made.labels.path.name}" if labels else ""
     print(f"{counted(len(made.inputs), 'example')}{kept}. Each step's cell runs on them, and so does `%flow run`.")
 
 
@@ -62,14 +65,18 @@ def label(workspace: Workspace, given: Arguments) -> None:
     from flownb.batch.results.target import Target
     from flownb.notebook.examples.driver import ExamplesDriver
 
-    draft, (row, name, *rest) = workspace.current, given.words
-    examples, (code, flags) = draft.examples_in_use(), code_and_flags("".join(rest), "%flow label", ("wrong", "note"))
+    draft = workspace.current
+    examples = draft.examples_in_use()
+    row, name, *rest = given.words
+    code, flags = code_and_flags("".join(rest), "%flow label", ("wrong", "note"))
     if "wrong" in flags and (code or flags["wrong"]):
         raise UsageError("--wrong marks the present value. To give the right one, leave that flag out.")
     if row in draft.slots:
         raise UsageError(f"The row comes before the step, as in: %flow label 0 {row}")
-    target, right = Target.named(name, draft.slots), _value_of(code, workspace) if code else NOTHING
-    before = examples.labelled(position := examples.row(row), target)
+    target = Target.named(name, draft.slots)
+    right = _value_of(code, workspace) if code else NOTHING
+    position = examples.row(row)
+    before = examples.labelled(position, target)
     examples.label(position, target, right, wrong="wrong" in flags, note=" ".join(flags.get("note", ())))
     if not code and before is not NOTHING and before != examples.labelled(position, target):  # as in a later Run All
         print(f"This replaced a label. To have it back: %flow label {row} {name} {before!r}")
@@ -84,7 +91,8 @@ def score(workspace: Workspace, given: Arguments) -> None:
     from flownb.evaluation.scoring import checked_scorer
     from flownb.notebook.examples.driver import ExamplesDriver
 
-    draft, code = workspace.current, code_and_flags(given.words[1], "%flow score", ())[0]
+    draft = workspace.current
+    code, _ = code_and_flags(given.words[1], "%flow score", ())
     examples, target = draft.examples_in_use(), Target.named(given.words[0], draft.slots)
     if code == "off":
         examples.scorers.pop(target, None)

@@ -29,7 +29,7 @@ def hints_for(slot: Slot, draft: Draft) -> Iterator[str]:
 
 
 def order_hints(slot: Slot, draft: Draft) -> Iterator[str]:
-    """For a new step that went last because nothing has said where its cell is."""
+    """A note for a new step that was put last because the position of its cell is unknown."""
     page = draft.workspace.cells.page
     place = page.place_of(slot.definition.source.cell)
     if page.is_live or place is None or place.listed or len(draft.slots) == 1:
@@ -41,7 +41,7 @@ def order_hints(slot: Slot, draft: Draft) -> Iterator[str]:
 
 
 def cache_hint(slot: Slot) -> list[str]:
-    """After a Python step has run: once for each, if it was slow."""
+    """Suggest --cache after a Python step that was slow, once for each step."""
     step, entry = slot.definition.step, slot.outcome.entry if slot.outcome else None
     if step.kind != "python" or step.cache or step.effect or step.volatile or slot.was_told_of_cache:
         return []
@@ -52,9 +52,9 @@ def cache_hint(slot: Slot) -> list[str]:
 
 
 def goto_hints(draft: Draft) -> Iterator[str]:
-    """A cell's Goto may name a step that is yet to be written, so a slip in the name is no error."""
+    """A cell's Goto may name a step that is yet to be written, so an unknown name gets a note and not an error."""
     for slot in draft.slots.values():
-        target = slot.outcome and slot.outcome.entry.goto
+        target = slot.outcome.entry.goto if slot.outcome else None
         if target and target not in draft.slots:
             near = suggest(target, draft.slots)
             yield f"{slot.name!r} goes to {target!r}, which is no step yet, so the steps after it are skipped.{near}"

@@ -1,4 +1,4 @@
-"""The magics and their decorator twin. They parse, call and show."""
+"""The magics, and the `flowstep` decorator that does the same. They parse their input, call the workspace, and show."""
 
 from __future__ import annotations
 
