@@ -144,7 +144,8 @@ def _chosen_flow(workspace: Workspace, options: Options) -> Draft:
 def _export(draft: Draft, module: Path, options: Options, earlier: EarlierTests | None) -> Export:
     held = earlier.pins(draft.workspace.namespace) if earlier is not None else {}
     try:
-        return checked_export(draft, module, tests=options.tests, held=held)
+        with draft.workspace.variables.during_command():  # so that a fingerprint is reused until a step runs
+            return checked_export(draft, module, tests=options.tests, held=held)
     except ExportRefused as refusal:
         if not isinstance(refusal.__cause__, NotRecorded):
             raise

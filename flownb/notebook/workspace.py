@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
+from IPython.core.getipython import get_ipython
+
 from flownb.core.context import FlowContext, scope_of, snapshot
 from flownb.core.errors import UsageError
 from flownb.core.scope import current_scope
@@ -330,3 +332,14 @@ class Workspace:
     def _bound(self) -> tuple[Draft, FlowContext] | None:
         """What `ctx` holds, unless the user has taken that name."""
         return self._published if self._published and self.namespace.get("ctx") is self._published[1] else None
+
+
+def current_workspace() -> Workspace:
+    """The running shell's workspace. The extension is loaded first if the notebook has not loaded it."""
+    shell: Any = get_ipython()
+    if shell is None:
+        raise UsageError("This works in a notebook or in IPython. In a module, use Flow and its methods.")
+    if "FlowMagics" not in shell.magics_manager.registry:
+        shell.extension_manager.load_extension("flownb")
+    workspace: Workspace = shell.magics_manager.registry["FlowMagics"].workspace
+    return workspace

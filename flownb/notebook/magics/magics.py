@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from IPython.core.getipython import get_ipython
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
 
 from flownb.core.context import FlowContext, scope_of
@@ -20,7 +19,7 @@ from flownb.notebook.magics.cell_output import CellOutput
 from flownb.notebook.magics.completion import completer_for
 from flownb.notebook.magics.hints import hints_for, order_hints
 from flownb.notebook.page.cell_text import keep_questions, skip_comment_above
-from flownb.notebook.workspace import Workspace
+from flownb.notebook.workspace import Workspace, current_workspace
 from flownb.sources.records import StepSource
 
 if TYPE_CHECKING:
@@ -109,18 +108,19 @@ class FlowMagics(Magics):
 def _define_and_run(workspace: Workspace, source: StepSource, after: str | None, fresh: bool) -> None:
     draft = workspace.draft_for(source.cell)
     earlier = draft.slots.get(source.name)
-    other_cell = earlier and earlier.definition.source.cell.id not in (None, source.cell.id)
+    replaces_other_cell = earlier and earlier.definition.source.cell.id not in (None, source.cell.id)
     slot = draft.define(source, after=after)
     if workspace.defining_only:
         return
     notes = [*workspace.adopt_order(draft), *hints_for(slot, draft)]
     if earlier is None and after is None:
         notes += order_hints(slot, draft)
-    if other_cell:
+    if replaces_other_cell:
         notes.append(f"This replaces the step {source.name!r} that another cell defined. Rename one to keep both.")
     if slot.pin is not None:
         notes.append(f"The step is pinned, so it did not run. `%flow unpin {source.name}` lets it.")
     running, output = InputDriver(draft), CellOutput(draft)
+    # When the page refreshes a stale cell, the user has not asked for its effects or for fresh answers.
     asked_for = not workspace.cells.request.refresh
     try:
         streaming = output.streaming() if source.kind in ("prompt", "chat") else nullcontext()
@@ -165,13 +165,6 @@ def _as_trail(ctx: FlowContext) -> dict[str, str]:
     """A context that ends a cell, such as `orders.run("…")`, shows as its trail."""
     scope = scope_of(current_workspace().up_to_date(ctx))
     return TrailView(scope.run.flow, scope.entries).bundle()
-
-
-def current_workspace() -> Workspace:
-    shell = get_ipython()
-    if shell is None:
-        raise UsageError("This works in a notebook or in IPython. In a module, use Flow and its methods.")
-    return install(shell)
 
 
 @overload

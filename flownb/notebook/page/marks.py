@@ -15,10 +15,9 @@ from flownb.display.style import SIGNS
 from flownb.notebook.definitions import Definition
 from flownb.notebook.draft import Draft, Slot
 from flownb.notebook.input_driver import InputDriver
-from flownb.notebook.magics.magics import current_workspace
 from flownb.notebook.page.front_end import current_request
 from flownb.notebook.page.page import Place
-from flownb.notebook.workspace import Workspace
+from flownb.notebook.workspace import Workspace, current_workspace
 
 _LONGEST_REASON = 300  # characters
 

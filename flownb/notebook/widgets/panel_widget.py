@@ -13,9 +13,9 @@ from IPython.display import display
 from flownb.display.html import NO_MATH
 from flownb.display.style import CSS
 from flownb.display.trail import Bundle
-from flownb.notebook.magics.magics import current_workspace
 from flownb.notebook.widgets.controls import html, painting
 from flownb.notebook.widgets.static_copy import StaticCopy
+from flownb.notebook.workspace import current_workspace
 from flownb.sources.records import Cell
 from flownb.versions import widget_bundle
 

@@ -14,10 +14,10 @@ from flownb.display.trail import TrailView
 from flownb.flow import Flow, plan_of
 from flownb.notebook.draft import Draft
 from flownb.notebook.live_plan import LivePlan
-from flownb.notebook.magics.magics import current_workspace
 from flownb.notebook.widgets.batch_panel import BatchPanel
 from flownb.notebook.widgets.flow_panel import FlowPanel
 from flownb.notebook.widgets.panel_widget import PanelWidget
+from flownb.notebook.workspace import current_workspace
 
 if TYPE_CHECKING:
     import pandas as pd
