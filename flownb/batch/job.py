@@ -214,9 +214,9 @@ class Job:
             return DeferredRunner(self.plan, self.stop, self.pace)
         if self.executor is None:
             return ThreadRunner(self.plan, self.plan.run.concurrency, self.stop)
-        from flownb.batch.cluster.driver import Driver
+        from flownb.batch.cluster.driver import DaskRunner
 
-        return Driver(self.executor, self.plan, self.stop)
+        return DaskRunner(self.executor, self.plan, self.stop)
 
 
 def _check_arguments(steps: Sequence[Step], options: Mapping[str, Any]) -> None:

@@ -25,7 +25,7 @@ _LARGEST_CHUNK = 500
 _POLL = 0.01
 
 
-class Driver:
+class DaskRunner:
     def __init__(self, client: Any, plan: RowPlan, stop: Stop) -> None:
         _check(client, plan)
         from distributed import Event, Queue

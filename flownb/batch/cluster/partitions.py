@@ -17,7 +17,7 @@ import dask
 import dask.dataframe as dd
 import pandas as pd
 
-from flownb.batch.cluster.driver import Driver
+from flownb.batch.cluster.driver import DaskRunner
 from flownb.batch.cluster.shipping import Wire
 from flownb.batch.cluster.worker import run_and_keep, unpacked
 from flownb.batch.files.saving import save
@@ -51,7 +51,7 @@ class Partition(NamedTuple):
 def map_partitions(job: Job, data: Any, column: Hashable | None) -> Batch:
     client, run, started = job.executor, job.plan.run, monotonic()
     Table.of(_empty(data), column)  # raises now if the column is wrong
-    driver = Driver(client, job.plan, job.stop)
+    driver = DaskRunner(client, job.plan, job.stop)
     summary, layouts, partitions = Summary(run.flow, [step.name for step in run.steps]), [], []
     try:
         parts = client.compute(data.to_delayed())
@@ -99,7 +99,7 @@ class PartitionedBatch(Batch):
     def __init__(
         self,
         job: Job,
-        driver: Driver,
+        driver: DaskRunner,
         partitions: Sequence[Partition],
         lengths: Sequence[int],
         column: Hashable | None,

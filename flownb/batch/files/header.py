@@ -15,12 +15,12 @@ from flownb.core.errors import UsageError
 TOP = 20
 
 
-class Line(NamedTuple):
+class TableLine(NamedTuple):
     number: int  # in the file, from 1
     cells: Sequence[Any]
 
 
-def top_of(lines: Iterator[Line]) -> list[Line]:
+def top_of(lines: Iterator[TableLine]) -> list[TableLine]:
     return list(islice((line for line in lines if width(line.cells)), TOP))
 
 
@@ -28,7 +28,7 @@ def has_column(cells: Sequence[Any], column: str | None) -> bool:
     return column is not None and plain(column) in (plain(cell) for cell in cells if cell is not None)
 
 
-def header_among(top: Sequence[Line], column: str | None) -> Line:
+def header_among(top: Sequence[TableLine], column: str | None) -> TableLine:
     """The first line below any title.
 
     A line that names the wanted column is the header if every line above it is narrower. If a line above is as wide,
@@ -41,7 +41,7 @@ def header_among(top: Sequence[Line], column: str | None) -> Line:
         above = max(above, width(line.cells))
     widest = max(width(cells) for _, cells in top)
 
-    def is_title(line: Line) -> bool:
+    def is_title(line: TableLine) -> bool:
         return width(line.cells) < widest and 2 * _filled(line.cells) <= widest
 
     header, *body = dropwhile(is_title, top)
@@ -51,10 +51,10 @@ def header_among(top: Sequence[Line], column: str | None) -> Line:
     return header if is_regular else top[0]
 
 
-def table_under(header: Line, lines: Callable[[], Iterator[Line]], path: Path) -> Source:
+def table_under(header: TableLine, lines: Callable[[], Iterator[TableLine]], path: Path) -> Source:
     """Reads all the lines once, to count the rows and to refuse a value in a column that has no name."""
 
-    def body() -> Iterator[Line]:
+    def body() -> Iterator[TableLine]:
         return (line for line in lines() if line.number > header.number and width(line.cells))
 
     named: dict[str, int] = {}

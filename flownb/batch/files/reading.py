@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from flownb.batch.files.formats import Columns, Source, format_of, separator_of
-from flownb.batch.files.header import TOP, Line, has_column, header_among, is_blank, table_under, top_of, width
+from flownb.batch.files.header import TOP, TableLine, has_column, header_among, is_blank, table_under, top_of, width
 from flownb.batch.files.text import (
     EXCELS_LINE,
     SEPARATORS,
@@ -62,7 +62,7 @@ class TableFile:
                 self.assumed.append(f"--encoding {self.encoding}")
         return islice(lines_of(self.path, self.encoding), self.skip_rows, None)
 
-    def _cells(self, separator: str) -> Iterator[Line]:
+    def _cells(self, separator: str) -> Iterator[TableLine]:
         return cells_of(self._lines(), separator, self.skip_rows + 1, self.path, quoted=self.quotes != "text")
 
     def _csv(self) -> Source:
@@ -112,7 +112,7 @@ class TableFile:
                 self.doubt = f"{doubt} Reading them as one cell."
                 return
 
-    def _header(self, lines: Iterator[Line], skipped: int) -> Line:
+    def _header(self, lines: Iterator[TableLine], skipped: int) -> TableLine:
         if not (top := top_of(lines)):
             where = f" after the {skipped} lines that --skip-rows leaves out" if skipped else ""
             raise UsageError(f"{self.path} is empty{where}. It needs a header that names its columns.")
@@ -146,7 +146,7 @@ class TableFile:
         except Exception as error:
             raise UsageError(f"{self.path} is not an xlsx workbook ({describe(error)}). Save it as one.") from None
 
-    def _has_table(self, lines: Iterator[Line]) -> bool:
+    def _has_table(self, lines: Iterator[TableLine]) -> bool:
         top = top_of(lines)
         return bool(top) and (self.column is None or has_column(header_among(top, self.column).cells, self.column))
 

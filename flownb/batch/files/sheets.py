@@ -14,10 +14,10 @@ from openpyxl.utils.escape import unescape
 from openpyxl.worksheet.cell_range import CellRange
 from openpyxl.xml.constants import SHARED_STRINGS
 
-from flownb.batch.files.header import Line, is_blank, width
+from flownb.batch.files.header import TableLine, is_blank, width
 from flownb.core.errors import UsageError
 
-_NO_HEADER = Line(0, ())
+_NO_HEADER = TableLine(0, ())
 
 
 class Book(ExcelReader):
@@ -61,7 +61,7 @@ class Book(ExcelReader):
                             "no saved value. Open the file in a spreadsheet program, recalculate it, and save it."
                         )
 
-    def lines(self, sheet: Any, header: Line = _NO_HEADER) -> Iterator[Line]:
+    def lines(self, sheet: Any, header: TableLine = _NO_HEADER) -> Iterator[TableLine]:
         """The lines that are not blank.
 
         A merged cell's value is repeated in each of its rows and, below the header, in each of its named columns.
@@ -84,7 +84,7 @@ class Book(ExcelReader):
                 for at in range(area.min_col - 1, area.max_col):
                     if at == area.min_col - 1 or (at in named and number > header.number):
                         cells[at] = value
-            yield Line(number, cells)
+            yield TableLine(number, cells)
 
 
 def _unescaped(text: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from flownb.batch.files.header import Line
+from flownb.batch.files.header import TableLine
 from flownb.core.errors import UsageError
 
 SEPARATORS = {",": ",", ";": "';'", "\t": "tab", "|": "'|'"}  # as --sep takes them
@@ -57,14 +57,14 @@ def separator_in(lines: Iterable[str]) -> str | None:
     return dialect.delimiter if dialect and dialect.delimiter else None
 
 
-def cells_of(lines: Iterable[str], separator: str, first: int, path: Path, *, quoted: bool) -> Iterator[Line]:
+def cells_of(lines: Iterable[str], separator: str, first: int, path: Path, *, quoted: bool) -> Iterator[TableLine]:
     """Each record, with the number of the line on which it starts."""
     csv.field_size_limit(2**31 - 1)
     reader = csv.reader(lines, delimiter=separator, strict=True, quotechar='"' if quoted else None)
     number = first
     try:
         for cells in reader:
-            yield Line(number, cells)
+            yield TableLine(number, cells)
             number = first + reader.line_num
     except csv.Error as error:
         raise UsageError(
