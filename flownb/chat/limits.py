@@ -37,10 +37,10 @@ def check_key(key: Any) -> None:
 def check_depth(value: Any, subject: str) -> None:
     level = [value]
     for _ in range(MAX_DEPTH + 1):
-        containers = {id(part): part for part in level if isinstance(part, (Mapping, list, tuple))}
+        containers = {id(part): part for part in level if isinstance(part, (list, tuple, Mapping))}
         if not containers:
             return
         level = []
         for container in containers.values():
-            level.extend(container.values() if isinstance(container, Mapping) else container)
+            level.extend(container if isinstance(container, (list, tuple)) else container.values())
     raise UsageError(f"{subject} is nested more than {MAX_DEPTH} levels deep. Flatten it.")
