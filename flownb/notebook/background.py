@@ -16,7 +16,7 @@ _POLL = 0.05  # seconds
 
 
 class RunLock:
-    """One run at a time. A cell that waits for a panel's run is stopped with it, or it would carry that run on."""
+    """One run at a time. Stopping a panel's run also stops a cell that waits for it, which would run the same steps."""
 
     def __init__(self, shell: Any) -> None:
         # The stop flag of each panel's run, by the id of its Stop button.
@@ -35,7 +35,10 @@ class RunLock:
         self._lock.release()
 
     def listen(self) -> None:
-        """A kernel ignores an interrupt between cells, and keeps a click until a cell ends. Hear both at once."""
+        """Let an interrupt or a Stop button stop a panel's run immediately.
+
+        By default a kernel ignores an interrupt between cells, and queues a click until the running cell ends.
+        """
         kernel: Any = getattr(self._shell, "kernel", None)
         if self._listening or getattr(kernel, "shell_stream", None) is None:
             return
@@ -46,7 +49,8 @@ class RunLock:
 
         def peek(frames: list[Any]) -> Any:
             for button, stop in list(self.stops.items()):
-                if button.encode() in (content := bytes(frames[-1])) and b'"click"' in content:
+                content = bytes(frames[-1])
+                if button.encode() in content and b'"click"' in content:
                     stop.set()
             return deliver(frames)
 
@@ -62,7 +66,7 @@ class RunLock:
 
 
 def unless_stopped(call: OpenCall, next: Next) -> Reply:
-    """The stage that gives up on a call when its run is stopped, however long the service keeps silent."""
+    """A stage that abandons a call when its run is stopped, without waiting for the service to answer."""
     answer = in_background(lambda: next(call))
     while not wait([answer], _POLL).done:
         call.scope.check_stop()

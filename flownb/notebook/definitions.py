@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Definition:
-    """A step's source, with the step that it means in the notebook as that is now."""
+    """A step's source, with the Step that was last built from it and the notebook's variables."""
 
     def __init__(self, source: StepSource, shell: InteractiveShell) -> None:
         self.source = source
@@ -29,7 +29,7 @@ class Definition:
         is_cell_of_python = source.kind == "python" and source.body
         self._function = _compile(source, shell) if is_cell_of_python else source.function
         self.step: Step = source.made or self._build()
-        # The status and the digest of the result that its cell's output shows, if it shows one.
+        # The status and the digest of the result that the cell's output shows, if any.
         self.displayed: tuple[str, str | None] | None = None
 
     def rebuild(self) -> Step:
@@ -70,7 +70,7 @@ class Definition:
         return plan_of(flow).steps[source.name]
 
     def _latest(self, value: Any) -> Any:
-        """A decorator got its options as objects; those that are the notebook's functions or classes go by name."""
+        """A decorator's option, with each function or class of the notebook replaced by its latest definition."""
         if isinstance(value, list):
             return [self._latest(part) for part in value]
         return self._namespace[value.__name__] if self._is_variable(value) else value
@@ -89,6 +89,7 @@ def _parts(value: Any) -> list[Any]:
 
 def _compile(source: StepSource, shell: InteractiveShell) -> Callable[..., Any]:
     """The body as a function of `ctx`. It is wrapped as a tree, since indenting its text would change its strings."""
+    # Padding, so that line numbers are those of the cell.
     text = "\n" * (source.first_line - 2) + f"# %%flowstep {source.name}\n"
     try:
         try:
@@ -107,12 +108,13 @@ def _compile(source: StepSource, shell: InteractiveShell) -> Callable[..., Any]:
         filename = shell.compile.cache(text + source.body, source.cell.number)
         code = compile(_as_function(source.name, tree), filename, "exec", dont_inherit=True)
     except SyntaxError as error:
-        line = "".join((text + source.body).split("\n")[(error.lineno or 1) - 1 :][:1]).strip()
+        lines, number = (text + source.body).split("\n"), error.lineno or 1
+        line = lines[number - 1].strip() if number <= len(lines) else ""
         raise UsageError(
             f"Step {source.name!r} is not valid Python on line {error.lineno}: {error.msg}.\n    {line}\n"
             "If the cell is a prompt, add --prompt."
         ) from None
-    defined: dict[str, Any] = {}  # not the notebook's variables: a step may be named like a function that it calls
+    defined: dict[str, Any] = {}  # kept out of the namespace, where a function may have the step's name
     exec(code, shell.user_ns, defined)
     function: FunctionType = defined[source.name]
     # A traceback then takes its lines from the whole cell, rather than look for an indented block.
@@ -126,13 +128,15 @@ def _is_double_braces(node: ast.AST) -> bool:
 
 
 def _as_function(name: str, tree: ast.Module) -> ast.Module:
+    """Wrap a cell's code in `def name(ctx)`, with its final expressions turned into `return` statements."""
     results = set(results_in(tree.body))
 
     class Returning(ast.NodeTransformer):
         def visit_Expr(self, node: ast.Expr) -> ast.stmt:
             return ast.copy_location(ast.Return(node.value), node) if node in results else node
 
-    module = ast.parse(f"{'async ' * awaits(tree)}def {name}(ctx): pass")
+    keyword = "async def" if awaits(tree) else "def"
+    module = ast.parse(f"{keyword} {name}(ctx): pass")
     function: Any = module.body[0]
     function.body, function.end_lineno = Returning().visit(tree).body, tree.body[-1].end_lineno
     return module

@@ -39,21 +39,21 @@ Setting = Literal["input", "config", "provider"]
 
 @dataclass
 class Slot:
-    """A step's place in a draft."""
+    """One step of a draft. It keeps the step's outcome and pin while its definition is replaced."""
 
     definition: Definition
     outcome: Outcome | None = None
     pin: Outcome | None = None
     # The value before the latest one.
     previous: Any = NOTHING
-    # Why it must run, whatever it used.
+    # Why the step must run again, even if none of its dependencies has changed.
     due: str | None = "has not run yet"
     was_told_of_cache: bool = False
-    # What it printed and drew, if a panel ran it last.
+    # What the step printed and displayed, if a panel ran it last.
     output: Output = field(default_factory=list)
-    # Its script if it has no --say: what the person said to it in a chat panel.
+    # What the person said to the step in a chat panel. This is its script if it has no --say.
     said: list[str] = field(default_factory=list)
-    # The loop whose last round its outcome is.
+    # The loop that the step last ran in. The outcome is then that of the last round.
     loop: Loop | None = None
 
     @property
@@ -62,10 +62,10 @@ class Slot:
 
     @property
     def result_digest(self) -> str | None:
-        held = self.pin or self.outcome
-        return held.fingerprint.digest if held else None
+        outcome = self.pin or self.outcome
+        return outcome.fingerprint.digest if outcome else None
 
-    def take(self, definition: Definition) -> None:
+    def redefine(self, definition: Definition) -> None:
         is_same = definition is self.definition or definition.source.reads_like(self.definition.source)
         if self.outcome is not None and not is_same:
             self.due = "its cell changed"
@@ -81,7 +81,7 @@ class StepProgress:
 
 
 class Draft:
-    """Edits only mark steps; `flownb.notebook.running` runs them. Call `Workspace.publish` after either."""
+    """Edits only mark steps as stale, and a `StepDriver` runs them. Call `Workspace.publish` after either."""
 
     def __init__(self, name: str, workspace: Workspace) -> None:
         self.workspace = workspace
@@ -94,13 +94,12 @@ class Draft:
         self.fingerprints = {"input": now.of(None), "config": now.of({})}
         self.progress: StepProgress | None = None
         self.examples: Examples | None = None
-        # The latest talk that a chat panel took to its end, until an export makes it the script.
+        # The latest conversation that was finished in a chat panel. An export turns it into the chat steps' script.
         self.talk: Talk | None = None
-        # `%flow use` has named it.
+        # Whether `%flow use` has named the flow, and whether it was a plain Flow before that.
         self.is_named = False
-        # It was a plain Flow before `%flow use`.
         self.taken_over = False
-        # The input's setting, while that is the first line of a script rather than the user's own.
+        # The input settings that flownb chose itself: a script's first line, and the first example.
         self._first_line: Expression | None = None
         self._first_example: Expression | None = None
 
@@ -118,7 +117,7 @@ class Draft:
         return {name: slot.pin.entry.value for name, slot in self.slots.items() if slot.pin}
 
     def shown(self) -> Review:
-        """The review that the user sees. It also marks what only a cell can bring up to date, and lists orphans."""
+        """The review that the user sees. It also marks steps whose cells differ from what ran, and lists orphans."""
         review = self.review()
         orphans = (Entry(name, "orphaned", note=why) for name, why in self.lineup.absences().items())
         review.entries = [*self.workspace.page_diff.marked(self, review.entries), *orphans]
@@ -139,7 +138,7 @@ class Draft:
         return Review(self, now, looped).until(until)
 
     def expire_unfollowed(self, before: str | None = None, spared: Sequence[str] = ()) -> None:
-        """At the start of a refresh: the steps whose files flownb cannot see become due."""
+        """At the start of a refresh: make the steps due that read files which flownb cannot track."""
         if any(slot.outcome and slot.outcome.unfollowed for slot in self.slots.values()):
             for name, note in self.review(before).unfollowed.items():
                 if name not in spared:
@@ -176,7 +175,7 @@ class Draft:
         self.settings[setting] = Expression(code.strip(), self.workspace.cells.current)
 
     def take_first_example(self) -> None:
-        """As the input, for want of one that the user has chosen."""
+        """Use the first example as the input, because the user has set none."""
         self.set("input", "--row 0")
         self._first_example = self.settings["input"]
 
@@ -185,29 +184,33 @@ class Draft:
         return self._first_example is not None and self.settings.get("input") is self._first_example
 
     def lines(self, slot: Slot) -> list[str]:
-        """What the person says to a step, by its --say."""
+        """A chat step's script: what the person says, from --say or else from a chat panel."""
         if (code := slot.definition.source.say) is None:
             return slot.said
         return checked_lines(evaluate(code, self.workspace.namespace, f"Step {slot.name!r}, --say"))
 
     def take_input_from_script(self) -> None:
-        """A session's first message is its input. So is a script's, unless `%flow input` has set another."""
-        if self.settings.get("input") is self._first_line:
-            first = next((slot for slot in self.slots.values() if slot.definition.source.say or slot.said), None)
-            with suppress(UsageError):  # a mistake in --say is for its own step to report
-                for line in self.lines(first)[:1] if first else ():
-                    self.set("input", repr(line))
-                    self._first_line = self.settings["input"]
+        """Use the script's first line as the input, as a session does, unless `%flow input` has set another."""
+        if self.settings.get("input") is not self._first_line:
+            return
+        scripted = next((slot for slot in self.slots.values() if slot.definition.source.say or slot.said), None)
+        with suppress(UsageError):  # the step reports a mistake in --say when it runs
+            if scripted and (lines := self.lines(scripted)):
+                self.set("input", repr(lines[0]))
+                self._first_line = self.settings["input"]
 
     def input_notes(self, slot: Slot) -> list[str]:
-        """For the cell of the step that hears the first message: a note, if `%flow input` is something else."""
-        said = ((one, lines_said([one.outcome.entry])) for one in self.slots.values() if one.outcome)
-        first, lines = next((found for found in said if found[1]), (None, []))
-        if first is not slot or (isinstance(self.input, str) and self.input == lines[0]):
-            return []
-        return [f"A session would have its first message, {lines[0]!r}, as the input. `%flow input` has set another."]
+        """A note for the step that receives the first message, if `%flow input` is not that message."""
+        for first in self.slots.values():
+            if first.outcome and (lines := lines_said([first.outcome.entry])):
+                if first is slot and not (isinstance(self.input, str) and self.input == lines[0]):
+                    note = f"A session would have its first message, {lines[0]!r}, as the input."
+                    return [f"{note} `%flow input` has set another."]
+                break
+        return []
 
     def hold(self, setting: str, value: Any) -> None:
+        """Store the value of the input or the config, with its fingerprint."""
         self.fingerprints[setting] = self.workspace.variables.now().of(value)
         if setting == "input":
             self.input = value
@@ -221,7 +224,7 @@ class Draft:
         if after is not None:
             self._check_move(source.name, after)
         slot = self.lineup.get(source.name) or Slot(definition)
-        if is_magic_cell(source.cell):  # it holds one step, so any other from that cell is this one's old name
+        if is_magic_cell(source.cell):  # such a cell has one step, so its earlier step has been renamed
             self.workspace.cells.page.replace_earlier_runs(source.cell)
         if after is not None:
             self.lineup.moves.append(Move(source.name, after, source.cell))
@@ -275,16 +278,16 @@ class Draft:
         self.slot(after)
 
     def retype(self) -> bool:
-        """Follow classes that have been defined again unchanged. Says whether any value moved."""
-        now, moved = self.workspace.variables.now(), False
+        """Convert stored values to classes that have been defined again unchanged. Returns whether there were any."""
+        now, converted = self.workspace.variables.now(), False
         for setting, value in (("input", self.input), ("config", self.plan.config)):
             if classes := redefined(self.fingerprints[setting], now):
                 self.hold(setting, Retyper(classes).copy(value))
-                moved = True
+                converted = True
         for slot in list(self.slots.values()):
             for outcome in (slot.outcome, slot.pin):
                 if outcome and outcome.fingerprint.classes and (classes := redefined(outcome.fingerprint, now)):
                     outcome.entry = replace(outcome.entry, value=Retyper(classes).copy(outcome.entry.value))
                     outcome.fingerprint.classes = {classes.get(cls, cls) for cls in outcome.fingerprint.classes}
-                    moved = True
-        return moved
+                    converted = True
+        return converted

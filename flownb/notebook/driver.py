@@ -26,7 +26,7 @@ from flownb.notebook.staleness.review import Review
 from flownb.notebook.staleness.variables import VariablesNow
 
 
-class Driver(ABC):
+class StepDriver(ABC):
     """Serves one request to run steps, such as a cell or a click."""
 
     def __init__(self, draft: Draft, results: Draft, stop: Event | None) -> None:

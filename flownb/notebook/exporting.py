@@ -24,7 +24,7 @@ from flownb.sources.statements import statements_of
 
 
 def export(draft: Draft, path: str | os.PathLike[str], *, tests: bool = False, force: bool = False) -> str:
-    """Write the draft as a module, and give the report."""
+    """Write the draft as a module, and return the report."""
     return checked_export(draft, checked_path(path, tests=tests), tests=tests).write(force=force)
 
 
@@ -33,9 +33,11 @@ def checked_export(draft: Draft, path: Path, *, tests: bool, held: Mapping[str, 
     workspace, page = draft.workspace, draft.workspace.cells.page
     with workspace.one_run_at_a_time:
         notes = [*workspace.adopt_order(draft), *draft.left_out(), *workspace.page_diff.notes(draft)]
-        draft.plan.steps_to_run()
+        draft.plan.steps_to_run()  # rebuilds the steps, and raises if the flow cannot run
         _hold(draft, held or {})
-        notes += (draft.talk.become_script() if draft.talk else []) + _refresh(draft)
+        if draft.talk:
+            notes += draft.talk.become_script()
+        notes += _refresh(draft)
         flows = {other: _source_of(variable, other) for variable, other in workspace.drafts.items()}
         steps, shown = draft.plan.steps.values(), _cells_shown(workspace)
         notebook = NotebookSource(
@@ -51,7 +53,7 @@ def checked_export(draft: Draft, path: Path, *, tests: bool, held: Mapping[str, 
             absences={
                 cell: place.gone for cell in workspace.cells.log if (place := page.place_of(cell)) and place.gone
             },
-            stand_ins=[(one.cell, one.text) for one in workspace.stand_ins],
+            stand_ins=[(stand_ins.cell, stand_ins.text) for stand_ins in workspace.stand_ins],
             namespace=workspace.namespace,
             branches=branches_of(draft.examples) if tests and draft.examples else (),
         )
@@ -63,9 +65,9 @@ def checked_export(draft: Draft, path: Path, *, tests: bool, held: Mapping[str, 
 def _cells_shown(workspace: Workspace) -> list[Cell]:
     """The page's cells from the top, each as it last ran.
 
-    A merged or split cell has never run as it reads now. It counts as it reads if each of its statements has run.
+    A merged or split cell has never run with its present text. That text is used if each of its statements has run.
     """
-    ran = {ast.dump(one.node): cell for cell in workspace.cells.log for one in statements_of(cell)}
+    ran = {ast.dump(statement.node): cell for cell in workspace.cells.log for statement in statements_of(cell)}
     cells: list[Cell] = []
     for place in workspace.cells.page.places:
         if place.gone:
@@ -73,7 +75,7 @@ def _cells_shown(workspace: Workspace) -> list[Cell]:
         last_run = place.runs[-1] if place.runs else []
         is_unchanged = last_run and place.reads_as(last_run[0].source)
         statements = [] if is_unchanged or place.step_name else statements_of(Cell(0, place.text))
-        sources = [ran.get(ast.dump(one.node)) for one in statements]
+        sources = [ran.get(ast.dump(statement.node)) for statement in statements]
         if sources and sources[0] and all(sources):
             cells.append(Cell(sources[0].number, place.text, place.id))
         else:
@@ -82,6 +84,7 @@ def _cells_shown(workspace: Workspace) -> list[Cell]:
 
 
 def _hold(draft: Draft, results: Mapping[str, Any]) -> None:
+    """Give volatile steps, and steps with fallbacks, their results from an earlier export, so they do not run."""
     for name, step in draft.plan.steps.items():
         if name in results and not step.effect and (step.volatile or step.fallbacks):
             entry = Entry(name, "ok" if step.volatile else "fallback", results[name])
@@ -90,21 +93,21 @@ def _hold(draft: Draft, results: Mapping[str, Any]) -> None:
 
 
 def _refresh(draft: Draft) -> list[str]:
-    running = InputDriver(draft)
+    driver = InputDriver(draft)
     try:
-        # A pin is refused whatever the other steps give, so nothing is paid before that is said.
+        # Export refuses a flow with a pin, so running its steps would only waste money.
         if not any(slot.pin for slot in draft.slots.values()):
-            running.stale()
+            driver.stale()
     except FlownbError as error:
-        if running.stuck_at is None:
+        if driver.stuck_at is None:
             raise
-        step = draft.slot(running.stuck_at).definition.source
+        step = draft.slot(driver.stuck_at).definition.source
         raise ExportRefused(
             f"Step {step.name!r} ({step.cell}) could not be brought up to date. {describe(error)}"
         ) from error
     finally:
         draft.workspace.publish(draft)
-    return [] if draft.workspace.defining_only else running.notes
+    return [] if draft.workspace.defining_only else driver.notes
 
 
 def _source_of(variable: str, draft: Draft) -> FlowSource:

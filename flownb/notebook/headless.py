@@ -42,7 +42,7 @@ from flownb.sources.statements import parse as parse_python
 from flownb.sources.statements import python_of
 from flownb.tools.yaml_request import read_stand_ins
 
-# The subcommands of %flow that make a flow what it is. The others run it or show it.
+# The subcommands of %flow that define a flow. The others run it or show it.
 _DEFINING = (*SETTINGS, "unpin", "drop", "move", "reset")
 
 
@@ -64,8 +64,9 @@ def export_file(options: Options) -> str:
     cells, module = read_cells(Path(options.notebook)), given.resolve()
     recording = None if options.recording is None else Recording(options.recording)
     with tempfile.TemporaryDirectory(prefix="flownb-") as scratch, chdir(Path(options.notebook).resolve().parent):
-        has_own = DEFAULT_PATH.exists() or any("%flow recording" in cell.source for cell in cells)
-        earlier = EarlierTests.of(module) if recording is None and (options.check or not has_own) else None
+        has_recording = DEFAULT_PATH.exists() or any("%flow recording" in cell.source for cell in cells)
+        # An earlier export's tests hold the calls too, so a checkout without the notebook's recording can export.
+        earlier = EarlierTests.of(module) if recording is None and (options.check or not has_recording) else None
         if earlier is not None:
             os.environ.update(earlier.environment)
             recording = Recording(earlier.calls)
@@ -79,6 +80,7 @@ def export_file(options: Options) -> str:
 
 
 def _define_flows(cells: list[Cell], module: Path, guard: SideEffectGuard) -> Workspace:
+    """Start a shell, and run the cells that the flows need."""
     sys.path[0] = os.getcwd()
     getpass.getpass = lambda *args, **keywords: "unused"  # replay needs no key, and nobody is there to type one
     shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
@@ -98,19 +100,22 @@ def _define_flows(cells: list[Cell], module: Path, guard: SideEffectGuard) -> Wo
 
 
 def _define(workspace: Workspace, line: str) -> None:
-    """This shell's own `%flow`."""
+    """Replaces `%flow` in this shell. It skips the subcommands that run or show a flow."""
     name, _, rest = line.strip().partition(" ")
     with workspace.command():
         if name in _DEFINING or name not in COMMANDS:
             dispatch(workspace, line)
         elif name == "pin" and rest:
-            workspace.current.pin(rest.split()[0], "None")  # its value is of no use: a pinned step is refused
+            workspace.current.pin(rest.split()[0], "None")  # any value will do, since export refuses a pinned step
         elif name == "recording" and (paths := parse(rest, "%flow recording", COMMANDS[name].values).words):
-            workspace.recording = paths != ["off"] and Recording(paths[0])
+            workspace.recording = False if paths == ["off"] else Recording(paths[0])
 
 
 def _code_read_by(magic: str, line: str, body: str, cell: Cell) -> tuple[str, str]:
-    """Python that reads what a magic's cell reads: as it is defined, and as its step runs."""
+    """Stands in for a magic's cell when export works out which other cells are needed.
+
+    Returns two pieces of Python, which read the variables that are needed to define the step and to run it.
+    """
     now, later = ["()"], "pass"
     with suppress(UsageError, SyntaxError):  # the cell will say what is wrong with it when it runs
         if magic == "flowtools":
@@ -125,9 +130,8 @@ def _code_read_by(magic: str, line: str, body: str, cell: Cell) -> tuple[str, st
                 parse_python(code := python_of(body))
                 return "\n".join(now), f"async def _step(ctx):\n{indented(code)}\n    pass"
             flags = {"system": repr(given.values.get("system", ""))}
-            names = template_names(
-                StepSource("", "yaml" if "yaml" in given.switches else "prompt", cell, body, 2, flags)
-            )
+            source = StepSource("", "yaml" if "yaml" in given.switches else "prompt", cell, body, flags=flags)
+            names = template_names(source)
         later = f"lambda: [{', '.join(sorted(name for name in names if not keyword.iskeyword(name)))}]"
     return "\n".join(now), later
 
@@ -155,7 +159,7 @@ def _export(draft: Draft, module: Path, options: Options, earlier: EarlierTests 
 
 
 def main(options: Options) -> int:
-    """Gives the command's exit status."""
+    """Returns the command's exit status."""
     try:
         print(export_file(options))
     except FlownbError as error:
@@ -165,6 +169,6 @@ def main(options: Options) -> int:
 
 
 if __name__ == "__main__":
-    from flownb.notebook import headless  # IPython puts the notebook's variables in the place of `__main__`
+    from flownb.notebook import headless  # imported again, since IPython replaces `__main__` with the notebook
 
     sys.exit(headless.main(headless.Options(**json.loads(sys.argv[1]))))

@@ -19,7 +19,7 @@ from flownb.core.trail import NOTHING, Entry, Trail
 from flownb.dependencies.watching import Watch
 from flownb.llm.gateway import gateway_of
 from flownb.notebook.draft import Draft, Slot, StepProgress
-from flownb.notebook.driver import Driver
+from flownb.notebook.driver import StepDriver
 from flownb.notebook.magics.hints import cache_hint, goto_hints
 from flownb.notebook.staleness.loops import tie_together
 from flownb.notebook.staleness.review import Review
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from flownb.notebook.examples.driver import ExamplesDriver
 
 
-class InputDriver(Driver):
+class InputDriver(StepDriver):
     """A step's failure is stored on the trail, and then raised."""
 
     def __init__(self, draft: Draft, stop: Event | None = None) -> None:

@@ -1,4 +1,7 @@
-"""The inside of the Flow that `%flow use` binds. It follows its cells, and knows nothing of the notebook's pins."""
+"""The Plan behind the Flow that `%flow use` binds.
+
+Its steps are those of a draft, rebuilt from the notebook's current variables before each run. Pins do not apply to it.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ class LivePlan(Plan):
         self.draft = draft
 
     def add(self, step: Step) -> None:
-        """A cell may call `step` or `prompt`, and may be run again, so a name is replaced rather than refused."""
+        """A cell that calls `flow.step` may run twice, so a second step of the same name replaces the first."""
         self.draft.define(StepSource(step.name, step.kind, self.draft.workspace.cells.current, made=step))
 
     def steps_to_run(self, named: Iterable[str] = (), until: str | None = None) -> list[Step]:
@@ -35,14 +38,14 @@ class LivePlan(Plan):
     @contextmanager
     def running(self, *, turn: bool = False) -> Iterator[None]:
         draft, workspace = self.draft, self.draft.workspace
-        if turn:  # it may be on a panel's thread, beside any cell
+        if turn:  # a chat panel takes turns on its own thread, while any cell may be running
             with workspace.steps_running():
                 yield
             return
         with short_errors(workspace.shell), workspace.variables.during_command():
             if not workspace.running_steps:
-                workspace.tell_of_the_page(draft)
-                now = draft.workspace.variables.now()
+                workspace.print_page_notes(draft)
+                now = workspace.variables.now()
                 for slot in draft.slots.values():
                     checked_variables_of(slot.definition, draft.slots, now)
             with workspace.steps_running():
@@ -58,7 +61,7 @@ class LivePlan(Plan):
     def make_batch(self, make: Callable[[], Any], options: Mapping[str, Any]) -> Any:
         from flownb.batch.results.batch import follow_changes
 
-        if current_scope.get() is not None:  # a step's own batch is followed through that step
+        if current_scope.get() is not None:  # a batch that a step makes goes stale with that step
             return make()
         changes = FlowChanges(self.draft, options)
         batch = make()

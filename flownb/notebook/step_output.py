@@ -1,4 +1,4 @@
-"""What a step prints and draws when a panel runs it. It has no cell then, and would end up under any other."""
+"""Captures what a step prints and displays when a panel runs it, which would otherwise appear under some other cell."""
 
 from __future__ import annotations
 
@@ -17,25 +17,32 @@ _kept: ContextVar[Output | None] = ContextVar("output", default=None)
 
 @contextmanager
 def capturing(output: Output, shell: Any) -> Iterator[None]:
-    """Only what this block and its own threads show is kept, so cells that run meanwhile keep theirs."""
+    """Capture the output of this block and the threads that it starts. Cells that run meanwhile are not affected."""
     with ExitStack() as stack:
         stack.enter_context(redirected_to(output))
         for owner, method in ((sys.stdout, "write"), (sys.stderr, "write"), (shell.display_pub, "publish")):
-            stack.callback(setattr, owner, method, original := getattr(owner, method))
+            original = getattr(owner, method)
             setattr(owner, method, _diverted(original))
-        # The open figures are shown after any message to the kernel, even a click. For now, only cells do that.
-        if _show_figures() in shell.events.callbacks["post_execute"]:
-            shell.events.unregister("post_execute", show := _show_figures())
-            stack.callback(shell.events.register, "post_execute", show)
-            shell.events.register("post_run_cell", after_cell := lambda result: show())
+            stack.callback(setattr, owner, method, original)
+        # Matplotlib shows all open figures after any message to the kernel, even a click, which would take a step's
+        # figure half drawn. While capturing, it does so only after a cell.
+        flush = _figure_flusher()
+        if flush in shell.events.callbacks["post_execute"]:
+
+            def after_cell(result: object) -> None:
+                flush()
+
+            shell.events.unregister("post_execute", flush)
+            stack.callback(shell.events.register, "post_execute", flush)
+            shell.events.register("post_run_cell", after_cell)
             stack.callback(shell.events.unregister, "post_run_cell", after_cell)
-        stack.callback(lambda: _show_figures()())
+        stack.callback(lambda: _figure_flusher()())  # looked up again, since the block may import matplotlib
         yield
 
 
 @contextmanager
 def redirected_to(output: Output | None) -> Iterator[None]:
-    """Inside `capturing`: another place for this block's output or, with `None`, the cell after all."""
+    """Inside `capturing`: send this block's output to another list or, with `None`, to the cell."""
     outer = _kept.set(output)
     try:
         yield
@@ -43,7 +50,8 @@ def redirected_to(output: Output | None) -> Iterator[None]:
         _kept.reset(outer)
 
 
-def _show_figures() -> Callable[[], None]:
+def _figure_flusher() -> Callable[[], None]:
+    """Matplotlib's function that displays the open figures, if its inline backend is loaded."""
     return getattr(sys.modules.get("matplotlib_inline.backend_inline"), "flush_figures", lambda: None)
 
 

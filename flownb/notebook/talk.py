@@ -27,7 +27,7 @@ _INTERVAL = 0.08  # seconds; a front end drops updates that come too fast
 
 
 class _Answers(SharedAnswers):
-    """What people say is not recorded unless they export it, so until then its answers wait here."""
+    """Holds the model's answers in memory. A conversation is recorded only if the user exports it."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -48,27 +48,27 @@ class Talk:
         self._calls: dict[str, list[Call]] = {}
         self._seconds: dict[str, float] = {}
         self._entries: list[Entry] = []
-        self._heard_at = 0.0
+        self._shown_at = 0.0
         self._answers = _Answers()
-        # Each message, with the step that heard it.
+        # Each message, with the step that received it.
         self._said: list[tuple[str, str]] = []
         self.stop = Event()
         self.lines: list[Line] = []
-        # The model's words so far, or else the latest message with what went wrong.
+        # What is shown below `lines`: the reply that is streaming in, or a failed message with its error.
         self.latest: list[Line] = []
         self.step: str | None = None
         self.busy = self.done = False
 
     @property
     def trail(self) -> list[Entry]:
-        """A session keeps no calls, so each step gets here all that it has made since the start."""
+        """The session's entries, each with all its step's calls and time, which a session itself does not keep."""
         return [
             replace(entry, calls=list(self._calls.get(entry.step, ())), seconds=self._seconds.get(entry.step, 0.0))
             for entry in self._entries
         ]
 
     def say(self, message: str) -> bool:
-        """Take a turn. One that fails leaves the panel as it leaves the session: as it was."""
+        """Take a turn, and return whether it succeeded. A failed turn leaves the session and transcript unchanged."""
         before = list(self.lines), list(self._said), self._entries, self.step
         self.lines.append(Line(message, kind="person"))
         self.latest = [Line("", kind="model")]
@@ -88,10 +88,10 @@ class Talk:
         return True
 
     def become_script(self) -> list[str]:
-        """For the chat steps that have no --say. Gives a note, if there were any."""
+        """Make this conversation the script of the chat steps that have no --say, and record it. Returns notes."""
         draft, self._draft.talk = self._draft, None
-        heard = {step for step, _ in self._said}
-        slots = [slot for slot in draft.slots.values() if slot.name in heard and slot.definition.source.say is None]
+        spoken_to = {step for step, _ in self._said}
+        slots = [slot for slot in draft.slots.values() if slot.name in spoken_to and slot.definition.source.say is None]
         if not slots:
             return []
         for slot in slots:
@@ -107,7 +107,7 @@ class Talk:
         gateway = gateway_of(run)
         if gateway.store is None and gateway.stages.replay.mode != "replay":
             run = run._replace(gateway=gateway.staged(replay=Replay(mode="fresh", shared=self._answers)))
-        return run._replace(stop=self.stop, on_text=self._hear, listeners=(*run.listeners, self._listen))
+        return run._replace(stop=self.stop, on_text=self._show_text, listeners=(*run.listeners, self._listen))
 
     def _listen(self, event: events.Event) -> None:
         if event.kind == "step_start":
@@ -115,26 +115,28 @@ class Talk:
         elif event.kind in ("step_end", "step_skip", "step_error"):
             self._add(event.context)
             self.latest = [Line("", kind="model")]
-        elif event.kind == "run_end":  # no parallel step has seen them all
+        elif event.kind == "run_end":  # a parallel step's context lacks its neighbours' entries
             self._entries = scope_of(event.context).entries
         self._changed()
 
     def _add(self, ctx: FlowContext) -> None:
-        """Take in the step at the end of this trail."""
+        """Add the last step of this context to the transcript and the totals."""
         entry = scope_of(ctx).entries[-1]
         self._entries = scope_of(ctx).entries
         self._calls.setdefault(entry.step, []).extend(entry.latest_calls)
         self._seconds[entry.step] = self._seconds.get(entry.step, 0.0) + entry.latest_seconds
         self._said += ((entry.step, line) for line in lines_said([entry]))
-        # Of the model's words, a person gets only the turn's reply: not those that came along with a tool call.
+        # A person sees only a turn's reply, so text that came with a tool call is left out.
         self.lines += (line for line in lines_of(entry.messages) if line.kind == "tool")
-        if entry.goto is not None or (entry.memory is not None and entry.status in ("ok", "fallback")):
-            self.lines.append(Line(f"{entry.step} {entry.note if entry.goto else 'ended'}", kind="mark"))
+        if entry.goto is not None:
+            self.lines.append(Line(f"{entry.step} {entry.note}", kind="mark"))
+        elif entry.memory is not None and entry.status in ("ok", "fallback"):
+            self.lines.append(Line(f"{entry.step} ended", kind="mark"))
 
-    def _hear(self, scope: Scope, text: str) -> None:
+    def _show_text(self, scope: Scope, text: str) -> None:
         step = scope.step
         if step is not None and step.kind == "chat" and self.latest:
             self.latest[-1].text += text
-            if monotonic() - self._heard_at >= _INTERVAL:
-                self._heard_at = monotonic()
+            if monotonic() - self._shown_at >= _INTERVAL:
+                self._shown_at = monotonic()
                 self._changed()

@@ -27,7 +27,7 @@ def short_errors(shell: InteractiveShell) -> Iterator[None]:
         yield
     except (FlownbError, KeyboardInterrupt) as error:
         hide_keys(error)  # it may quote the magic's line, and a notebook saves an error's message too
-        frames = error.__traceback__  # so far: IPython's own are still to be added
+        frames = error.__traceback__  # taken now, before IPython's own frames are added
         error._render_traceback_ = partial(_rendered, error, frames, shell)  # type: ignore[union-attr]
         raise
 
@@ -39,12 +39,14 @@ def _rendered(error: BaseException, frames: TracebackType | None, shell: Interac
     if frames is None:
         return [shown(message)]
     lines = shell.InteractiveTB.structured_traceback(type(cause), cause, frames, tb_offset=0)
-    repeats = isinstance(cause, FlownbError) or "\n" not in str(error)
-    return [shown(line) for line in (lines if repeats else [*lines, message])]
+    # The traceback ends with the cause's message. flownb's own is added only if it has further lines, such as a hint.
+    if not isinstance(cause, FlownbError) and "\n" in str(error):
+        lines = [*lines, message]
+    return [shown(line) for line in lines]
 
 
 def traceback_text(error: BaseException) -> str:
-    """The same, as plain text."""
+    """An error's traceback without flownb's frames, as plain text."""
     cause = root_cause(error)
     return shown("".join(traceback.format_exception(type(cause), cause, _trimmed(cause))))
 

@@ -1,4 +1,8 @@
-"""All that flownb keeps for one kernel: its drafts, stand-ins and recording, in step with the cells that run."""
+"""All that flownb keeps for one kernel: its drafts, its stand-ins, its recording and the variable `ctx`.
+
+IPython calls `before_cell` and `after_cell` around every cell. They make the drafts follow the page, so a step whose
+cell is deleted or moved leaves its flow or moves in it. The magics and widgets reach everything else through here.
+"""
 
 from __future__ import annotations
 
@@ -27,8 +31,9 @@ from flownb.notebook.page.cell_text import flow_named
 from flownb.notebook.page.cells import Cells
 from flownb.notebook.page.effect_origins import EffectOrigins
 from flownb.notebook.page.page import DEFAULT_FLOW, REPLACED
+from flownb.notebook.staleness.own_changes import States, accept_changes, mutable_states
 from flownb.notebook.staleness.page_diff import PageDiff
-from flownb.notebook.staleness.review import MUTABLE, Dependency, Review
+from flownb.notebook.staleness.review import Review
 from flownb.notebook.staleness.variables import Variables
 from flownb.notebook.tracebacks import short_errors
 from flownb.providers.offline.yaml_tools import NOTEBOOK_STAND_INS
@@ -62,9 +67,9 @@ class Workspace:
         self._origins = EffectOrigins(self)
         self._page_diff: PageDiff | None = None
         self._page_diff_made_at: object = None
-        self._told: list[str] = []
+        self._printed_notes: list[str] = []
         self.recording: Any = DEFAULT_PATH
-        # Each is called, from any thread and often, when something may have changed. It must be quick.
+        # Callbacks for when something may have changed. They are called often and from any thread, so must be quick.
         self.watchers: list[Callable[[], None]] = []
         self.one_run_at_a_time = RunLock(shell)
         self.running_steps = 0
@@ -73,10 +78,11 @@ class Workspace:
         # Until a flow is named, settings go to this one.
         self._unnamed = Draft(DEFAULT_FLOW, self)
         self.current = self._unnamed
-        self._homes_found_at: object = None
+        self._flows_checked_at: object = None
+        # The context that was last bound to the variable `ctx`, with its draft.
         self._published: tuple[Draft, FlowContext] | None = None
         self._publications = 0
-        self._marks_before: dict[tuple[Draft, Dependency], Any] = {}
+        self._states_before: States = {}
         self._edits_before = 0
         self._lock = Lock()
         used.stores = {} if used.stores is None else used.stores
@@ -84,16 +90,16 @@ class Workspace:
 
     @property
     def edits(self) -> int:
-        """Goes up with whatever the user does that may make a step stale."""
+        """A count of the user's actions that may have made a step stale."""
         return self.cells.changes + self._publications
 
     @property
     def stand_ins(self) -> list[StandIns]:
-        """Those on the page. Later cells outrank earlier ones."""
+        """The %%flowtools cells that the page shows, from the top. A later cell overrides an earlier one."""
         page = self.cells.page
-        shown = [one for one in self._stand_ins if page.absence(one.cell) is None]
+        shown = [stand_ins for stand_ins in self._stand_ins if page.absence(stand_ins.cell) is None]
         positions = page.positions() if shown else {}
-        return sorted(shown, key=lambda one: positions.get(page.place_of(one.cell), len(positions)))
+        return sorted(shown, key=lambda stand_ins: positions.get(page.place_of(stand_ins.cell), len(positions)))
 
     @property
     def page_diff(self) -> PageDiff:
@@ -103,7 +109,7 @@ class Workspace:
         return self._page_diff
 
     def share(self) -> None:
-        """Put the recording and the stand-ins where the notebook's flows look for them. `%reset` takes them away."""
+        """Put the recording and the stand-ins in the namespace, where flows look for them. `%reset` removes them."""
         self.namespace[NOTEBOOK_RECORDING] = self.recording
         self.namespace[NOTEBOOK_ORIGINS] = self._origins
         self.namespace[NOTEBOOK_STAND_INS] = {
@@ -112,7 +118,7 @@ class Workspace:
 
     @contextmanager
     def command(self) -> Iterator[None]:
-        """Around what a magic does."""
+        """Wraps the work of every magic."""
         with short_errors(self.shell), self.variables.during_command():
             if (scope := current_scope.get()) is not None and scope.step is not None:
                 raise UsageError(f"{scope.subject} runs a flownb magic. Move that line to a cell of its own.")
@@ -129,7 +135,7 @@ class Workspace:
                 f"The variable {name} holds a {type(held).__name__}, which a flow would overwrite. "
                 "Choose another name with `%flow use NAME`."
             )
-        if draft := self._held_in(name):
+        if draft := self._draft_in_variable(name):
             self.current = draft
             return draft
         if held is not None or name not in self.drafts:
@@ -144,31 +150,32 @@ class Workspace:
         self.namespace[name] = self.current.flow
         return self.current
 
-    def _held_in(self, variable: str) -> Draft | None:
+    def _draft_in_variable(self, variable: str) -> Draft | None:
         held = self.namespace.get(variable)
         plan = plan_of(held) if isinstance(held, Flow) else None
         return plan.draft if isinstance(plan, LivePlan) and plan.draft.workspace is self else None
 
     def draft_named(self, name: str) -> Draft | None:
         """The flow that `%flow use NAME` would switch to, if it exists."""
-        return self._held_in(name) or self.drafts.get(name)
+        return self._draft_in_variable(name) or self.drafts.get(name)
 
     def _take_over(self, flow: Flow, draft: Draft) -> None:
-        """Carry on with a flow that was made in plain Python."""
+        """Copy a flow that was made in plain Python into a draft, so that cells can add to it."""
         plan = plan_of(flow)
         for part in ("name", "provider", "recording", "listeners"):
             setattr(draft.plan, part, getattr(plan, part))
         draft.hold("config", plan.config)
-        draft.taken_over, cell = True, Cell(self.cells.current.number, "")
+        draft.taken_over = True
+        cell = Cell(self.cells.current.number, "")
         for step in plan.steps.values():
             draft.define(StepSource(step.name, step.kind, cell, made=step))
 
     def flow_of(self, cell: Cell) -> str | None:
-        """The flow that the extension's page puts a cell's steps in. A cell with its own `%flow use` chooses itself."""
+        """The flow in use above a cell. `None` without the extension, or if the cell has its own `%flow use`."""
         return None if flow_named(cell.source) else self.cells.page.flow_above(cell)
 
     def draft_for(self, cell: Cell) -> Draft:
-        """Where a cell's step belongs: in the flow that is named above it."""
+        """The draft that a cell's step belongs to."""
         name = self.flow_of(cell)
         if name is None:
             draft = self._first_ran_in(cell) or self.current
@@ -180,33 +187,35 @@ class Workspace:
     def _first_ran_in(self, cell: Cell) -> Draft | None:
         """Without the extension, a step stays in its first flow for as long as a cell names that flow."""
         page = self.cells.page
-        for name, draft in self.drafts.items() if cell.id and not page.is_live else ():
+        if page.is_live or not cell.id:
+            return None
+        for name, draft in self.drafts.items():
             slots = (*draft.slots.values(), *draft.lineup.orphans.values())
-            defined = (*draft.lineup.definitions, *(slot.definition for slot in slots))
-            if any(one.source.cell.id == cell.id for one in defined):
+            definitions = (*draft.lineup.definitions, *(slot.definition for slot in slots))
+            if any(definition.source.cell.id == cell.id for definition in definitions):
                 return draft if not draft.is_named or name in page.flows_named() else None
         return None
 
     def _move_between_flows(self) -> None:
         """A step whose cell now stands below another `%flow use` goes to that flow, where it has yet to run."""
         moment = (self.cells.page.version, len(self.drafts))
-        if not self.cells.page.is_live or moment == self._homes_found_at:
+        if not self.cells.page.is_live or moment == self._flows_checked_at:
             return
-        self._homes_found_at = moment
+        self._flows_checked_at = moment
         for draft in list(self.drafts.values()):
             for definition in draft.lineup.definitions:
                 name = None if definition.source.made else self.flow_of(definition.source.cell)
                 home = self.draft_named(name) if name else None
                 if home is not None and home is not draft:
-                    draft.lineup.give_up(definition)
+                    draft.lineup.remove(definition)
                     home.lineup.add(home.lineup.get(definition.source.name) or Slot(definition), definition)
 
     def add_stand_ins(self, text: str, first_line: int) -> list[str]:
         cell = self.cells.current
         requests = read_stand_ins("\n" * (first_line - 1) + text, self.namespace)  # so that errors give the cell's line
         self.cells.page.replace_earlier_runs(cell)
-        # Without an id, one that is wholly outranked was probably this cell.
-        kept = (one for one in self._stand_ins if one.cell.id or not one.requests.keys() <= requests.keys())
+        # Without cell ids, an edited cell looks like a new one. Drop an old cell if this one overrides all of it.
+        kept = (old for old in self._stand_ins if old.cell.id or not old.requests.keys() <= requests.keys())
         self._stand_ins = [*kept, StandIns(cell, text, requests)]
         self.follow_page()
         return list(requests)
@@ -217,11 +226,11 @@ class Workspace:
         self._move_between_flows()
         for draft in list(self.drafts.values()):
             draft.follow()
-        self._stand_ins = [one for one in self._stand_ins if self.cells.page.absence(one.cell) != REPLACED]
+        self._stand_ins = [old for old in self._stand_ins if self.cells.page.absence(old.cell) != REPLACED]
         self.share()
 
     def adopt_order(self, draft: Draft) -> list[str]:
-        """Follow the page. Without the extension, give a note if the saved file has moved a step or has gone."""
+        """Follow the page. Without the extension, returns a note if the saved file moved a step or is missing."""
         self.follow_page()
         page, moved = self.cells.page, draft.lineup.reordered
         draft.lineup.reordered = False
@@ -235,17 +244,18 @@ class Workspace:
             return [f"Took the order from the saved notebook: {' → '.join(draft.slots)}."]
         return []
 
-    def tell_of_the_page(self, draft: Draft) -> None:
-        """For a run from Python, which shows no trail of the draft: what is not as the user may think, said once."""
-        moved, notes = self.adopt_order(draft), [*draft.left_out(), *self.page_diff.notes(draft)]
-        for note in (*moved, *(note for note in notes if note not in self._told)):
+    def print_page_notes(self, draft: Draft) -> None:
+        """Warn, once each, of differences between the page and the flow. A run from Python shows no trail."""
+        moved = self.adopt_order(draft)
+        notes = [*draft.left_out(), *self.page_diff.notes(draft)]
+        for note in (*moved, *(note for note in notes if note not in self._printed_notes)):
             print(f"flownb: {note}", file=sys.stderr)
-        self._told = notes
+        self._printed_notes = notes
 
     def publish(self, draft: Draft) -> Review:
         """After an edit or a run: bind `ctx` to the draft's latest context, and tell the watchers."""
         self._publications += 1
-        self.variables.forget(slow=())
+        self.variables.forget(cached=())
         if draft in self.drafts.values():
             self.namespace.setdefault(draft.name, draft.flow)  # after `%reset`
         review = draft.shown()
@@ -265,38 +275,26 @@ class Workspace:
 
     @contextmanager
     def steps_running(self, reached: Iterable[str] | None = None) -> Iterator[None]:
-        """What steps themselves change inside this block, a shared log say, makes no step stale."""
+        """Wraps any run of steps, whose own changes make no step stale. They can change only `reached`, if given."""
         with self._lock:
             self.running_steps += 1
             if self.running_steps == 1:
-                self._marks_before, self._edits_before = self._mutable_marks(), self.edits
+                self._states_before, self._edits_before = self._mutable_states(), self.edits
         try:
             yield
         finally:
             with self._lock:
                 self.running_steps -= 1
                 self.variables.forget(reached)
-                # A cell that ran meanwhile, beside a widget's thread, may be what made the change.
+                # If a cell ran while a panel's thread was running steps, that cell may have made the changes.
                 if self.running_steps == 0 and self.edits == self._edits_before:
-                    self._accept_changes()
+                    accept_changes(self._states_before, self._mutable_states())
 
-    def _mutable_marks(self) -> dict[tuple[Draft, Dependency], Any]:
-        now, marks, drafts = self.variables.now(), {}, list(self.drafts.values())
-        for draft in (*drafts, *(draft.examples.columns for draft in drafts if draft.examples)):
-            review = Review(draft, now)
-            keys = {key for slot in list(draft.slots.values()) if slot.outcome for key in slot.outcome.used}
-            marks.update({(draft, key): review.mark(key) for key in keys if key.kind in MUTABLE})
-        return marks
-
-    def _accept_changes(self) -> None:
-        for (draft, key), now in self._mutable_marks().items():
-            before = self._marks_before.get((draft, key), now)
-            for slot in draft.slots.values() if before != now else ():
-                if slot.outcome is not None and slot.outcome.used.get(key) == before:
-                    slot.outcome.used[key] = now
+    def _mutable_states(self) -> States:
+        return mutable_states(list(self.drafts.values()), self.variables.now())
 
     def up_to_date(self, ctx: FlowContext) -> FlowContext:
-        """The notebook's own `ctx` with its stale steps marked as they are now. Any other is what it is."""
+        """The notebook's own `ctx` with its stale steps marked as of now. Any other context is returned unchanged."""
         if self._published is None or ctx is not self._published[1]:
             return ctx
         with self.variables.during_command():
@@ -314,7 +312,7 @@ class Workspace:
 
     def after_cell(self, result: Any) -> None:
         self.cells.end(result)
-        self.variables.now()  # which lets go of the values that the cell may have deleted
+        self.variables.now()  # drops the cached fingerprints, which would keep deleted values alive
         self.after_change()
 
     def after_change(self) -> None:
@@ -330,7 +328,7 @@ class Workspace:
         self.notify()
 
     def _bound(self) -> tuple[Draft, FlowContext] | None:
-        """What `ctx` holds, unless the user has taken that name."""
+        """The published draft and context, unless the user has assigned something else to `ctx`."""
         return self._published if self._published and self.namespace.get("ctx") is self._published[1] else None
 
 

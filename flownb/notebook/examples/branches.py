@@ -21,25 +21,27 @@ from flownb.sources.records import BranchExample
 
 
 def branches_of(examples: Examples) -> list[BranchExample]:
-    draft, workspace, branches = examples.draft, examples.draft.workspace, list[BranchExample]()
-    steps, trail = draft.plan.steps_to_run(), draft.review().entries
-    wanted = {step.name for step, entry in zip(steps, trail, strict=True) if entry.status == "skipped"}
-    if not wanted or any(entry.status not in ("ok", "skipped", "fallback") for entry in trail):
+    draft, workspace = examples.draft, examples.draft.workspace
+    steps, entries = draft.plan.steps_to_run(), draft.review().entries
+    wanted = {step.name for step, entry in zip(steps, entries, strict=True) if entry.status == "skipped"}
+    if not wanted or any(entry.status not in ("ok", "skipped", "fallback") for entry in entries):
         return []
     rows = list(range(len(examples.inputs)))
     if not workspace.defining_only:
         ExamplesDriver(examples).run()
         columns = [examples.columns.of[name].entries for name in wanted]
-        rows = [row for row in rows if any((one := column[row]) and one.status == "ok" for column in columns)]
+        rows = [row for row in rows if any((entry := column[row]) and entry.status == "ok" for column in columns)]
+    branches = []
     job = job_without_effects(draft.plan, steps, {})
     job.change(gateway=job.gateway.staged(replay=replace(job.gateway.stages.replay, mode="replay")), listeners=())
     with workspace.steps_running(), capturing([], workspace.shell):
         for row in rows:
+            trail = Trail()
             with suppress(StepError, NotRecorded):
-                take_steps(job.plan.run._replace(input=examples.inputs[row]), own := Trail(), _take)
-                if reached := [entry.step for entry in own.entries if entry.step in wanted and entry.status == "ok"]:
-                    held = [entry.step for entry in own.entries if isinstance(entry, Withheld)]
-                    branches.append(BranchExample(row, examples.inputs[row], own.entries, reached, held))
+                take_steps(job.plan.run._replace(input=examples.inputs[row]), trail, _take)
+                if reached := [entry.step for entry in trail.entries if entry.step in wanted and entry.status == "ok"]:
+                    held = [entry.step for entry in trail.entries if isinstance(entry, Withheld)]
+                    branches.append(BranchExample(row, examples.inputs[row], trail.entries, reached, held))
                     wanted.difference_update(reached)
             if not wanted:
                 break

@@ -17,6 +17,7 @@ from flownb.notebook.draft import Draft, Slot
 from flownb.notebook.staleness.review import Review
 from flownb.notebook.step_output import Output
 
+# The rows that did not go straight on to the next step, each with its status and the target of its Goto.
 Detours = frozenset[tuple[int, str, str | None]]
 
 
@@ -27,23 +28,28 @@ class Column:
     entries: Sequence[Entry | None]
     outputs: Sequence[Output] = ()
     dry: bool = False
-    # The run that it is compared with.
+    # The earlier run that this one is compared with.
     before: Column | None = None
-    # For each target, a judge's scores, with the mark of that judge.
+    # For each target: the version of its judge, and that judge's scores.
     verdicts: dict[Target, tuple[object, Sequence[Score]]] = field(default_factory=dict)
-    # The detours of the steps before it, when it ran.
+    # The earlier steps' detours at the time of this run.
     after: Detours = frozenset()
 
     @cached_property
     def detours(self) -> Detours:
-        """Where a row did not simply go on. That concerns the later steps, whether or not they read this one."""
-        rows = ((row, entry) for row, entry in enumerate(self.entries) if entry is not None)
-        odd = ((row, one) for row, one in rows if one.goto or one.status == "failed" or isinstance(one, Withheld))
-        return frozenset((row, entry.status, entry.goto) for row, entry in odd)
+        """A detour changes which rows reach the later steps, even if those steps never read this one."""
+        return frozenset(
+            (row, entry.status, entry.goto)
+            for row, entry in enumerate(self.entries)
+            if entry is not None and (entry.goto or entry.status == "failed" or isinstance(entry, Withheld))
+        )
 
 
 class Columns(Draft):
-    """A draft's twin, whose input is the list of examples and whose results are lists. It goes stale alike."""
+    """A second draft with the same steps. Its input is the list of examples, and each step's result is a list.
+
+    `Review` therefore finds the steps that are stale on the examples just as it finds those that are on the input.
+    """
 
     def __init__(self, draft: Draft, inputs: list[Any]) -> None:
         super().__init__(f"examples of {draft.name}", draft.workspace)
@@ -52,11 +58,12 @@ class Columns(Draft):
         self.hold("input", inputs)
 
     def review(self, until: str | None = None) -> Review:
+        """First copies the steps and the pins from the real draft."""
         slots, detours = {}, Detours()
         for name, theirs in list(self._draft.slots.items()):
             slot = slots[name] = self.slots.get(name) or Slot(theirs.definition)
             column = self.of.get(name) if slot.outcome else None
-            slot.take(theirs.definition)
+            slot.redefine(theirs.definition)
             slot.pin = theirs.pin
             if column is not None and slot.pin is None:
                 if column.after != detours and not slot.due:
@@ -68,25 +75,31 @@ class Columns(Draft):
         return super().review(until)
 
     def retype(self) -> bool:
-        if moved := super().retype():
+        if converted := super().retype():
             for name, column in list(self.of.items()):
                 if (outcome := self.slots[name].outcome) is not None:
                     pairs = zip(column.entries, outcome.entry.value, strict=True)
                     column.entries = [entry and replace(entry, value=value) for entry, value in pairs]
-        return moved
+        return converted
 
     def store(self, name: str, column: Column, watch: Watch, due: str | None) -> None:
-        """The step has used whatever it used in any row."""
-        slot, log = self.slots[name], StepLog()
-        logs = [one.log for entry in column.entries if entry for one in (*entry.earlier, entry) if one.log]
-        log.reads = {read for own in logs for read in own.reads}
-        log.providers = list(
-            {(step, id(named)): (step, named) for own in logs for step, named in own.providers}.values()
-        )
-        log.asked = logs[0].asked if logs else {}  # one row is enough to tell that two steps now ask the same
-        whole = Entry(name, "ok", [NOTHING if entry is None else entry.value for entry in column.entries], log=log)
-        whole.calls = [call for entry in column.entries if entry for call in entry.calls]
+        """Store a step's results, with one outcome that depends on whatever the step used in any row."""
+        slot, names = self.slots[name], list(self.slots)
+        entries = [entry for entry in column.entries if entry]
+        values = [NOTHING if entry is None else entry.value for entry in column.entries]
+        whole = Entry(name, "ok", values, log=_merged_log(entries))
+        whole.calls = [call for entry in entries for call in entry.calls]
         outcome = self.review(name).outcome(slot.definition, whole, watch)
-        earlier = [one for one in list(self.slots)[: list(self.slots).index(name)] if self.slots[one].pin is None]
-        column.after = Detours().union(*(self.of[one].detours for one in earlier))
+        earlier = [step for step in names[: names.index(name)] if self.slots[step].pin is None]
+        column.after = Detours().union(*(self.of[step].detours for step in earlier))
         self.of[name], slot.outcome, slot.due, slot.loop = column, outcome, due, None
+
+
+def _merged_log(entries: Sequence[Entry]) -> StepLog:
+    logs = [round.log for entry in entries for round in (*entry.earlier, entry) if round.log]
+    providers = {(step, id(named)): (step, named) for log in logs for step, named in log.providers}
+    merged = StepLog()
+    merged.reads = {read for log in logs for read in log.reads}
+    merged.providers = list(providers.values())
+    merged.asked = logs[0].asked if logs else {}  # one row is enough to tell that two steps now send the same request
+    return merged

@@ -22,7 +22,7 @@ from flownb.evaluation.judge import Judge
 from flownb.evaluation.scoring import Case, scores_of
 from flownb.evaluation.withheld import advance_or_withhold, entry_in, job_without_effects
 from flownb.notebook.draft import StepProgress
-from flownb.notebook.driver import Driver
+from flownb.notebook.driver import StepDriver
 from flownb.notebook.examples.columns import Column
 from flownb.notebook.examples.examples import Examples
 from flownb.notebook.examples.view import summary
@@ -33,7 +33,7 @@ from flownb.values.equality import equal_for_rows
 _CUT_SHORT = "its run on the examples was cut short"
 
 
-class ExamplesDriver(Driver):
+class ExamplesDriver(StepDriver):
     """A row that fails does not end the run. A stop signal is raised after the finished rows have been stored."""
 
     def __init__(self, examples: Examples, stop: Event | None = None) -> None:

@@ -46,18 +46,18 @@ def _read(data: Any, column: str | None, expected: Mapping[Target, str]) -> tupl
     if expected and column is None:
         inputs = Table.of(table.frame.drop(columns=table.frame.columns[list(places.values())])).inputs
     columns = own_copy([cells(table.frame.iloc[:, place]) for place in places.values()])
-    values = ([NOTHING if value is None else value for value in one] for one in columns)
+    values = [[NOTHING if value is None else value for value in column] for column in columns]
     return own_copy(list(inputs)), dict(zip(places, values, strict=True))
 
 
 class Examples:
     def __init__(self, draft: Draft, data: Any, column: str | None, expected: Mapping[Target, str]) -> None:
-        """It carries on from the draft's present ones: with their scorers and, if the inputs are the same, results."""
+        """Keeps the scorers of the draft's previous examples, and their results too if the inputs are the same."""
         inputs, self.expected = _read(data, column, expected)
         self.draft, self._keys = draft, list(map(key_of, inputs))
         self._input_column, self._expected_columns = column, set(map(plain, expected.values()))
         self.columns = Columns(draft, inputs)
-        # The source of each scorer, which is looked up again as a step's flags are.
+        # Each scorer as Python source. It is evaluated on every use, so that it follows a redefined function.
         self.scorers: dict[Target, str] = {}
         if (earlier := draft.examples) is not None:
             self.scorers = earlier.scorers
@@ -85,7 +85,7 @@ class Examples:
         return int(text)
 
     def check_whole_rows(self, columns: Iterable[Hashable], *, hidden: Hashable | None) -> None:
-        """A prompt takes a whole row as readily as a text, so it would be paid for with the right answers in it."""
+        """Checks a batch on whole rows. A prompt would accept them without error, expected values included."""
         if (column := self._input_column) is not None:
             raise UsageError(
                 f"This flow's examples are the column {column!r}, but here it would get whole rows. "
@@ -96,7 +96,7 @@ class Examples:
             print(f"flownb: The flow will see the expected values in these rows. {remedy}", file=sys.stderr)
 
     def scorer(self, target: Target) -> tuple[Scorer | None, object]:
-        """With a mark that changes whenever its scores may."""
+        """A target's scorer, with a version that changes whenever its scores may change."""
         if (code := self.scorers.get(target)) is None:
             return None, None
         workspace = self.draft.workspace
@@ -108,49 +108,59 @@ class Examples:
         return scorer, [code, *(now.at(name).digest for name in names)]
 
     def sheets(self, *steps: str) -> list[Sheet]:
-        """Of these steps or all: one for each field that something is said of, or else for the whole result."""
+        """The sheets of these steps, or of all.
+
+        A step has a sheet for each field with expected values, labels or a scorer, or else one for its whole result.
+        """
         try:
             labels, problem = self.labels.read(), None
         except UsageError as error:
             labels, problem = {}, str(error)
         named = dict.fromkeys([*self.expected, *self.scorers, *labels])
-        targets = ([one for one in named if one.step == step] or [Target(step)] for step in steps or self.draft.slots)
-        return [self.sheet(target, labels.get(target), problem) for own in list(targets) for target in own]
+        targets: list[Target] = []
+        for step in steps or list(self.draft.slots):
+            targets += [target for target in named if target.step == step] or [Target(step)]
+        return [self.sheet(target, labels.get(target), problem) for target in targets]
 
     def sheet(self, target: Target, labels: Mapping[str, Any] | None = None, problem: str | None = None) -> Sheet:
-        """It is made again only when what it is made of has changed."""
-        slot, scorer, mark = self.draft.slot(target.step), None, None
+        """A target's scored results. The sheet is cached until its results, labels or scorer change."""
+        slot, scorer, version = self.draft.slot(target.step), None, None
         try:
-            scorer, mark = self.scorer(target)
+            scorer, version = self.scorer(target)
         except UsageError as error:
             problem = str(error)
         column = Column([slot.pin.entry] * len(self.inputs)) if slot.pin else self.columns.of.get(target.step)
         step = slot.definition.step
-        parts = labels, column and column.entries, column and column.before, column and column.verdicts.get(target)
-        known, state = self._sheets.get(target), (mark, problem, step.output)
-        if known is None or not all(map(operator.is_, known[0], parts)) or known[1] != state:
-            expected = self.expected.get(target, [None] * len(self.inputs))
-            examples = list(map(Example, self.inputs, expected, map((labels or {}).get, self._keys)))
+        # The sources are large, so they are compared by identity.
+        sources = (labels, column.entries, column.before, column.verdicts.get(target)) if column else (labels,)
+        settings = (version, problem, step.output, column is None)
+        if cached := self._sheets.get(target):
+            old_sources, old_settings, sheet = cached
+            if old_settings == settings and all(map(operator.is_, old_sources, sources)):
+                return sheet
+        expected = self.expected.get(target, [None] * len(self.inputs))
+        examples = list(map(Example, self.inputs, expected, map((labels or {}).get, self._keys)))
 
-            def scored(column: Column) -> Sheet:
-                sheet, judged = Sheet.of(target, step, examples, column.entries), column.verdicts.get(target)
-                verdicts = judged[1] if judged and judged[0] == mark else ()
-                if isinstance(scorer, Judge) and not verdicts and any(one.is_scorable for one in sheet.marks):
-                    sheet.problems.append("The judge has not seen these results. Run the step's cell.")
-                return sheet if column.dry else sheet.score(scorer, verdicts)
+        def scored(column: Column) -> Sheet:
+            sheet, judged = Sheet.of(target, step, examples, column.entries), column.verdicts.get(target)
+            verdicts = judged[1] if judged and judged[0] == version else ()
+            if isinstance(scorer, Judge) and not verdicts and any(mark.is_scorable for mark in sheet.marks):
+                sheet.problems.append("The judge has not seen these results. Run the step's cell.")
+            return sheet if column.dry else sheet.score(scorer, verdicts)
 
-            column = column or Column([None] * len(self.inputs))
-            sheet = scored(column).since(None if column.before is None else scored(column.before))
-            sheet.problems[:0] = filter(None, [problem])
-            known = self._sheets[target] = parts, state, sheet
-        return known[2]
+        column = column or Column([None] * len(self.inputs))
+        sheet = scored(column).since(None if column.before is None else scored(column.before))
+        if problem:
+            sheet.problems.insert(0, problem)
+        self._sheets[target] = sources, settings, sheet
+        return sheet
 
-    def strays(self) -> Iterator[str]:
-        """A note of each step that something is said of, and that the flow lacks."""
+    def unknown_step_notes(self) -> Iterator[str]:
+        """A note for each step that has expected values or labels, but is not in the flow."""
         for step in dict.fromkeys(target.step for target in self.expected if target.step not in self.draft.slots):
             yield f"--expected names {step!r}, which is no step yet.{suggest(step, self.draft.slots)}"
         on_page = {place.step_name for place in self.draft.workspace.cells.page.places if not place.gone}
-        with suppress(UsageError):  # each sheet tells of a damaged file
+        with suppress(UsageError):  # the sheets report a damaged file
             for step in sorted({target.step for target in self.labels.read()}.difference(self.draft.slots, on_page)):
                 remedy = "If that step has a new name, give it that in the file too."
                 yield f"{self.labels.path.name} has labels for {step!r}, which is no step. {remedy}"
@@ -161,24 +171,25 @@ class Examples:
         return NOTHING if label is None else label.right
 
     def label(self, row: int, target: Target, right: Any = NOTHING, *, wrong: bool = False, note: str = "") -> None:
-        """Give the `right` value, or else say whether the present one is right."""
-        sheet, said = self.sheet(target), {"note": note} if note else dict[str, Any]()
+        """Label a row with its `right` value. Without that, mark its current result as right, or as `wrong`."""
+        sheet = self.sheet(target)
+        label: dict[str, Any] = {"note": note} if note else {}
         if right is not NOTHING:
             try:
-                said["right"] = revive(to_stored(right, "The label"), sheet.type)
+                label["right"] = revive(to_stored(right, "The label"), sheet.type)
             except WrongType as error:
                 raise UsageError(
                     f"{right!r:.80} cannot be the label of {target}, a {name_of(sheet.type):.400}."
                 ) from error
-        mark = sheet.marks[row]
-        is_real = mark.is_scorable and not self.columns.of[target.step].dry
-        present = target.part_of(mark.entry.value) if mark.entry and is_real else NOTHING  # a slip in a field raises
-        if right is NOTHING and present is NOTHING:
+        mark, current = sheet.marks[row], NOTHING
+        if mark.entry and mark.is_scorable and not self.columns.of[target.step].dry:
+            current = target.part_of(mark.entry.value)  # raises if the field's name is misspelt
+        if right is NOTHING and current is NOTHING:
             raise UsageError(
                 f"Row {row} has no result at {str(target)!r} to mark. Run the step's cell, or give the right value."
             )
         if right is NOTHING:
-            said["wrong" if wrong else "right"] = present
-        elif present is not NOTHING and not matches(present, said["right"]):
-            said["wrong"] = present
-        self.labels.add(target, self.inputs[row], **said)
+            label["wrong" if wrong else "right"] = current
+        elif current is not NOTHING and not matches(current, label["right"]):
+            label["wrong"] = current
+        self.labels.add(target, self.inputs[row], **label)

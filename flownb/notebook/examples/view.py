@@ -31,37 +31,45 @@ _FRAME: dict[str, Any] = {
 
 
 def stale_steps(examples: Examples) -> dict[str, str]:
-    """Each with the reason."""
+    """The steps that are stale on the examples, each with the reason."""
     return {entry.step: entry.note for entry in examples.columns.review().entries if entry.status == "stale"}
 
 
 def summary(
     examples: Examples, ran: Mapping[str, Sequence[Call]], step: str | None, rows: bool
 ) -> tuple[Html, list[str]]:
-    """A line for each step that has run, and for this `step`, which may have its notable `rows` too."""
+    """HTML and plain lines: a line for each step that ran and for `step`. With `rows`, also its notable rows."""
     slots, stale = examples.draft.slots, stale_steps(examples)
     html, plain = list[str](), list[str]()
     names = [name for name in slots if name in ran or name == step]
     for sheet in examples.sheets(*names) if names else ():
         name = sheet.target.step
         marks = notable(sheet) if rows and name == step else []
-        state = "pinned" if slots[name].pin else f"stale: {stale[name]}" if name in stale else ""
+        state = f"stale: {stale[name]}" if name in stale else ""
+        if slots[name].pin:
+            state = "pinned"
         chosen = _some_of_each_kind(marks)
         part, lines = view_of(sheet, chosen, state, _cost(ran.get(name, ())))
-        more = [f"{counted(len(marks) - len(chosen), 'more row')} in `%flow show`."] * (len(marks) > len(chosen))
-        html += [part, *(div("why dim", line) for line in more)]
-        plain += [*lines, *more]
+        html.append(part)
+        plain += lines
+        if len(marks) > len(chosen):
+            more = f"{counted(len(marks) - len(chosen), 'more row')} in `%flow show`."
+            html.append(div("why dim", more))
+            plain.append(more)
     notes = [f"{name!r} is pinned, so every example has its value." for name, slot in slots.items() if slot.pin]
-    notes += examples.strays()
+    notes += examples.unknown_step_notes()
     if others := [name for name in stale if name not in names and name in examples.columns.of]:
         notes.append(f"Stale on the examples: {', '.join(others)}.")
     return div("examples", *html, escape(*(div("why dim", note) for note in notes))), [*plain, *notes, ""]
 
 
 def _some_of_each_kind(marks: list[ScoredRow]) -> list[ScoredRow]:
-    """The kinds take turns, so that many wrong rows do not hide the one that was fixed. A cause shows once."""
-    causes: dict[str, ScoredRow] = {}
-    marks = [mark for mark in marks if not mark.failed or causes.setdefault(why_of(mark), mark) is mark]
+    """The kinds take turns, so that many wrong rows do not hide the one that was fixed. Failures show once a cause."""
+    first_failures: dict[str, ScoredRow] = {}
+    for mark in marks:
+        if mark.failed:
+            first_failures.setdefault(why_of(mark), mark)
+    marks = [mark for mark in marks if not mark.failed or first_failures[why_of(mark)] is mark]
     turns = zip_longest(*(list(group) for _, group in groupby(marks, lambda mark: mark.kinds[0])))
     chosen = [mark for turn in turns for mark in turn if mark is not None][:_MOST_ROWS]
     return sorted(chosen, key=lambda mark: KINDS.index(mark.kinds[0]))
@@ -69,7 +77,9 @@ def _some_of_each_kind(marks: list[ScoredRow]) -> list[ScoredRow]:
 
 def _cost(calls: Sequence[Call]) -> str:
     spend = Spend.of(calls)
-    return dollars(spend.cost, "cost unknown") if spend.calls else "replayed" * bool(spend.replayed)
+    if spend.calls:
+        return dollars(spend.cost, "cost unknown")
+    return "replayed" if spend.replayed else ""
 
 
 def frame_of(examples: Examples) -> pd.DataFrame:

@@ -20,14 +20,16 @@ def is_magic_cell(cell: Cell) -> bool:
 
 
 def is_ordinary(cell: Cell) -> bool:
-    """Whether it may run code of the user's outside a step."""
+    """Whether the cell may run the user's code outside a step, and so may change any variable."""
     return not (is_magic_cell(cell) or _ONLY_COMMANDS.fullmatch(f"{cell.source}\n"))
 
 
 def magic_of(cell: Cell) -> tuple[str, str, str] | None:
     """For a %%flowstep or %%flowtools cell: the magic's name, the rest of its line, and its body."""
     header = _HEADER.match(cell.source)
-    return header and (header["magic"], header["line"], cell.source[header.end() :])
+    if header is None:
+        return None
+    return (header["magic"], header["line"], cell.source[header.end() :])
 
 
 def body_of(cell: Cell, line: str) -> tuple[str, int] | None:
@@ -66,7 +68,7 @@ def comment_above(cell: Cell) -> str:
 
 
 def skip_comment_above(lines: list[str]) -> list[str]:
-    """An input transformer. IPython sees a cell magic only on the first line."""
+    """An input transformer. Drops the comments above a magic, which IPython needs on the first line."""
     source = "".join(lines)
     if _HEADER.match(source):
         return list(dropwhile(lambda line: not line.startswith("%%"), lines))
@@ -76,7 +78,7 @@ def skip_comment_above(lines: list[str]) -> list[str]:
 
 
 def misplaced_magic(text: str, first_line: int) -> str | None:
-    """What to say of a magic in the middle of a cell, unless it is inside a string."""
+    """An error message, if a cell magic stands in the middle of a cell and outside any string."""
     for found in re.finditer(f"(?m)^{_MAGIC}", text):
         if not _is_in_string(found):
             line = first_line + text.count("\n", 0, found.start())

@@ -24,7 +24,7 @@ class Cells:
         # What the front end sent with the running cell.
         self.request = current_request(shell)
         self._running: list[Cell] = []  # more than one under a magic such as %%capture
-        # The cell that is loading flownb, whose start no hook saw.
+        # The cell that is loading flownb. It started before the hooks were installed.
         self._loading: Cell | None = Cell(len(self._history) - 1, "")
         if self.log and self.log[-1].source.strip() == self.request.code.strip():
             self._loading = self.log[-1]
@@ -35,7 +35,7 @@ class Cells:
 
     @property
     def current(self) -> Cell:
-        """The running cell. Outside one, as in a widget's callback, a blank."""
+        """The running cell. An empty cell if none is running, as in a widget's callback."""
         if not self._running:
             return self._loading or Cell(len(self._history) - 1, "")
         return self._running[0] if is_magic_cell(self._running[0]) else self._running[-1]
@@ -45,7 +45,8 @@ class Cells:
         return self._loading is not None or any(map(is_ordinary, self._running))
 
     def begin(self, info: Any) -> Cell:
-        cell = Cell(len(self._history) - (not info.store_history), info.raw_cell or "", info.cell_id)
+        number = len(self._history) if info.store_history else len(self._history) - 1
+        cell = Cell(number, info.raw_cell or "", info.cell_id)
         if self._running:  # the request is the outer cell's
             self.page.start_inside(cell, self._running[0])
         else:
@@ -68,7 +69,8 @@ class Cells:
         if cell is None:
             return
         cell.failed = result is None or not result.success
-        frames = walk_tb(getattr(result and result.error_in_exec, "__traceback__", None))
+        error = None if result is None else result.error_in_exec
+        frames = walk_tb(None if error is None else error.__traceback__)
         cell.failed_on = next((line for frame, line in frames if frame.f_globals is self._shell.user_global_ns), 0)
         if not self._running:
             self.page.end(cell)

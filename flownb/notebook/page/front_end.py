@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-# Of what flownb's JupyterLab extension sends. The server and the kernel may have different releases installed.
+# The version of the JupyterLab extension's messages. The server and the kernel may have different releases of flownb.
 PROTOCOL = 1
 
 # A notebook's cells from the top, each as its id, its kind and its text.
@@ -55,6 +55,7 @@ def saved_cells(path: str) -> Listing | None:
 
 @lru_cache(maxsize=8)
 def _read(path: str, *version: int) -> Listing:
+    """The `version` is only part of the cache's key."""
     with open(path, encoding="utf-8") as file:
         cells = json.load(file)["cells"]
     return [(cell.get("id"), cell.get("cell_type", "code"), "".join(cell["source"])) for cell in cells]

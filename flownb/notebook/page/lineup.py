@@ -15,18 +15,18 @@ if TYPE_CHECKING:
 
 
 class Move(NamedTuple):
-    """The user has put a step after another, which outranks the order of their cells."""
+    """The user has put a step after another, which overrides the order of their cells."""
 
     step: str
     after: str
-    # The cell whose --after says so, for as long as it does.
+    # The cell with the --after flag. The move ends when that cell runs without it.
     cell: Cell | None = None
 
 
 class Lineup:
     """Keeps every definition that a cell has made, and derives the flow from those that the page still shows.
 
-    Where several cells define one name, the step stands at the first of them, and is what ran last.
+    Where several cells define one name, the step has the position of the highest and the definition that ran last.
     """
 
     def __init__(self, page: Page) -> None:
@@ -45,7 +45,7 @@ class Lineup:
         return self.slots.get(name) or self.orphans.get(name)
 
     def absences(self) -> dict[str, str]:
-        """Why each orphan is one."""
+        """For each orphan, why it is not in the flow."""
         return {
             name: f"its cell {self._page.absence(slot.definition.source.cell)}" for name, slot in self.orphans.items()
         }
@@ -53,26 +53,26 @@ class Lineup:
     def add(self, slot: Slot, definition: Definition) -> None:
         self._page.include(definition.source.cell)
         place = self._page.place_of(definition.source.cell)
-        is_new = self.get(slot.name) is None
-        is_new = is_new and all(self._page.place_of(one.source.cell) is not place for one in self.definitions)
+        cell_had_steps = any(self._page.place_of(old.source.cell) is place for old in self.definitions)
+        is_new = self.get(slot.name) is None and not cell_had_steps
         self.definitions.append(definition)
         self.slots = {**self.slots, slot.name: slot}
         self._derive()
-        self.reordered |= is_new and self._page_order[-1:] != [slot.name]
+        if is_new and self._page_order[-1:] != [slot.name]:
+            self.reordered = True
 
     def drop(self, names: Collection[str]) -> None:
-        self.definitions = [one for one in self.definitions if one.source.name not in names]
+        self.definitions = [old for old in self.definitions if old.source.name not in names]
         self.moves = [move for move in self.moves if move.step not in names]
-        self.slots, self.orphans = (
-            {name: slot for name, slot in slots.items() if name not in names} for slots in (self.slots, self.orphans)
-        )
+        self.slots = {name: slot for name, slot in self.slots.items() if name not in names}
+        self.orphans = {name: slot for name, slot in self.orphans.items() if name not in names}
         self._derive()
 
-    def give_up(self, definition: Definition) -> None:
+    def remove(self, definition: Definition) -> None:
         """Forget a definition whose cell now belongs to another flow."""
         name = definition.source.name
-        self.definitions = [one for one in self.definitions if one is not definition]
-        if all(one.source.name != name for one in self.definitions):
+        self.definitions = [other for other in self.definitions if other is not definition]
+        if all(other.source.name != name for other in self.definitions):
             self.drop([name])
         else:
             self._derive()
@@ -86,30 +86,34 @@ class Lineup:
             self._derive()
 
     def _derive(self) -> None:
+        """Work out the slots and the orphans from the definitions and the page."""
         page, known = self._page, self.orphans | self.slots
         self._followed = page.version, page.replacements
-        self.definitions = [one for one in self.definitions if page.absence(one.source.cell) != REPLACED]
-        shown = [one for one in self.definitions if page.absence(one.source.cell) is None]
-        for name, definition in {one.source.name: one for one in shown}.items():
-            known[name].take(definition)
+        self.definitions = [old for old in self.definitions if page.absence(old.source.cell) != REPLACED]
+        shown = [definition for definition in self.definitions if page.absence(definition.source.cell) is None]
+        latest = {definition.source.name: definition for definition in shown}
+        for name, definition in latest.items():
+            known[name].redefine(definition)
         self.slots = {name: known[name] for name in self._moved(self._in_order(shown))}
-        defining = {page.place_of(one.source.cell) for one in shown}
+        defining = {page.place_of(definition.source.cell) for definition in shown}
         self.orphans = {
             name: slot
             for name, slot in known.items()
-            # If its cell defines another step now, that is this one, renamed.
+            # A step whose cell now defines another step has been renamed, and is no orphan.
             if name not in self.slots and page.place_of(slot.definition.source.cell) not in defining
         }
 
     def _in_order(self, shown: list[Definition]) -> list[str]:
-        positions, made, ranks = self._page.positions(), Counter[object](), {}
+        """The steps' names, by the position of their cells and then by their order inside a cell."""
+        positions, count_in_cell, ranks = self._page.positions(), Counter[object](), {}
         for definition in shown:
             cell = definition.source.cell
-            made[cell] += 1
-            ranks[definition] = (positions.get(self._page.place_of(cell), 0), made[cell], -cell.number)
-        order = list(dict.fromkeys(one.source.name for one in sorted(shown, key=ranks.__getitem__)))
-        kept = set(order).intersection(self._page_order)
-        self.reordered |= list(filter(kept.__contains__, order)) != list(filter(kept.__contains__, self._page_order))
+            count_in_cell[cell] += 1
+            ranks[definition] = (positions.get(self._page.place_of(cell), 0), count_in_cell[cell], -cell.number)
+        order = list(dict.fromkeys(definition.source.name for definition in sorted(shown, key=ranks.__getitem__)))
+        common = set(order).intersection(self._page_order)
+        if [name for name in order if name in common] != [name for name in self._page_order if name in common]:
+            self.reordered = True
         self._page_order = order
         return list(order)
 

@@ -37,7 +37,7 @@ def report() -> JSON:
     page.receive(request)
     if page.version != version:
         workspace.after_change()
-    if workspace.running_steps or not page.is_live:  # a panel's run is half done; its next update asks again
+    if workspace.running_steps or not page.is_live:  # the extension asks again when a panel's run updates
         return JSON({})  # type: ignore[no-untyped-call]
     with workspace.variables.during_command():
         if request.refresh:
@@ -56,9 +56,9 @@ def _refresh(workspace: Workspace) -> None:
     for draft in list(workspace.drafts.values()):
         review = draft.review()
         if review.due or review.unfollowed:
-            running = InputDriver(draft)
-            with suppress(FlownbError), running.then_on_examples():  # the marks show what is left
-                running.stale()
+            driver = InputDriver(draft)
+            with suppress(FlownbError), driver.then_on_examples():  # the marks show what is left
+                driver.stale()
             workspace.publish(draft)
 
 
@@ -78,14 +78,15 @@ def _marks_of(draft: Draft) -> Iterator[tuple[Place, CellMark]]:
     page, review = draft.workspace.cells.page, draft.shown()
     entries = {entry.step: entry for entry in review.entries}
     # The latest definition of each step in each cell.
-    definitions = {
-        (place, one.source.name): one
-        for one in draft.lineup.definitions
-        if (place := page.place_of(one.source.cell)) and page.absence(one.source.cell) is None
-    }
+    definitions: dict[tuple[Place, str], Definition] = {}
+    for definition in draft.lineup.definitions:
+        place = page.place_of(definition.source.cell)
+        if place and page.absence(definition.source.cell) is None:
+            definitions[place, definition.source.name] = definition
     positions = page.positions()
     lowest = {name: place for place, name in sorted(definitions, key=lambda key: positions[key[0]])}
     for (place, name), definition in definitions.items():
+        # Only %%flowstep cells are run again. Of several that define one step, only the lowest is.
         rerun = place.step_name is not None and (place is lowest[name] or place.step_name != name)
         subject = "" if place.step_name else f"{name} "
         if found := _what_is_wrong(draft, definition, entries[name]):
@@ -97,7 +98,7 @@ def _marks_of(draft: Draft) -> Iterator[tuple[Place, CellMark]]:
 
 
 def _what_is_wrong(draft: Draft, definition: Definition, entry: Entry) -> tuple[str, str, str] | None:
-    """The status, the label and the reason of a mark, unless the cell shows what the step is now."""
+    """The status, the label and the reason of a mark. `None` if the cell's output is up to date."""
     slot = draft.slots[entry.step]
     if draft.workspace.cells.page.is_edited(definition.source.cell) and definition.displayed:
         return "stale", "stale", "its cell has been edited since it ran"
@@ -114,7 +115,7 @@ def _what_is_wrong(draft: Draft, definition: Definition, entry: Entry) -> tuple[
 
 
 def _states_of(draft: Draft, slot: Slot, entry: Entry) -> Iterator[tuple[str, str | None]]:
-    """What a cell may rightly show: the step's result or, in a loop, that of any round."""
+    """The statuses and digests that count as up to date: those of the step's result, and of each round of its loop."""
     yield entry.status, slot.result_digest
     for round in entry.earlier:
         yield round.status, draft.workspace.variables.now().of(round.result).digest

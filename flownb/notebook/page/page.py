@@ -24,7 +24,7 @@ DEFAULT_FLOW = "flow"
 
 @dataclass(eq=False)
 class Place:
-    """One cell of the page, through all its edits and runs."""
+    """One cell as the page shows it, through all its edits. A `Cell`, in contrast, is one execution of it."""
 
     text: str
     # Its id as the front end sends it, and as the file has it. In VS Code they differ.
@@ -32,9 +32,9 @@ class Place:
     saved_id: str | None = None
     # Whether its position is known, because the extension or the file has listed it.
     listed: bool = False
-    # Its last run that went well, and those that have started since. Each is followed by the cells run inside it.
+    # Its last successful run, and any later ones. A run lists its cell, then those that a magic such as %%capture ran.
     runs: list[list[Cell]] = field(default_factory=list)
-    # Why the page does not show it. It is kept, since a deletion can be undone.
+    # Why the page no longer shows the cell. The Place is kept, since a deletion can be undone.
     gone: str | None = None
 
     def reads_as(self, text: str) -> bool:
@@ -54,8 +54,10 @@ class Page:
     def __init__(self, namespace: Mapping[str, Any], earlier: Collection[Cell], request: ExecuteRequest) -> None:
         """`earlier` are the cells that have run, up to the one that is loading flownb with this `request`."""
         self.places = [Place(cell.source, cell.id, runs=[[cell]]) for cell in earlier]
-        # One goes up when cells come, go, move or are edited; the other when a run of one replaces another.
-        self.version = self.replacements = 0
+        # Goes up when cells are added, deleted, moved or edited.
+        self.version = 0
+        # Goes up when a cell's new run replaces its earlier runs.
+        self.replacements = 0
         # Whether the extension sends the page.
         self.is_live = False
         # The saved file was found once, and has since gone or become another notebook's.
@@ -91,7 +93,7 @@ class Page:
         return next((place for place in self.places if id in (place.id, place.saved_id)), None) if id else None
 
     def absence(self, cell: Cell) -> str | None:
-        """Why what this run defined is not on the page, in words that follow "its cell"."""
+        """Why this run no longer counts, as the end of a sentence that starts "its cell". `None` if it does count."""
         if cell not in self._runs:
             return None
         place, run = self._runs[cell]
@@ -99,7 +101,10 @@ class Page:
 
     def is_edited(self, cell: Cell) -> bool:
         """Whether the page shows other text than this run had."""
-        return cell in self._runs and not self._runs[cell][0].reads_as(self._runs[cell][1][0].source)
+        if cell not in self._runs:
+            return False
+        place, run = self._runs[cell]
+        return not place.reads_as(run[0].source)
 
     def positions(self) -> dict[Place | None, int]:
         return {place: at for at, place in enumerate(self.places)}
@@ -110,14 +115,15 @@ class Page:
         if not self.is_live or place is None:
             return None
         if self._flows[0] != self.version:
-            self._flows = self.version, _flows_above([one for one in self.places if one.listed and not one.gone])
+            shown = [other for other in self.places if other.listed and not other.gone]
+            self._flows = self.version, _flows_above(shown)
         return self._flows[1].get(place)
 
     def flows_named(self) -> set[str | None]:
         return {flow_named(place.text) for place in self.places if not place.gone}
 
     def receive(self, request: ExecuteRequest) -> None:
-        """Take in what the front end has sent."""
+        """Update the page from what the front end has sent."""
         if request.cells is not None:
             self.is_live, self.lost_its_file, self._name = True, False, os.path.basename(request.path or "")
             if request.cells != self._listing:
@@ -129,7 +135,7 @@ class Page:
                 self.version += 1
 
     def read_file(self) -> None:
-        """Without the extension: take in the notebook's file, if it has been saved since it was last read."""
+        """Without the extension: read the notebook's file, if it has been saved since it was last read."""
         if self.is_live or (path := self.path) is None:
             return
         listing = saved_cells(path)
@@ -160,17 +166,19 @@ class Page:
         if self.ids_are_saved:
             return None
         label = Place(cell.source).label
-        found = [one for one in self.places if one.listed and not (one.id or one.gone) and one.label == label]
-        return min(found, key=lambda one: (not one.reads_as(cell.source), bool(one.runs)), default=None)
+        found = [place for place in self.places if place.listed and not (place.id or place.gone)]
+        found = [place for place in found if place.label == label]
+        # Prefer a cell with the same text, and then a cell that has not run.
+        return min(found, key=lambda place: (not place.reads_as(cell.source), bool(place.runs)), default=None)
 
     def include(self, cell: Cell) -> None:
-        """Give a place to what no cell was seen to define, as in a widget's callback."""
+        """Add a place for code that ran outside any known cell, such as a widget's callback."""
         if cell not in self._runs:
             self._enter(cell, self._add("", after=self._running))
 
     def _add(self, text: str, after: Place | None) -> Place:
-        """A place whose position is not known: after the given one, or else after the last that has run."""
-        after = after or next((one for one in reversed(self.places) if one.runs), None)
+        """Add a cell whose position is not known: after the given place, or else after the last that has run."""
+        after = after or next((place for place in reversed(self.places) if place.runs), None)
         at = self.places.index(after) + 1 if after else 0
         self.places = [*self.places[:at], Place(text), *self.places[at:]]  # a new list, as other threads read it
         self.version += 1
@@ -191,7 +199,7 @@ class Page:
         self._running = None
 
     def replace_earlier_runs(self, cell: Cell) -> None:
-        """From now on, its cell defines only what this run does. Without an id, it may be a copy that ran."""
+        """Forget a cell's earlier runs. Without an id they are kept, since this run may be that of a copy."""
         if (place := self.place_of(cell)) and place.id and len(place.runs) > 1:
             del place.runs[:-1]
             self.replacements += 1
@@ -250,9 +258,10 @@ class Page:
 
 
 def _flows_above(places: list[Place]) -> dict[Place, str]:
-    """Settings above the first `%flow use` are that flow's, unless a step stands there too."""
+    """The flow in use at each cell. Cells above the first `%flow use` belong to it too, unless they have steps."""
     first = next((place for place in places if flow_named(place.text) or _defines_a_step(place)), None)
-    name, flows = (first and flow_named(first.text)) or DEFAULT_FLOW, {}
+    name = flow_named(first.text if first else "") or DEFAULT_FLOW
+    flows = {}
     for place in places:
         flows[place] = name
         name = flow_named(place.text) or name

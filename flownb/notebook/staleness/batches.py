@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from flownb.notebook.staleness.outside import first_few
@@ -15,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class FlowChanges:
-    """Made before `map` starts. After `finish`, calling it says what has changed since, or gives `None`."""
+    """Made before `map` starts. After `finish`, a call returns what has changed since, or `None`."""
 
     def __init__(self, draft: Draft, options: Mapping[str, Any]) -> None:
         self._draft, self._until = draft, options.get("until")
@@ -25,7 +24,7 @@ class FlowChanges:
         # The files, modules and environment that each step used for the notebook's input, if that run is current.
         outside = draft.workspace.variables.now().outside
         used = (slot.outcome.outside for slot in self._slots() if slot.outcome)
-        self._outsides = [one for one in used if not outside.change_in(one)]
+        self._outsides = [then for then in used if not outside.change_in(then)]
 
     def finish(self) -> None:
         """Leave out what the steps themselves have changed, such as a log."""
@@ -43,8 +42,9 @@ class FlowChanges:
         return next(filter(None, map(outside.change_in, self._outsides)), None)
 
     def _slots(self) -> list[Slot]:
-        slots = list(self._draft.slots.values())
-        return slots[: len(list(takewhile(lambda slot: slot.name != self._until, slots))) + 1]
+        """The steps that the batch runs."""
+        slots, names = list(self._draft.slots.values()), list(self._draft.slots)
+        return slots[: names.index(self._until) + 1] if self._until in names else slots
 
     def _marks_now(self) -> dict[str, str]:
         draft, now = self._draft, self._draft.workspace.variables.now()
@@ -57,4 +57,4 @@ class FlowChanges:
         return marks
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()  # a batch that is pickled leaves its notebook
+        return type(None), ()  # unpickles as None, since a pickled batch has no notebook to follow

@@ -1,4 +1,7 @@
-"""Which of the notebook's variables have come from the user's modules, and whether a reload has left one behind."""
+"""Which of the notebook's variables were imported from the user's own modules.
+
+After `from utils import clean`, reloading `utils` leaves `clean` as it was. A step that uses `clean` is then stale.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +25,7 @@ _OWN_SCOPE = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, a
 
 
 class Import(NamedTuple):
-    """What `from utils import clean` did. Reloading `utils` leaves the variable as it was."""
+    """A variable's value, with the module and the name that it was imported from."""
 
     value: Any
     module: ModuleType
@@ -34,12 +37,12 @@ class _Statement(NamedTuple):
 
     module: str
     name: str
-    # It has certainly run, and no code that could assign the variable has run since.
+    # Whether the statement has certainly run, and no code that could assign the variable has run since.
     is_certain: bool
 
 
 class ImportTracker:
-    """Python has one object for each small number or word, so only the cells' code tells where `LIMIT = 3` is from."""
+    """Reads the cells' import statements. Identity cannot tell where `LIMIT = 3` is from, as every 3 is one object."""
 
     def __init__(self, namespace: Mapping[str, Any], log: Sequence[Cell]) -> None:
         self._namespace, self._log = namespace, log
@@ -53,7 +56,7 @@ class ImportTracker:
             self._read(cell)
         self._cells_read = len(self._log)
         found = {name: self._find(name, self._namespace[name]) for name in variables if name in self._namespace}
-        return {name: one for name, one in found.items() if one is not None}
+        return {name: origin for name, origin in found.items() if origin is not None}
 
     def _read(self, cell: Cell) -> None:
         for statement in _statements_of(cell):
@@ -84,12 +87,10 @@ class ImportTracker:
             return None
         if statement := self._statements.get(variable):
             module = sys.modules.get(statement.module)
-            if (
-                module
-                and self._is_other_module(module)
-                and (statement.is_certain or vars(module).get(statement.name) is value)
-            ):
-                self._known[variable] = Import(value, module, statement.name)
+            if module and self._is_other_module(module):
+                is_same_object = vars(module).get(statement.name) is value
+                if statement.is_certain or is_same_object:
+                    self._known[variable] = Import(value, module, statement.name)
         if (known := self._known.get(variable)) and known.value is value:
             return known
         self._known.pop(variable, None)
@@ -123,7 +124,8 @@ def _in_global_scope(node: ast.AST) -> Iterator[ast.AST]:
             yield from _in_global_scope(child)
 
 
-def left_behind(imports: Mapping[str, Import], now: VariablesNow) -> str | None:
+def outdated_import(imports: Mapping[str, Import], now: VariablesNow) -> str | None:
+    """A reason, if a reloaded module now has another value than the one that the notebook imported."""
     for variable, (value, module, name) in imports.items():
         latest = vars(module).get(name, value)
         # A decorator may have put an object of another type under a function's name.

@@ -19,16 +19,17 @@ class Loop:
 
 
 def tie_together(slots: Mapping[str, Slot], repeated: list[str], earlier: list[Loop]) -> None:
-    """Make one loop of steps that have just been repeated, and of the earlier loops that they were in."""
+    """Give one Loop to the steps that have just been repeated, and to the steps of their `earlier` loops."""
     names = list(slots)
     members = {*repeated, *(name for loop in earlier for name in loop.steps)}
-    loop = Loop(names[min(map(names.index, members & slots.keys())) : names.index(repeated[-1]) + 1])
+    first = min(map(names.index, members & slots.keys()))
+    loop = Loop(names[first : names.index(repeated[-1]) + 1])
     for name in loop.steps:
         slots[name].loop = loop
 
 
 def stale_with_their_loops(slots: Mapping[str, Slot], review: Review) -> dict[str, str]:
-    """For each step of a loop that must run again, why."""
+    """The steps whose loops must run again, each with the reason."""
     reasons, names = {}, list(slots)
     for loop in {slot.loop for slot in slots.values() if slot.loop is not None}:
         kept = [name for name in names if slots[name].loop is loop]

@@ -23,24 +23,24 @@ def begin_watching() -> None:
 
 
 class OutsideNow:
-    """At one moment, so that a file is looked at once however many steps have read it."""
+    """The state outside the notebook at one moment. A file is checked once, however many steps have read it."""
 
     def __init__(self) -> None:
         self._mark, self._is_edited = cache(File.mark), cache(is_edited)
 
     def change_in(self, then: Outside) -> str | None:
-        if then.files and list(map(self._mark, then.files)) != list(then.files.values()):
-            written = written_by_steps.paths or ()
-            files = [str(file) for file, mark in then.files.items() if file.differs(mark, self._mark(file), written)]
-            if files:
-                return f"{first_few(files)} changed"
+        """The first thing that has changed since a step ran, in words."""
+        written = written_by_steps.paths or ()
+        files = [str(file) for file, mark in then.files.items() if file.differs(mark, self._mark(file), written)]
+        if files:
+            return f"{first_few(files)} changed"
         for name, value in then.environment.items():
             if environment_variable(name) != value:
                 return "the environment changed" if name == ALL_NAMES else f"the environment variable {name} changed"
         if any(has_changed() for has_changed in then.declared):
             return "a value in its `depends` changed"
         paths = list(then.modules)
-        for path in paths:  # which grows meanwhile
+        for path in paths:  # the list grows, by the modules that these import constants from
             if self._is_edited(path):
                 return f"{short_path(path)} was edited and not reloaded"
             for module, variable, source, name in constants_taken_by(path):
@@ -61,4 +61,4 @@ def _parts() -> PartsReader:
 
 def first_few(names: Iterable[str]) -> str:
     listed = list(dict.fromkeys(names))
-    return ", ".join(listed[:3]) + ", …" * (len(listed) > 3)
+    return ", ".join([*listed[:3], "…"] if len(listed) > 3 else listed)

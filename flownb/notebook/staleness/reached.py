@@ -17,17 +17,19 @@ if TYPE_CHECKING:
 
 
 def variables_of(definition: Definition, steps: Iterable[str], now: VariablesNow) -> list[str]:
-    """Of the flow's `steps`, those before this one hide variables from its templates."""
+    """`steps` are the flow's step names. In a template, an earlier step's name hides a variable of that name."""
     step = definition.step
-    in_templates = _template_names(step).difference(takewhile(step.name.__ne__, steps))
+    earlier = takewhile(lambda name: name != step.name, steps)
+    in_templates = _template_names(step).difference(earlier)
     return now.reached(definition.names | now.of(code_of(step)).names | in_templates | _yaml_tool(step, now))
 
 
 def checked_variables_of(definition: Definition, steps: Iterable[str], now: VariablesNow) -> list[str]:
-    """For a step that is to be defined or run, which must not reach the notebook's `ctx`."""
+    """Like `variables_of`, but refuses a step that reaches the notebook's variable `ctx`."""
     reached = variables_of(definition, steps, now)
     if "ctx" in reached:
-        reader = next((f"{name}, which reads" for name in reached if "ctx" in now.at(name).names), "for")
+        helpers = [name for name in reached if "ctx" in now.at(name).names]
+        reader = f"{helpers[0]}, which reads" if helpers else "for"
         raise UsageError(
             f"Step {definition.source.name!r} reaches {reader} the notebook's variable `ctx`. That is the "
             "example's context, so every row would read the example. Pass the step's own `ctx` as an argument."
@@ -46,13 +48,14 @@ def _template_names(step: Step) -> set[str]:
     action = step.action
     if isinstance(action, YamlAction):
         return action.request.names
-    templates = (
-        [action.template, getattr(action, "system", None)] if isinstance(action, (PromptAction, ChatAction)) else []
-    )
+    if not isinstance(action, (PromptAction, ChatAction)):
+        return set()
+    templates = [action.template, getattr(action, "system", None)]
     return {name for template in templates if template for name in template.names}
 
 
 def _yaml_tool(step: Step, now: VariablesNow) -> set[str]:
+    """The variable that holds the tool which a YAML step calls by name."""
     if not isinstance(step.action, YamlAction) or step.action.tools is not None:
         return set()
     name = step.action.request.tool or ""

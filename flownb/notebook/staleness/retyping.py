@@ -13,7 +13,7 @@ from flownb.values.copies import Copier
 
 
 def redefined(found: Fingerprint, now: VariablesNow) -> dict[type, type]:
-    """Those of a value's classes whose names now hold an equal class, each with that class."""
+    """Maps each of a value's classes that has been defined again unchanged to its new definition."""
     latest = {cls: _latest(cls, now.namespace) for cls in found.classes}
     return {
         old: new
@@ -26,8 +26,8 @@ def _latest(cls: type, namespace: Mapping[str, Any]) -> Any:
     """What a class's name means now: `Order`, `Order.Line` or, for a generic Pydantic model, `Page[Order]`."""
     generic = vars(cls).get("__pydantic_generic_metadata__", {})
     if generic.get("origin"):
-        args = (_latest(arg, namespace) or arg if isinstance(arg, type) else arg for arg in generic["args"])
-        with suppress(TypeError):  # it is gone, or has other parameters now
+        args = ((_latest(arg, namespace) or arg) if isinstance(arg, type) else arg for arg in generic["args"])
+        with suppress(TypeError):  # the generic class is gone, or has other parameters now
             return _latest(generic["origin"], namespace)[tuple(args)]
         return None
     found: Any = None
@@ -38,6 +38,8 @@ def _latest(cls: type, namespace: Mapping[str, Any]) -> Any:
 
 
 class Retyper(Copier):
+    """Copies a value, and gives each instance of an old class the new class."""
+
     def __init__(self, classes: dict[type, type]) -> None:
         super().__init__()
         self._classes = classes

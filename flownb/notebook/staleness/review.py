@@ -1,7 +1,7 @@
 """Which steps are out of date, and why. Nothing is run, paid or performed to find out.
 
-When a step runs, each thing that it used is noted under a key, with a mark of how that thing was. The step is stale
-once a key has another mark, or once it has read a step that is.
+When a step runs, its `Outcome` lists each dependency with the state that it had, such as a variable with its digest.
+The step is stale once a dependency has another state, or once a step that it read is stale.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from flownb.dependencies.mentions import IMPORTED
 from flownb.dependencies.needs import Needs, Outside, needs_in, untracked_in
 from flownb.dependencies.parts import Fingerprint
 from flownb.dependencies.watching import Watch
-from flownb.notebook.staleness.imports import Import, left_behind
+from flownb.notebook.staleness.imports import Import, outdated_import
 from flownb.notebook.staleness.outside import first_few
 from flownb.notebook.staleness.reached import code_of, variables_of
 from flownb.notebook.staleness.variables import VariablesNow
@@ -36,20 +36,18 @@ if TYPE_CHECKING:
 
 
 class Dependency(NamedTuple):
-    # One of: variable, held, provider, stand-in, dry run, input, config, result, trail, step, request, conversation,
-    # written (a file that an earlier step wrote).
+    """Something that a step used. `Review.state_of` explains each kind."""
+
     kind: str
     name: str = ""
     # For a provider or a stand-in: the spec that the call or its step named, or OWN for an object.
     named: str | None = None
 
 
-_NO_STAND_IN = Fingerprint("no stand-in")  # not worth noting: one can come only with another provider
-OWN = "own"  # such an object is tracked by the variable that holds it
-# The kinds of thing that a running step may itself change, as when it appends to a log.
-MUTABLE = ("variable", "held", "provider", "stand-in", "input", "config")
+_NO_STAND_IN = Fingerprint("no stand-in")  # not a dependency: a stand-in can only appear with another provider
+OWN = "own"  # a provider object is tracked through the variable that holds it
 
-_WORDS = {
+_REASONS = {
     "held": "an object that it holds changed",
     "dry run": "provider changed",
     "result": "the order of the steps before it changed",
@@ -67,57 +65,58 @@ class Outcome:
     entry: Entry
     fingerprint: Fingerprint
     used: dict[Dependency, Any] = field(default_factory=dict)
-    # Keeps alive the objects whose ids are in the marks.
+    # Keeps alive the objects whose ids are in the digests, so that no other object reuses an id.
     live: list[object] = field(default_factory=list)
     outside: Outside = field(default_factory=Outside)
     imports: dict[str, Import] = field(default_factory=dict)
-    # By absolute path, how it left the files that it wrote.
+    # The state in which the step left each file that it wrote, by absolute path.
     written: dict[str, Any] = field(default_factory=dict)
-    # The trail's note, if it may have read files that flownb could not hear.
+    # A note for the trail, if the step may have read files that flownb cannot track.
     unfollowed: str | None = None
     # The variables that the step looked up through `eval` or a pandas query.
     looked_up: set[str] = field(default_factory=set)
 
 
 class Review:
-    """Walks a flow in order. At any point it knows how things are for the next step."""
+    """Walks a flow's steps in order, and holds the state that the next step would start from."""
 
     def __init__(self, draft: Draft, now: VariablesNow, looped: Mapping[str, str] | None = None) -> None:
-        """`looped` are the steps that are stale because their loop is, each with the words for it."""
+        """`looped` are the steps that are stale because their loop is, each with the reason."""
         self._looped = looped or {}
         self.now = now
         self.entries: list[Entry] = []
         self.due: list[str] = []
-        # The steps that are not known to be stale and that a refresh runs all the same, each with its note.
+        # The steps that are not known to be stale and that a refresh runs anyway, each with its note.
         self.unfollowed: dict[str, str] = {}
         self._written: dict[str, Any] = {}
         self.asked: dict[str, int] = {}
         self._draft = draft
         self._results: dict[str, Fingerprint] = {}
-        # The steps whose results cannot be relied on, each with the words for its state.
-        self._doubtful: dict[str, str] = {}
-        self._doubtful_result: str | None = None
-        # The entries from the first that talks, waits or names a Goto. Most flows have none, and pay nothing for it.
+        # The steps whose results cannot be relied on, each with "is stale", "is waiting" or "failed".
+        self._unreliable: dict[str, str] = {}
+        # The step that makes `ctx.result` unreliable, if any.
+        self._unreliable_result: str | None = None
+        # The entries from the first one that chats, waits or returns a Goto.
         self._conversation: list[Entry] = []
-        # The earlier steps that the next one starts with, and so does not see.
-        self._together: tuple[str, ...] = ()
+        # The earlier steps that run in parallel with the next one, which therefore cannot read them.
+        self._parallel: tuple[str, ...] = ()
         self._providers: dict[Dependency, Fingerprint] = {}
-        self._runs_own = resolve(draft.plan.provider, now.namespace)
+        self._flow_provider = resolve(draft.plan.provider, now.namespace)
 
     def until(self, name: str | None = None) -> Review:
-        """Take in the steps before this one, or all of them."""
+        """Review the steps before the named one, or all of them."""
         for slot in list(self._draft.slots.values()):
-            self._together = self._together if slot.definition.step.parallel else ()
+            self._parallel = self._parallel if slot.definition.step.parallel else ()
             if slot.name == name:
                 break
-            self._take(slot)
-            self._together += (slot.name,)
+            self._add(slot)
+            self._parallel += (slot.name,)
         return self
 
-    def _take(self, slot: Slot) -> None:
+    def _add(self, slot: Slot) -> None:
         outcome = slot.pin or slot.outcome
         entry = Entry(slot.name, "stale") if outcome is None else outcome.entry
-        reason = None if slot.pin else slot.due or (self._why_stale(outcome) if outcome else None)
+        reason = self._why_stale(slot)
         if reason:
             entry = replace(entry, status="stale", note=reason)
             self.due.append(slot.name)
@@ -130,10 +129,10 @@ class Review:
         if outcome:
             self._written |= outcome.written
         if entry.status in ("stale", "failed", "waiting"):
-            self._doubtful[slot.name] = "failed" if entry.status == "failed" else f"is {entry.status}"
-            self._doubtful_result = slot.name
+            self._unreliable[slot.name] = "failed" if entry.status == "failed" else f"is {entry.status}"
+            self._unreliable_result = slot.name
         elif entry.value is not NOTHING:
-            self._doubtful_result = None
+            self._unreliable_result = None
         if slot.pin is not None:
             self._results[slot.name] = self._held(f"pin {slot.name}", entry.value)
         elif outcome is not None and entry.value is not NOTHING:
@@ -144,19 +143,34 @@ class Review:
         if self._conversation or entry.memory or entry.goto or entry.status == "waiting":
             self._conversation.append(entry)
 
-    def _why_stale(self, outcome: Outcome) -> str | None:
-        changed = [key for key, then in outcome.used.items() if self.mark(key) != then]
-        if changed:  # `outcome` lists the causes that the user can see before their consequences
+    def _why_stale(self, slot: Slot) -> str | None:
+        outcome = slot.outcome
+        if slot.pin:
+            return None
+        if slot.due or outcome is None:
+            return slot.due
+        changed = [key for key, then in outcome.used.items() if self.state_of(key) != then]
+        if changed:  # `used` lists the causes that the user can see before their consequences
             return self._in_words([key for key in changed if key.kind == changed[0].kind])
-        if reason := self.now.outside.change_in(outcome.outside) or left_behind(outcome.imports, self.now):
-            return reason
-        if not self._doubtful:
+        return (
+            self.now.outside.change_in(outcome.outside)
+            or outdated_import(outcome.imports, self.now)
+            or self._unreliable_read(outcome)
+        )
+
+    def _unreliable_read(self, outcome: Outcome) -> str | None:
+        """A step is stale if it read an unreliable step. If it failed itself, only a stale step counts."""
+        if not self._unreliable:
             return None
         for key in outcome.used:
-            name = {"step": key.name, "result": self._doubtful_result, "trail": next(iter(self._doubtful))}.get(
-                key.kind
-            )
-            state = self._doubtful.get(name or "")
+            name: str | None = None
+            if key.kind == "step":
+                name = key.name
+            elif key.kind == "result":
+                name = self._unreliable_result
+            elif key.kind == "trail":
+                name = next(iter(self._unreliable))
+            state = self._unreliable.get(name or "")
             if state and (state == "is stale" or outcome.entry.status != "failed"):
                 return f"reads {name!r}, which {state}"
         return None
@@ -169,42 +183,40 @@ class Review:
             return f"reads the calls of {name.removeprefix(CALLS_OF)!r}, which changed"
         if kind == "written":
             return f"{first_few(short_path(key.name) for key in keys)} changed"
-        if kind == "step" and name in self._doubtful:
-            return f"reads {name!r}, which {self._doubtful[name]}"
+        if kind == "step" and name in self._unreliable:
+            return f"reads {name!r}, which {self._unreliable[name]}"
         if kind == "step" and all(entry.step != name for entry in self.entries):
             return f"reads {name!r}, which no longer comes before it"
         if kind == "step":
             return f"reads {name!r}, which changed"
-        return _WORDS.get(kind, f"{kind} changed")
+        return _REASONS.get(kind, f"{kind} changed")
 
-    def mark(self, key: Dependency) -> Any:
-        """How a thing is now."""
+    def state_of(self, key: Dependency) -> Any:
+        """A dependency's current state, to compare with the state that it had when a step ran."""
         match key.kind:
             case "variable":
                 return self.now.at(key.name).digest
-            case "step" if key.name.startswith(CALLS_OF):
+            case "step" if key.name.startswith(CALLS_OF):  # an earlier step's calls
                 return calls_digest(self.entries, key.name)
-            case "step":
-                found = self._results.get(key.name)
-                return found and found.digest
-            case "input" | "config" | "held":
+            case "step" | "input" | "config" | "held":  # "held" is the step's own objects, such as default arguments
                 found = self._value(key)
                 return found and found.digest
-            case "result":
+            case "result":  # which step `ctx.result` comes from
                 return next(reversed(self._results), None)
-            case "trail":
+            case "trail":  # which steps come before, and in what order
                 return tuple(self._results)
-            case "written":
+            case "written":  # a file that an earlier step wrote
                 return self._written.get(key.name)
-            case "beside":
-                return self._together
+            case "beside":  # the steps that run in parallel with it
+                return self._parallel
             case "dry run":
-                return is_dry(self._runs_own)
-            case "request":
+                return is_dry(self._flow_provider)
+            case "request":  # how often earlier steps sent the same request, which is part of its key
                 return self.asked.get(key.name, 0)
             case "conversation":
                 return situation(self._draft.slots[key.name].definition.step, self._conversation)
-        return self._provider(key).digest
+            case _:  # "provider" or "stand-in"
+                return self._provider(key).digest
 
     def _value(self, key: Dependency) -> Fingerprint | None:
         if key.kind == "step":
@@ -219,9 +231,10 @@ class Review:
 
     def _provider(self, key: Dependency) -> Fingerprint:
         if key not in self._providers:
-            own = key.named == OWN and not is_offline(self._runs_own)
-            named = None if key.named == OWN else key.named
-            provider = None if own else choose(self._runs_own, named, self.now.namespace)
+            if key.named == OWN and not is_offline(self._flow_provider):
+                provider = None  # the step's own object answers, and its variable is a dependency already
+            else:
+                provider = choose(self._flow_provider, None if key.named == OWN else key.named, self.now.namespace)
             self._providers[key] = self._of_provider(provider, key)
         return self._providers[key]
 
@@ -236,11 +249,12 @@ class Review:
         found = self.now.of([request, usable])
         variables = tool_variables(self.now.namespace)
         found.names |= {variables[name] for name in usable if name in variables}
-        found.names |= request.names - {entry.step for entry in self.entries} if request else set()
+        if request:
+            found.names |= request.names - {entry.step for entry in self.entries}
         return found
 
     def outcome(self, definition: Definition, entry: Entry, watch: Watch) -> Outcome:
-        """Note what a step that has just run here used."""
+        """The outcome of a step that has just run. This review must cover exactly the steps before it."""
         assert entry.log is not None
         value = self.now.of(entry.result)
         providers = [key for key in dict.fromkeys(_provider_keys(entry.log)) if self._provider(key) is not _NO_STAND_IN]
@@ -269,12 +283,12 @@ class Review:
             *(Dependency("written", path) for path in _paths_read(watch) if path in self._written),
         ]
         reached = [*held, *map(self.now.at, variables)]
-        live = [one for found in reached for one in found.live]
+        live = [kept for found in reached for kept in found.live]
         imports = self.now.imports.among(variables)
-        sources = Fingerprint(modules={file for one in imports.values() if (file := one.module.__file__)})
+        sources = Fingerprint(modules={file for _, module, _ in imports.values() if (file := module.__file__)})
         step, code = definition.step, self.now.of(code_of(definition.step))
         outside = Outside.of([code, sources, *reached], watch)
-        outcome = Outcome(entry, value, {key: self.mark(key) for key in keys}, live, outside, imports)
+        outcome = Outcome(entry, value, {key: self.state_of(key) for key in keys}, live, outside, imports)
         outcome.looked_up = looked_up
         outcome.written = {path: File(path, "content").mark() for path in list(watch.written)}
         # A refresh would only replay an effect, and a volatile step is not expected to stay the same.
@@ -285,13 +299,16 @@ class Review:
 
 
 def needs_of(draft: Draft) -> Needs:
-    """What its steps need beside the flow, as far as their latest runs have shown."""
+    """The files, modules and environment variables that a draft's steps used in their latest runs."""
     return needs_in(slot.outcome.outside for slot in draft.slots.values() if slot.outcome)
 
 
 def _paths_read(watch: Watch) -> Iterator[str]:
     for file, mark in list(watch.read.items()):
-        yield from map(os.path.abspath, mark or () if file.by == "declared" else [file.path])
+        if file.by == "declared":  # a folder or a glob, whose mark lists its files
+            yield from map(os.path.abspath, mark or ())
+        else:
+            yield os.path.abspath(file.path)
 
 
 def _provider_keys(log: StepLog) -> Iterator[Dependency]:

@@ -1,4 +1,8 @@
-"""The fingerprints of the notebook's variables, each kept for as long as nothing can have changed it."""
+"""The fingerprints of the notebook's variables.
+
+A large table is slow to fingerprint, so such fingerprints are cached until code that could change the value has run.
+Quick ones are taken again for each `VariablesNow`.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +29,7 @@ Kept = dict[str, tuple[Any, Fingerprint]]
 
 
 class Variables:
-    """A fingerprint that was slow to take is kept until an ordinary cell, or a step that reaches it, has run."""
+    """A fingerprint that was slow to take is cached until an ordinary cell, or a step that reaches it, has run."""
 
     def __init__(self, namespace: Mapping[str, Any], cells: Cells) -> None:
         self.namespace = namespace
@@ -35,11 +39,12 @@ class Variables:
         self._cells = cells
         self._slow: Kept = {}
         self._kept_at = cells.changes
-        # For each thread that is in a command, the fingerprints that it goes on using.
+        # For each thread that is in a command, the fingerprints that it reuses until steps run.
         self._in_command: dict[int, VariablesNow | None] = {}
 
     def now(self) -> VariablesNow:
         thread = threading.get_ident()
+        # While an ordinary cell runs, any variable may change at any time, except during a command.
         if self._kept_at != self._cells.changes or (self._cells.in_ordinary_cell and thread not in self._in_command):
             self.forget()
         now = self._in_command.get(thread) or VariablesNow(self, self._slow)
@@ -49,7 +54,7 @@ class Variables:
 
     @contextmanager
     def during_command(self) -> Iterator[None]:
-        """Around a command, in which none of the user's code runs but steps: between those, nothing can change."""
+        """Wraps a command. The only user code in a command is its steps, so fingerprints hold between those."""
         thread = threading.get_ident()
         if thread in self._in_command:
             yield
@@ -60,13 +65,13 @@ class Variables:
         finally:
             del self._in_command[thread]
 
-    def forget(self, slow: Iterable[str] | None = None) -> None:
-        """Take the quick fingerprints again, and these slow ones or else all."""
+    def forget(self, cached: Iterable[str] | None = None) -> None:
+        """Drop the quick fingerprints, and the cached ones of these variables or else of all."""
         if threading.get_ident() in self._in_command:
             self._in_command[threading.get_ident()] = None
-        if slow is None:
+        if cached is None:
             self._slow, self._kept_at = {}, self._cells.changes
-        for name in slow or ():
+        for name in cached or ():
             self._slow.pop(name, None)
 
 
@@ -85,19 +90,20 @@ class VariablesNow:
         return fingerprint(value, PartsReader(self.namespace, self._tables))
 
     def once(self, value: Any) -> Fingerprint:
-        """As `of`, for what many steps ask about. It is not kept beyond this moment."""
+        """Like `of`, but computed only once at this moment, for an object that many steps use."""
         if (name := f"object {id(value)}") not in self._taken:
             self._taken[name] = value, self.of(value)
         return self._taken[name][1]
 
     def at(self, name: str) -> Fingerprint:
+        """The fingerprint of a variable."""
         if name in self._taken:
             return self._taken[name][1]
         value = look_up(name, self.namespace)
         return _UNDEFINED if value is UNDEFINED or name == "ctx" else self.kept(name, value)
 
     def kept(self, name: str, value: Any) -> Fingerprint:
-        """A value's fingerprint, kept under a variable's name or, for what a flow holds, under one that none has."""
+        """A value's fingerprint, cached by name. A value that is in no variable needs a name that is no identifier."""
         known = self._taken.get(name) or self._slow.get(name)
         if known is None or known[0] is not value:
             started = thread_time()
@@ -108,4 +114,5 @@ class VariablesNow:
         return known[1]
 
     def reached(self, names: Iterable[str]) -> list[str]:
+        """These variables, and those that their functions and classes read in turn."""
         return list(reach(names, lambda name: self.at(name).names))
