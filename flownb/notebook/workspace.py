@@ -25,9 +25,9 @@ from flownb.core.scope import current_scope
 from flownb.core.trail import Trail
 from flownb.flow import Flow, plan_of
 from flownb.notebook.background import RunLock
-from flownb.notebook.draft import Draft, Slot
+from flownb.notebook.draft import Draft
 from flownb.notebook.live_plan import LivePlan
-from flownb.notebook.page.cell_text import flow_named
+from flownb.notebook.page.cell_flows import move_between_flows
 from flownb.notebook.page.cells import Cells
 from flownb.notebook.page.effect_origins import EffectOrigins
 from flownb.notebook.page.page import DEFAULT_FLOW, REPLACED
@@ -76,8 +76,8 @@ class Workspace:
         # For `flownb export`: a step's cell defines it, and does not run it.
         self.defining_only = False
         # Until a flow is named, settings go to this one.
-        self._unnamed = Draft(DEFAULT_FLOW, self)
-        self.current = self._unnamed
+        self.unnamed = Draft(DEFAULT_FLOW, self)
+        self.current = self.unnamed
         self._flows_checked_at: object = None
         # The context that was last bound to the variable `ctx`, with its draft.
         self._published: tuple[Draft, FlowContext] | None = None
@@ -139,8 +139,8 @@ class Workspace:
             self.current = draft
             return draft
         if held is not None or name not in self.drafts:
-            if self.current is self._unnamed:
-                self.drafts[name], self._unnamed = self._unnamed, Draft(DEFAULT_FLOW, self)
+            if self.current is self.unnamed:
+                self.drafts[name], self.unnamed = self.unnamed, Draft(DEFAULT_FLOW, self)
             else:
                 self.drafts[name] = Draft(name, self)
             self.drafts[name].flow.name = name
@@ -170,46 +170,6 @@ class Workspace:
         for step in plan.steps.values():
             draft.define(StepSource(step.name, step.kind, cell, made=step))
 
-    def flow_of(self, cell: Cell) -> str | None:
-        """The flow in use above a cell. `None` without the extension, or if the cell has its own `%flow use`."""
-        return None if flow_named(cell.source) else self.cells.page.flow_above(cell)
-
-    def draft_for(self, cell: Cell) -> Draft:
-        """The draft that a cell's step belongs to."""
-        name = self.flow_of(cell)
-        if name is None:
-            draft = self._first_ran_in(cell) or self.current
-            return self.use(DEFAULT_FLOW) if draft is self._unnamed else draft
-        if name != DEFAULT_FLOW and self.draft_named(name) is None:
-            raise UsageError(f"This step belongs to flow {name!r}, but `%flow use {name}` has not run. Run that first.")
-        return self.draft_named(name) or self.use(DEFAULT_FLOW)
-
-    def _first_ran_in(self, cell: Cell) -> Draft | None:
-        """Without the extension, a step stays in its first flow for as long as a cell names that flow."""
-        page = self.cells.page
-        if page.is_live or not cell.id:
-            return None
-        for name, draft in self.drafts.items():
-            slots = (*draft.slots.values(), *draft.lineup.orphans.values())
-            definitions = (*draft.lineup.definitions, *(slot.definition for slot in slots))
-            if any(definition.source.cell.id == cell.id for definition in definitions):
-                return draft if not draft.is_named or name in page.flows_named() else None
-        return None
-
-    def _move_between_flows(self) -> None:
-        """A step whose cell now stands below another `%flow use` goes to that flow, where it has yet to run."""
-        moment = (self.cells.page.version, len(self.drafts))
-        if not self.cells.page.is_live or moment == self._flows_checked_at:
-            return
-        self._flows_checked_at = moment
-        for draft in list(self.drafts.values()):
-            for definition in draft.lineup.definitions:
-                name = None if definition.source.made else self.flow_of(definition.source.cell)
-                home = self.draft_named(name) if name else None
-                if home is not None and home is not draft:
-                    draft.lineup.remove(definition)
-                    home.lineup.add(home.lineup.get(definition.source.name) or Slot(definition), definition)
-
     def add_stand_ins(self, text: str, first_line: int) -> list[str]:
         cell = self.cells.current
         requests = read_stand_ins("\n" * (first_line - 1) + text, self.namespace)  # so that errors give the cell's line
@@ -223,7 +183,10 @@ class Workspace:
     def follow_page(self) -> None:
         """Bring the flows and the stand-ins into line with the page."""
         self.cells.page.read_file()
-        self._move_between_flows()
+        moment = (self.cells.page.version, len(self.drafts))
+        if self.cells.page.is_live and moment != self._flows_checked_at:
+            self._flows_checked_at = moment
+            move_between_flows(self)
         for draft in list(self.drafts.values()):
             draft.follow()
         self._stand_ins = [old for old in self._stand_ins if self.cells.page.absence(old.cell) != REPLACED]
@@ -305,7 +268,7 @@ class Workspace:
         cell = self.cells.begin(info)
         self.follow_page()
         if name := self.cells.page.flow_above(cell):
-            self.current = self.draft_named(name) or self._unnamed
+            self.current = self.draft_named(name) or self.unnamed
         # Marking steps means reading every variable that they reach, so only a cell that asks pays for it.
         if (published := self._bound()) and re.search(r"\bctx\.(trail|to_frame)\b", cell.source):
             self._bind(published[0], self.up_to_date(published[1]))

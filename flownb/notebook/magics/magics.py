@@ -18,6 +18,7 @@ from flownb.notebook.magics.arguments import read_step
 from flownb.notebook.magics.cell_output import CellOutput
 from flownb.notebook.magics.completion import completer_for
 from flownb.notebook.magics.hints import hints_for, order_hints
+from flownb.notebook.page.cell_flows import draft_for
 from flownb.notebook.page.cell_text import keep_questions, skip_comment_above
 from flownb.notebook.workspace import Workspace, current_workspace
 from flownb.sources.records import StepSource
@@ -106,7 +107,7 @@ class FlowMagics(Magics):
 
 
 def _define_and_run(workspace: Workspace, source: StepSource, after: str | None, fresh: bool) -> None:
-    draft = workspace.draft_for(source.cell)
+    draft = draft_for(workspace, source.cell)
     earlier = draft.slots.get(source.name)
     replaces_other_cell = earlier and earlier.definition.source.cell.id not in (None, source.cell.id)
     slot = draft.define(source, after=after)

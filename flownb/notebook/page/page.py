@@ -119,6 +119,10 @@ class Page:
             self._flows = self.version, _flows_above(shown)
         return self._flows[1].get(place)
 
+    def flow_of(self, cell: Cell) -> str | None:
+        """The flow of a cell's steps. `None` without the extension, or if the cell has its own `%flow use`."""
+        return None if flow_named(cell.source) else self.flow_above(cell)
+
     def flows_named(self) -> set[str | None]:
         return {flow_named(place.text) for place in self.places if not place.gone}
 

@@ -120,7 +120,7 @@ class PageDiff:
     def _flow_not_run(self, draft: Draft, slot: Slot) -> str | None:
         """The flow that the page now puts a step in, if that flow does not exist yet."""
         source = slot.definition.source
-        name = None if source.made else draft.workspace.flow_of(source.cell)
+        name = None if source.made else self._page.flow_of(source.cell)
         return name if name and draft.workspace.draft_named(name) is None else None
 
     def _is_edited(self, command: str, setting: Expression) -> bool:
