@@ -35,7 +35,7 @@ _TIMEOUT = 300  # seconds, on top of ten times what the steps took in the notebo
 
 
 class Check:
-    """`kept` are the steps that keep the notebook's value. `run` raises ExportRefused on any difference."""
+    """`kept` has the values at which steps are pinned. `run` raises ExportRefused on any difference."""
 
     def __init__(self, notebook: NotebookSource, module: Module, path: Path, kept: dict[str, Any]) -> None:
         self._notebook, self._module, self._path, self._kept = notebook, module, path, kept
@@ -113,11 +113,13 @@ class Check:
 
     def _compared_variables(self) -> Iterator[str]:
         """The example may not touch every variable that another input would, so they are compared too."""
-        kept = self._module.kept
-        changing = {name for statement in kept.kept for name in kept.changed_by_steps(statement)}
-        stateful = {name for statement in kept.kept if kept.mutations.keeps_state(statement) for name in statement.sets}
-        for name in sorted(kept.final & self._notebook.namespace.keys()):
-            writers = kept.writers(name)
+        sliced = self._module.sliced
+        changing = {name for statement in sliced.kept for name in sliced.changed_by_steps(statement)}
+        stateful = {
+            name for statement in sliced.kept if sliced.mutations.keeps_state(statement) for name in statement.sets
+        }
+        for name in sorted(sliced.final & self._notebook.namespace.keys()):
+            writers = sliced.writers(name)
             if (
                 not writers
                 or any(statement.is_generated for statement in writers)
@@ -159,7 +161,7 @@ class Check:
     def _why_differs(self, name: str) -> str:
         if name == "the config":
             return "What `%flow config` read has changed since. Run that line again."
-        writers = self._module.kept.writers(name)
+        writers = self._module.sliced.writers(name)
         exported = {statement.text for statement in self._module.order}
         others = [
             statement

@@ -71,17 +71,17 @@ def needed_sources(cells: Sequence[Cell], magics: Mapping[Cell, tuple[str, str]]
                 steps += parsed(magics[cell][1], cell, "A step")
             for root in group:
                 steps += parsed(root.text, cell, "A step")
-    kept = Slice([*statements, *steps])
-    kept.need(["STAND_INS"], [*roots, *steps])
+    sliced = Slice([*statements, *steps])
+    sliced.need(["STAND_INS"], [*roots, *steps])
     # No step has run yet, so nothing has shown which strings are pandas queries. Any `@name` may be in one.
-    kept.need(QUERY_VARIABLE.findall("\n".join(statement.text for statement in kept.kept)))
+    sliced.need(QUERY_VARIABLE.findall("\n".join(statement.text for statement in sliced.kept)))
     text = "\n".join(cell.source for cell in cells)
-    kept.need_tools("\n".join(cell.source for cell in magics), every="tools:" in text and ".llm" in text)
-    in_environment = environment_read("\n".join(statement.text for statement in kept.kept))
-    kept.need((), [statement for statement in found if statement.environment_variable in in_environment])
+    sliced.need_tools("\n".join(cell.source for cell in magics), every="tools:" in text and ".llm" in text)
+    in_environment = environment_read("\n".join(statement.text for statement in sliced.kept))
+    sliced.need((), [statement for statement in found if statement.environment_variable in in_environment])
     needed_lines: dict[Cell, set[int]] = defaultdict(set)
     for statement in found:
-        if statement in kept.kept:
+        if statement in sliced.kept:
             needed_lines[statement.cell].update(statement.lines)
     reached = cells[: found[-1].cell.number] if found else []
     return {cell: cell.source if cell in magics else _only(cell, needed_lines[cell]) for cell in reached}

@@ -114,6 +114,7 @@ class Slice:
         while self._queue:
             while self._queue:
                 self._follow(self._queue.popleft())
+            # The newly kept code may read environment variables, and the statements that set those may need more.
             code = "\n".join(statement.text for statement in self.kept)
             read, prefixes = environment_read(code), variable_prefixes(code)
             for statement in self.statements:
@@ -210,18 +211,17 @@ class Slice:
     def ordered(self) -> list[Statement]:
         """The kept statements in the notebook's order, except where one needs a later one first."""
         earlier: dict[Statement, set[Statement]] = {statement: set() for statement in self.kept}
-        chains = {
-            name: [statement for statement in writers if statement in self.kept]
-            for name, writers in self._writers.items()
-        }
-        for chain in chains.values():
-            for first, second in pairwise(statement for statement in chain if not statement.is_import):
+        # A variable's writers keep their order. Imports take no part, since they go to the top.
+        chains = {}
+        for name, writers in self._writers.items():
+            chains[name] = [writer for writer in writers if writer in self.kept and not writer.is_import]
+            for first, second in pairwise(chains[name]):
                 earlier[second].add(first)
         for (reader, name), sources in self._sources.items():
             earlier[reader].update(statement for statement in sources if statement is not reader)
             last = self._position[sources[-1] if sources else reader]
-            for later in chains.get(name, ()):  # which must not overtake the reader
-                if self._position[later] > last and later is not reader and not later.is_import:
+            for later in chains.get(name, ()):  # a later writer must not move above the reader
+                if self._position[later] > last and later is not reader:
                     earlier[later].add(reader)
         return _without_repeats(self._sorted(earlier), self.kept)
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 import builtins
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import is_dataclass
+from types import ModuleType
 from typing import Any
 
 from flownb.core.trail import NOTHING
@@ -24,6 +26,7 @@ from flownb.sources.body import awaits, results_in
 from flownb.sources.records import Cell, FlowSource, StepSource, template_names
 from flownb.sources.scoping import additions, last_name
 from flownb.sources.statements import Statement, parse, python_of
+from flownb.values.kinds import MODEL, kind_of
 
 
 class FlowWriter:
@@ -185,3 +188,23 @@ def _flags(step: StepSource) -> dict[str, str]:
 
 def _keywords(options: Mapping[str, str]) -> list[str]:
     return [f"{name}={code}" for name, code in options.items()]
+
+
+def input_type_of(example: Any, namespace: Mapping[str, Any], defined: Collection[str]) -> str | None:
+    """Source for the type of a model, a dataclass or a list of either. Plain data says too little about other inputs.
+
+    The module declares the type, so that a JSON input is validated and converted.
+    `defined` has the variables that the notebook's cells make.
+    """
+    if type(example) is list and len(set(map(type, example))) == 1:
+        item = input_type_of(example[0], namespace, defined)
+        return f"list[{item}]" if item else None
+    cls = type(example)
+    if kind_of(cls) is not MODEL and not is_dataclass(cls):
+        return None
+    for name in sorted(defined, key=lambda name: (name != cls.__name__, name)):
+        if (value := namespace.get(name)) is cls:
+            return name
+        if isinstance(value, ModuleType) and vars(value).get(cls.__name__) is cls:
+            return f"{name}.{cls.__name__}"
+    return None

@@ -25,12 +25,12 @@ class _InModule(Literals):
         return name if module == self._home else super()._import(module, name)
 
 
-def measured_value(kept: Slice, notebook: NotebookSource, path: Path) -> tuple[Statement, list[Statement]] | None:
+def measured_value(sliced: Slice, notebook: NotebookSource, path: Path) -> tuple[Statement, list[Statement]] | None:
     """Find the last such variable that has a literal. Returns its last writer, and the assignment to put after it."""
     home = notebook.namespace["__name__"]
-    for statement in reversed(kept.computed_from(notebook.flow.variable)):
-        for name in sorted(kept.kept[statement] & notebook.namespace.keys()):
-            writers = [writer for writer in kept.writers(name) if not writer.is_generated]
+    for statement in reversed(sliced.computed_from(notebook.flow.variable)):
+        for name in sorted(sliced.kept[statement] & notebook.namespace.keys()):
+            writers = [writer for writer in sliced.writers(name) if not writer.is_generated]
             if statement not in writers:  # the name has been given another value since
                 continue
             imports = ImportBlock(path.parent)

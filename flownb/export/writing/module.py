@@ -16,9 +16,8 @@ from pathlib import Path
 from flownb.core.system.secrets import names_a_secret, redact
 from flownb.export.reading.slicing import Slice
 from flownb.export.refusal import ExportRefused
-from flownb.export.writing.flows import FlowWriter
+from flownb.export.writing.flows import FlowWriter, input_type_of
 from flownb.export.writing.imports import ImportBlock
-from flownb.export.writing.input_type import input_type_of
 from flownb.export.writing.measured import measured_value
 from flownb.export.writing.python_source import quoted, text_literal
 from flownb.export.writing.secrets import KeyRemover
@@ -35,8 +34,9 @@ _IN_IPYTHON_ONLY = ("display", "get_ipython", "__IPYTHON__")
 @dataclass
 class Module:
     text: str
+    # Its statements other than imports, from the top.
     order: list[Statement]
-    kept: Slice
+    sliced: Slice
     # The statements of every cell that has run.
     history: list[Statement]
     # The keys that were taken out, by the environment variables that it reads instead.
@@ -72,62 +72,61 @@ def write_module(notebook: NotebookSource, classes: Iterable[str], path: Path) -
             # A module has its own `__file__`, and FlowWriter writes the statements that add steps.
             if statement.sets != {"__file__"} and not statement.adds_steps(variables):
                 cells.append(keys.without(statement))
-    input_type = input_type_of(
-        notebook.input, notebook.namespace, {name for statement in cells for name in statement.sets}
-    )
+    defined = {name for statement in cells for name in statement.sets}
+    input_type = input_type_of(notebook.input, notebook.namespace, defined)
     writers = [FlowWriter(notebook.flow, history, notebook.namespace, input_type)]
-    as_values: set[str] = set()
-    while True:  # until the flows that it calls, and those that they call, are all in
-        written = list(_written(writers, notebook, keys, None))
-        kept = Slice([*cells, *written])
-        kept.need([*classes, *_futures(cells)], written)
-        kept.need(_looked_up(writers, kept))
-        _keep_tools(kept, notebook)
-        if measured := measured_value(kept, notebook, path):
+    as_values: set[str] = set()  # the variables that are written as literals
+    # Each slice may show a variable that needs a literal, or another flow that is called. Either needs a new slice.
+    while True:
+        written = list(_generated(writers, notebook, keys, None))
+        sliced = Slice([*cells, *written])
+        sliced.need([*classes, *_futures(cells)], written)
+        sliced.need(_looked_up(writers, sliced))
+        _keep_tools(sliced, notebook)
+        if measured := measured_value(sliced, notebook, path):
             last, assignment = measured
             as_values |= assignment[-1].sets
             after = cells.index(last) + 1
             cells[after:after] = map(keys.without, assignment)
             continue
-        called = _names_in(kept) - {writer.flow.variable for writer in writers}
+        called = _names_in(sliced) - {writer.flow.variable for writer in writers}
         new = [flow for flow in notebook.flows if flow.variable in called]
         if not new:
             break
         writers[:0] = [FlowWriter(flow, history, notebook.namespace) for flow in new]
-    _check_whole(kept, notebook, history)
-    _check_same_as_kernel(kept, history, keys.without, variables | as_values)
+    _check_self_contained(sliced, notebook, history)
+    _check_same_as_kernel(sliced, history, keys.without, variables | as_values)
     # Only now is it known which names are taken, so the steps are written again with their final function names.
-    named = dict(zip(written, _written(writers, notebook, keys, _names_in(kept)), strict=True))
-    order = [named.get(statement, statement) for statement in kept.ordered() if not statement.is_import]
+    named = dict(zip(written, _generated(writers, notebook, keys, _names_in(sliced)), strict=True))
+    order = [named.get(statement, statement) for statement in sliced.ordered() if not statement.is_import]
     _check_no_key(order)
     body = joined(order)
     gap = "\n\n\n" if order[0].is_definition else "\n\n"
     docstring = f'"""Flow {quoted(notebook.flow.name)}, exported from a notebook by flownb."""'
-    text = f"{docstring}\n\n{_imports(kept, body, path)}{gap}{body}\n"
+    text = f"{docstring}\n\n{_imports(sliced, body, path)}{gap}{body}\n"
     read = {name: key for name, key in keys.variables.items() if name in environment_read(text)}
-    return Module(text, order, kept, history, read)
+    return Module(text, order, sliced, history, read)
 
 
-def _written(
+def _generated(
     writers: list[FlowWriter], notebook: NotebookSource, keys: KeyRemover, taken: set[str] | None
 ) -> Iterator[Statement]:
     """The generated statements: the stand-ins, then each flow and its steps."""
     steps = [step.name for writer in writers for step in writer.flow.steps]
     text, _ = stand_ins_for(dict.fromkeys(steps), notebook.stand_ins)
     if text:
-        code = (
-            f"# What answers each step's model calls under the provider tools:yaml.\nSTAND_INS = {text_literal(text)}"
-        )
+        comment = "# What answers each step's model calls under the provider tools:yaml."
+        code = f"{comment}\nSTAND_INS = {text_literal(text)}"
         yield from parsed(code, notebook.stand_ins[-1][0], "A stand-in")
     for writer in writers:
         for subject, cell, code in writer.pieces(taken):
             yield from parsed(keys.removed(code), cell, subject)
 
 
-def _looked_up(writers: list[FlowWriter], kept: Slice) -> set[str]:
+def _looked_up(writers: list[FlowWriter], sliced: Slice) -> set[str]:
     """The variables that the steps found through `eval` or a pandas query, other than a function's own."""
     names = {name for writer in writers for name in writer.flow.looked_up}
-    for statement in kept.kept:
+    for statement in sliced.kept:
         if names and isinstance(statement.node, Function):
             names -= local_names(statement.node)
     return names
@@ -139,22 +138,22 @@ def _futures(cells: list[Statement]) -> Iterator[str]:
             yield from statement.sets
 
 
-def _keep_tools(kept: Slice, notebook: NotebookSource) -> None:
+def _keep_tools(sliced: Slice, notebook: NotebookSource) -> None:
     """Keep what YAML reaches: tools by their names, and variables through its templates."""
     steps = {step.name for flow in notebook.flows for step in flow.steps}
-    own = {statement.subject for statement in kept.kept}
+    own = {statement.subject for statement in sliced.kept}
     _, requests = stand_ins_for([name for name in steps if f"Step {name!r}" in own], notebook.stand_ins)
-    kept.need(["STAND_INS", *(name for request in requests.values() for name in request.names - steps)])
+    sliced.need(["STAND_INS", *(name for request in requests.values() for name in request.names - steps)])
     python = {step.name for flow in notebook.flows for step in flow.steps if step.kind == "python"} - requests.keys()
     calls = (call for entry in notebook.flow.entries for call in entry.calls)
     # A Python step with no stand-in makes up its request, which may name any tool.
-    kept.need_tools(every=any(call.provider.startswith("tools:") and call.request.step in python for call in calls))
+    sliced.need_tools(every=any(call.provider.startswith("tools:") and call.request.step in python for call in calls))
 
 
-def _names_in(kept: Slice) -> set[str]:
+def _names_in(sliced: Slice) -> set[str]:
     """Every global name that the module will set or read."""
     used = set()
-    for statement, kept_for in kept.kept.items():
+    for statement, kept_for in sliced.kept.items():
         if statement.is_import:
             used |= kept_for
         else:
@@ -162,13 +161,13 @@ def _names_in(kept: Slice) -> set[str]:
     return used
 
 
-def _check_whole(kept: Slice, notebook: NotebookSource, history: list[Statement]) -> None:
+def _check_self_contained(sliced: Slice, notebook: NotebookSource, history: list[Statement]) -> None:
     """Refuse what would be missing from the module, or would not work there."""
-    assigned = {name for statement in kept.kept for name in declared_global(statement.node)}
-    for name, reader in kept.missing.items():
+    assigned = {name for statement in sliced.kept for name in declared_global(statement.node)}
+    for name, reader in sliced.missing.items():
         if name in _IN_IPYTHON_ONLY or not (hasattr(builtins, name) or name in assigned or name == "__file__"):
             raise ExportRefused(_why_missing(name, reader, notebook, history))
-    for statement, names in kept.kept.items():
+    for statement, names in sliced.kept.items():
         module = ""
         if statement.is_import:
             module = getattr(statement.node, "module", None) or statement.aliases(min(names))[0].name
@@ -185,13 +184,13 @@ def _check_whole(kept: Slice, notebook: NotebookSource, history: list[Statement]
 
 
 def _check_same_as_kernel(
-    kept: Slice, history: list[Statement], without_keys: Callable[[Statement], Statement], flows: set[str]
+    sliced: Slice, history: list[Statement], without_keys: Callable[[Statement], Statement], flows: set[str]
 ) -> None:
     """Refuse if the kernel took a name from one cell, and the module would take it from another."""
     ran_last = {name: statement for statement in history for name in statement.sets}
-    for name in sorted((kept.final & ran_last.keys()) - flows):
+    for name in sorted((sliced.final & ran_last.keys()) - flows):
         ran = ran_last[name]
-        written = [writer for writer in kept.writers(name) if name in writer.sets]
+        written = [writer for writer in sliced.writers(name) if name in writer.sets]
         if not written or name not in ran.binds or ran.adds_steps(flows) or (ran.is_import and written[-1].is_import):
             continue
         if ast.dump(without_keys(ran).node) not in {ast.dump(writer.node) for writer in written}:
@@ -241,21 +240,21 @@ def _check_no_key(order: list[Statement]) -> None:
             )
 
 
-def _imports(kept: Slice, body: str, path: Path) -> ImportBlock:
-    _check_no_name_clash(kept)
+def _imports(sliced: Slice, body: str, path: Path) -> ImportBlock:
+    _check_no_name_clash(sliced)
     imports = ImportBlock(path.parent)
-    for statement in filter(lambda statement: statement.is_import, kept.kept):
+    for statement in filter(lambda statement: statement.is_import, sliced.kept):
         module = getattr(statement.node, "module", None)
         found = re.search(r"\s+#.*$", statement.text) if len(statement.lines) == 1 else None
         comment = found[0] if found else ""
-        for name in sorted(kept.kept[statement] & statement.sets):
+        for name in sorted(sliced.kept[statement] & statement.sets):
             aliases = statement.aliases(name)
             if aliases and (module or aliases[0].name).partition(".")[0] == path.stem:
                 raise ExportRefused(
                     f"The flow needs {statement}, which {path.name} would hide. Export under another name."
                 )
             # Of `import a.b` and `import a.c`, only those that the code mentions are needed.
-            has_siblings = any(writer is not statement and writer.is_import for writer in kept.writers(name))
+            has_siblings = any(writer is not statement and writer.is_import for writer in sliced.writers(name))
             for alias in aliases:
                 if module:
                     imports.add(module, alias.name, alias.asname, comment)
@@ -264,11 +263,11 @@ def _imports(kept: Slice, body: str, path: Path) -> ImportBlock:
     return imports
 
 
-def _check_no_name_clash(kept: Slice) -> None:
+def _check_no_name_clash(sliced: Slice) -> None:
     """Imports move to the top, so an imported name cannot also stand for something else."""
     first_seen: dict[str, tuple[str, Statement]] = {}
-    for statement in sorted(kept.kept, key=lambda statement: statement.is_import):
-        for name in sorted(kept.kept[statement] & statement.sets if statement.is_import else statement.sets):
+    for statement in sorted(sliced.kept, key=lambda statement: statement.is_import):
+        for name in sorted(sliced.kept[statement] & statement.sets if statement.is_import else statement.sets):
             meaning = ""  # for all that is not imported
             if aliases := statement.aliases(name):
                 module = getattr(statement.node, "module", None)
