@@ -15,7 +15,7 @@ from flownb.calls.unrecorded import check_may_send
 from flownb.core.calls import Message, Reply, Usage, total
 from flownb.recording.keys import vector_keys
 from flownb.recording.records import used
-from flownb.recording.vector_records import AS_JSON, vector_of, vector_records
+from flownb.recording.vector_records import vector_of, vector_records, vectors_from_json, vectors_to_json
 
 # The keys of the texts that this process is embedding now. Locking each of thousands in the store would be slow.
 _in_flight: set[str] = set()
@@ -48,7 +48,7 @@ class _VectorCall:
         for key in self._found:
             used.note(key, call.replay.store)
         vectors = [self._vector(key) for key in self._keys]
-        outcome.key, outcome.reply = self._keys[0], replace(outcome.reply, text=AS_JSON.dump_json(vectors).decode())
+        outcome.key, outcome.reply = self._keys[0], replace(outcome.reply, text=vectors_to_json(vectors))
         return outcome.reply
 
     def _missing(self) -> dict[str, Message]:
@@ -81,7 +81,7 @@ class _VectorCall:
     def _send_and_record(self, missing: dict[str, Message], next: Next) -> None:
         call, outcome = self._call, self._call.outcome
         outcome.reply = next(self._call_for(missing))
-        vectors = AS_JSON.validate_json(outcome.reply.text or "")
+        vectors = vectors_from_json(outcome.reply.text or "")
         records = list(vector_records(list(missing), vectors, call.scope.run.flow, outcome))
         outcome.request = call.request
         if call.replay.store is not None:

@@ -13,7 +13,7 @@ from flownb.core.scope import Scope
 from flownb.core.system.awaiting import blocking
 from flownb.llm.tool_loop import ToolLoop, provider_for
 from flownb.providers.provider import EmbeddingProvider, Provider, VectorProvider
-from flownb.recording.vector_records import AS_JSON
+from flownb.recording.vector_records import vectors_from_json
 from flownb.templates import Template
 from flownb.tools.toolbox import Toolbox
 
@@ -39,7 +39,7 @@ def embed(scope: Scope, texts: Iterable[str], model: str | EmbeddingProvider | N
     reply = loop.ask_once()
     if provider.is_adapter and loop.latest is not None:
         reply = loop.latest.reply  # the provider's own reply: an adapter that edits text would corrupt the JSON
-    return None if reply.text is None else AS_JSON.validate_json(reply.text)
+    return None if reply.text is None else vectors_from_json(reply.text)
 
 
 def _for_vectors(model: str | None, count: int, provider: Provider, request: Request) -> tuple[Provider, Request]:

@@ -6,18 +6,35 @@ import struct
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
-
-from pydantic import ConfigDict, TypeAdapter
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from flownb.core.calls import Call
 from flownb.core.protocols import Vectors
 from flownb.recording.records import Record
 
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
 VERSION = 1
-# Converts vectors to and from a reply's text. For millions of numbers it is many times faster than `json`.
-AS_JSON: TypeAdapter[Any] = TypeAdapter(Any, config=ConfigDict(ser_json_inf_nan="constants"))
 _CODES = {4: "f", 8: "d"}
+
+
+def vectors_to_json(vectors: Vectors) -> str:
+    """Vectors as a reply's text."""
+    return _json_adapter().dump_json(vectors).decode()
+
+
+def vectors_from_json(text: str) -> Any:
+    return _json_adapter().validate_json(text)
+
+
+@cache
+def _json_adapter() -> TypeAdapter[Any]:
+    """For millions of numbers, Pydantic is many times faster than `json`. A run without vectors does not load it."""
+    from pydantic import ConfigDict, TypeAdapter
+
+    return TypeAdapter(Any, config=ConfigDict(ser_json_inf_nan="constants"))
 
 
 def vector_records(keys: list[str], vectors: Vectors, flow: str, call: Call) -> Iterator[Record]:

@@ -24,7 +24,7 @@ from flownb.providers.adapters.adapter import innermost
 from flownb.providers.choice import choose
 from flownb.providers.provider import Provider
 from flownb.recording.keys import vector_keys
-from flownb.recording.vector_records import AS_JSON
+from flownb.recording.vector_records import vectors_from_json, vectors_to_json
 
 
 class _DeferredCall(NamedTuple):
@@ -165,6 +165,6 @@ def _joined(replies: list[Reply]) -> Reply:
     first, *others = replies
     if not others:
         return first
-    vectors = [vector for reply in replies for vector in AS_JSON.validate_json(reply.text or "")]
+    vectors = [vector for reply in replies for vector in vectors_from_json(reply.text or "")]
     tokens = total(reply.usage and reply.usage.input_tokens for reply in replies)
-    return Reply(AS_JSON.dump_json(vectors).decode(), usage=replace(first.usage or Usage(), input_tokens=tokens))
+    return Reply(vectors_to_json(vectors), usage=replace(first.usage or Usage(), input_tokens=tokens))
