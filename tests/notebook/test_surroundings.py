@@ -64,7 +64,7 @@ def test_a_magic_inside_a_string_is_text(nb):
 
 
 def test_a_result_that_can_be_read_only_once_says_so(nb):
-    assert "Return a list" in nb.run("%%flowstep a\nmap(str, [1])").text
+    assert "Return a list" in nb.run("%%flowstep a\nimport csv\ncsv.reader([])").text
 
 
 def test_one_cell_in_a_terminal_may_load_the_extension_and_do_everything():
