@@ -44,8 +44,8 @@ ASKED = [
 )
 def test_a_request_gives_its_model_and_messages(path, body):
     api = api_at("POST", url := f"https://example.com{path}")
-    assert api.takes(url, body)
-    assert (api.model(url, body), api.request(url, body).messages) == (MODEL, USER)
+    assert api.is_model_request(url, body)
+    assert (api.model(url, body), api.request(body).messages) == (MODEL, USER)
     assert api_at("GET", url) is None
 
 
@@ -68,7 +68,7 @@ def test_a_request_gives_its_model_and_messages(path, body):
 )
 def test_a_look_alike_is_left_alone(path, body):
     api = api_at("POST", url := f"https://example.com{path}")
-    assert api is None or not api.takes(url, body)
+    assert api is None or not api.is_model_request(url, body)
 
 
 def test_a_tool_round_has_the_same_messages_in_every_api():
@@ -101,7 +101,7 @@ def test_a_tool_round_has_the_same_messages_in_every_api():
     }
     call = {"id": "c", "type": "function", "function": {"name": "f", "arguments": '{"a": 1}'}}
     for path, body in bodies.items():
-        assert api_at("POST", path).request(path, body).messages == [
+        assert api_at("POST", path).request(body).messages == [
             {"role": "system", "content": "Be brief"},
             *USER,
             {"role": "assistant", "content": "", "tool_calls": [call]},
