@@ -18,7 +18,7 @@ from flownb.recording.call_records import length_of
 
 _POLL = 0.1
 _HOW_TO_PRICE = "Give the provider price=(INPUT, OUTPUT), in dollars per million tokens"
-# A deferred round may pass the limit by this share. Otherwise the last cents would take rounds of their own.
+# A round of deferred (batch API) calls may exceed the limit by this fraction, so the last cents need no extra rounds.
 _ROUND_MARGIN = 0.05
 
 # The calls that enclose this thread's work, each with the function that releases its reservation.
@@ -38,7 +38,7 @@ class Budget:
         # The name of a provider that did not report a call's tokens.
         self._uncounted: str | None = None
         self._costs: dict[Hashable, Costs] = {}
-        # The kinds that have calls in flight.
+        # The Costs of each kind of call (see `kind_of`) that has calls in flight.
         self._busy: set[Costs] = set()
         self._changed = Condition()
         self.cap(limit)
@@ -49,7 +49,7 @@ class Budget:
         self.limit, self._uncounted, self._costs = limit, None, {}
 
     def for_batch(self, outer: Stage) -> Stage:
-        """A stage for this budget inside the outer ones. All learn this batch's costs anew: its settings may differ."""
+        """Nest this budget inside `outer`. Each budget estimates the batch's costs anew, as its settings may differ."""
         batch = object()
 
         def stage(call: OpenCall, next: Next) -> Reply:

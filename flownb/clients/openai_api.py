@@ -55,12 +55,12 @@ def chat_has_ended(content: bytes) -> bool:
 
 
 def _read_allowing_refusal(read: Any, answer: Json) -> Reply:
-    """A refusal is a complete reply, which the client deals with. The caller checks the finish reason."""
+    """Parse a reply without raising on a refusal, which the step's client handles. Callers check the finish reason."""
     try:
         reply: Reply = read(answer)
     except ProviderError as error:
         reply = error.reply or Reply()
-    return replace(reply, native=(), logprobs=None)  # the client has these from the body itself
+    return replace(reply, native=(), logprobs=None)  # the client reads these from the raw body
 
 
 def responses_request(body: Json) -> Request:

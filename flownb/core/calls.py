@@ -86,7 +86,7 @@ class Call:
     price: float | None = field(default=0.0, repr=False)  # what the answer cost originally, even if now replayed
     seconds: float = field(default=0.0, repr=False)  # how long it took originally
     paid: bool = field(default=False, repr=False)
-    key: str | None = field(default=None, repr=False)  # in the recording
+    key: str | None = field(default=None, repr=False)  # the call's key in the recording
     item: int = field(default=0, repr=False)  # the position of the `each` item that asked
     failed_tools: tuple[str, ...] = field(default=(), repr=False)  # tools whose errors went to the model
 
@@ -100,7 +100,7 @@ _fields_of = attrgetter(*(part.name for part in fields(Call)))
 
 
 def as_it_stands(call: Call) -> Call:
-    """A call that is on its way, without what only its stages need."""
+    """A shallow copy of a call, which stages may still be updating."""
     return Call(*_fields_of(call))
 
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from flownb.dependencies.files import File
 from flownb.dependencies.ownership import is_installed, is_own_module
 
-# By path, the mark and the source that each module had when it was loaded.
+# By path, the content hash (`File.mark`) and the source that each module had when it was loaded.
 _loaded: dict[str, tuple[Any, bytes]] = {}
 
 
@@ -39,7 +39,7 @@ def note_opened(path: object, opener: FrameType | None) -> None:
 
 
 def note_those_loaded() -> None:
-    """Notes the user's modules that were imported before the hook was installed."""
+    """Notes the user's modules that were imported before the audit hook in `watching.py` was installed."""
     for module in filter(is_own_module, list(sys.modules.values())):
         if (path := vars(module).get("__file__")) not in _loaded:
             note_loaded(path)
@@ -71,7 +71,7 @@ def constants_taken_by(path: str) -> list[TakenConstant]:
 
 @lru_cache(maxsize=256)
 def _modules_at(path: str, modules_loaded: int) -> list[ModuleType]:
-    """`modules_loaded` only renews the cache after an import."""
+    """The user's modules loaded from `path`. `modules_loaded` only invalidates the cache after an import."""
     return [module for module in filter(is_own_module, list(sys.modules.values())) if module.__file__ == path]
 
 
@@ -104,6 +104,7 @@ def is_edited(path: str) -> bool:
 
 @lru_cache(maxsize=256)
 def _has_other_code(path: str, mark: str, source: bytes) -> bool:
+    """Whether the file's AST differs from that of `source`. `mark` only invalidates the cache after an edit."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.dump(ast.parse(source)) != ast.dump(ast.parse(Path(path).read_bytes()))

@@ -31,12 +31,12 @@ class Label(NamedTuple):
     right: Any = NOTHING
     wrong: tuple[Any, ...] = ()
     note: str = ""
-    # The input packed, if JSON loses something of it, such as a date.
+    # The input serialised with its types, if plain JSON would lose a type such as a date.
     exact: Any = None
 
     @property
     def typed_input(self) -> Any:
-        return _revived(self.exact, self.input)
+        return _typed_or_plain(self.exact, self.input)
 
     def verdict(self, result: Any) -> bool | None:
         """Whether this exact result has been labelled right or wrong."""
@@ -59,7 +59,7 @@ class Label(NamedTuple):
         return Label(self.input, right, wrong, line.get("note", self.note), line.get("exact", self.exact))
 
 
-def _revived(exact: Any, data: Any) -> Any:
+def _typed_or_plain(exact: Any, data: Any) -> Any:
     """The unpacked input if it agrees with the plain data, or else that data. User classes are not rebuilt here."""
     with suppress(Unreadable):
         if exact and as_data(value := unpack(exact, lambda *_: None)) == data:
@@ -87,14 +87,14 @@ class Labels:
             self._labels, self._state = labels, state
         return self._labels
 
-    def add(self, target: Target, input: Any, **said: Any) -> None:
-        """`said` has a `right` value, a `wrong` one or both, and may have a `note`."""
+    def add(self, target: Target, input: Any, **fields: Any) -> None:
+        """Append a label. `fields` has `right`, `wrong` or both, and may have a `note`."""
         try:
-            line = as_data({"version": VERSION, "step": str(target), "input": input, **said})
+            line = as_data({"version": VERSION, "step": str(target), "input": input, **fields})
         except NotData as error:
             raise UsageError(f"A label is kept as JSON, so its input and value must be data, not a {error}.") from None
         exact = stored_form(input, line["input"]).get("exact")
-        if _revived(exact, line["input"]) is not line["input"]:
+        if _typed_or_plain(exact, line["input"]) is not line["input"]:
             line["exact"] = exact
         own, key = self.read().get(target, {}), key_of(line["input"])
         label = own.get(key, Label(line["input"])).after(line)
@@ -106,7 +106,7 @@ class Labels:
         try:
             with self.path.open("ab+") as file:
                 file.seek(max(file.tell() - 1, 0))
-                start = b"" if file.read() in (b"", b"\n") else b"\n"  # an editor may have left the last line open
+                start = b"" if file.read() in (b"", b"\n") else b"\n"  # an editor may have dropped the last newline
                 file.write(start + text.encode(errors="backslashreplace") + b"\n")
         except OSError as error:
             raise UsageError(f"The label cannot be written to {self.path}: {error.strerror}.") from None

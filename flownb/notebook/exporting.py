@@ -29,15 +29,15 @@ def export(draft: Draft, path: str | os.PathLike[str], *, tests: bool = False, f
 
 
 def checked_export(draft: Draft, path: Path, *, tests: bool, held: Mapping[str, Any] | None = None) -> Export:
-    """`held` are results from an earlier export, for the steps that are volatile or that fell back."""
+    """`held` has the results pinned in an earlier export's tests, reused for steps that are volatile or fell back."""
     workspace, page = draft.workspace, draft.workspace.cells.page
     with workspace.one_run_at_a_time:
         notes = [*workspace.adopt_order(draft), *draft.left_out(), *workspace.page_diff.notes(draft)]
         draft.plan.steps_to_run()  # rebuilds the steps, and raises if the flow cannot run
-        _hold(draft, held or {})
+        _reuse_results(draft, held or {})
         if draft.talk:
             notes += draft.talk.become_script()
-        notes += _refresh(draft)
+        notes += _run_stale_steps(draft)
         flows = {other: _source_of(variable, other) for variable, other in workspace.drafts.items()}
         steps, shown = draft.plan.steps.values(), _cells_shown(workspace)
         notebook = NotebookSource(
@@ -83,7 +83,7 @@ def _cells_shown(workspace: Workspace) -> list[Cell]:
     return cells
 
 
-def _hold(draft: Draft, results: Mapping[str, Any]) -> None:
+def _reuse_results(draft: Draft, results: Mapping[str, Any]) -> None:
     """Give volatile steps, and steps with fallbacks, their results from an earlier export, so they do not run."""
     for name, step in draft.plan.steps.items():
         if name in results and not step.effect and (step.volatile or step.fallbacks):
@@ -92,7 +92,8 @@ def _hold(draft: Draft, results: Mapping[str, Any]) -> None:
             slot.outcome, slot.due = Outcome(entry, draft.workspace.variables.now().of(entry.value)), None
 
 
-def _refresh(draft: Draft) -> list[str]:
+def _run_stale_steps(draft: Draft) -> list[str]:
+    """Run the stale steps, and return notes for the report."""
     driver = InputDriver(draft)
     try:
         # Export refuses a flow with a pin, so running its steps would only waste money.

@@ -70,6 +70,7 @@ def sizes_of_cached(store: Store) -> dict[tuple[str, ...], list[int]]:
 
 
 def state_of(effect: Record) -> str:
+    """Return "done", "unstored" (the effect ran, but its result could not be serialised) or "unknown"."""
     state = effect.answer.get("state")
     return state if state in ("done", "unstored") else "unknown"
 
@@ -81,11 +82,12 @@ def list_effects(store: Store) -> list[Record]:
 
 
 def prune(store: Store, before: float) -> tuple[int, int, int]:
-    """Delete the calls, vectors and cached results from before this time, and give their numbers. Effects stay."""
+    """Delete the calls, vectors and cached results from before this time, and return their counts. Effects stay."""
     calls, vectors, cached = (
         [record.key for record in store.records(kind) if record.at < before] for kind in (CALL, VECTOR, CACHED)
     )
-    # A cached step has a parent record, through which its results are found. It stays while any result does.
+    # A cached step has a parent record, `cached:CODE`, and results, `cached:CODE:RESULT`. The parent is kept while
+    # any result is, and is not counted.
     kept = {record.key for record in store.records(CACHED)}.difference(cached)
     cached = list(set(cached) - {key.rpartition(":")[0] for key in kept})
     # A learned provider's audit notes on single rows go with the calls. Its totals, and whether it stopped, stay.
@@ -97,7 +99,7 @@ def prune(store: Store, before: float) -> tuple[int, int, int]:
 
 
 def settle(store: Store, id: str, *, done: bool, result: Any = NOTHING) -> Record:
-    """Count an effect as done, so that it is replayed, or forget it, so that it runs. Gives its record as it was."""
+    """Mark an effect as done (to be replayed) or not done (to run again). Returns the previous record."""
     key = _find(store, id).key
     with store.claim(key):  # if it is under way, this waits for its outcome
         effect = _find(store, id)

@@ -17,7 +17,7 @@ class NotData(TypeError):
 
 
 def unfit_part(error: NotData | RecursionError) -> str:
-    """What a value holds that is not data, in words that follow "it holds"."""
+    """Name the unserialisable part, to complete an error's "it holds ...": "a Lock", or "itself" for a cycle."""
     return f"a {error}" if isinstance(error, NotData) else "itself"
 
 
@@ -26,7 +26,7 @@ def refuse(value: object) -> Any:
 
 
 def own_text(value: object) -> str:
-    """An object's own text, if its class gives it one. The default text holds an address, which no model needs."""
+    """`str(value)`. Raises NotData for a callable, or if the text is the default repr or holds a memory address."""
     cls: Any = type(value)
     if callable(value) or (cls.__str__ is object.__str__ and cls.__repr__ is object.__repr__):
         refuse(value)

@@ -41,7 +41,10 @@ class Responder:
         self._answers.pop(position, None)
 
     def reply(self, replies: Any, number: int, position: int, data: bytes) -> None:
-        """Answer one question on the queue `replies`. This blocks for as long as the call takes."""
+        """Answer one question on the queue `replies`, blocking until the call ends.
+
+        `number` is the question's id. `position` is the row that asked, or -1 outside any row.
+        """
         relay = None
         try:
             question = self._wire.loads(data)
@@ -83,11 +86,11 @@ class Responder:
 
     def _answer(self, position: int, question: CallRequest, relay: Relay | None) -> bytes:
         provider, request, place, attempt, turn, is_inner, _ = question
-        scope = Scope(self._run, Trail(), Step(request.step, _elsewhere) if request.step else None)
+        scope = Scope(self._run, Trail(), Step(request.step, _remote_step) if request.step else None)
         call = stages_of(scope.run).new_call(
             scope, provider, request, place=place, attempt=attempt, turn=turn, is_inner=is_inner
         )
-        if place is None:
+        if place is None:  # the provider is not recorded, so the call has no key
             return self._make_call(call)[0]
         # Keyed here, because the key holds the endpoint, which comes from this process's environment.
         key = call_key(request_digest(getattr(provider, "recording_key", ""), request), place)
@@ -101,7 +104,7 @@ class Responder:
                 del answers[key]  # a step may try again
             mine.set_result(None if relay and relay.is_lost else answer)
             return answer
-        # There is no answer if the worker that had this row before died while it sent the request.
+        # The result is None if the row's previous worker died while sending the request, so make the call again.
         return first.result() or self._answer(position, question, relay)
 
     def _make_call(self, call: OpenCall) -> tuple[bytes, bool]:
@@ -115,5 +118,5 @@ class Responder:
             return self._wire.dumps((None if self._wire.pickling_error(outcome) else outcome, sent)), True
 
 
-def _elsewhere(ctx: FlowContext) -> None:
-    """Stands for a step that is running on a worker."""
+def _remote_step(ctx: FlowContext) -> None:
+    """A placeholder for the function of a step that runs on a worker."""

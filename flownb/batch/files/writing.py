@@ -50,16 +50,16 @@ def unwritable(path: Path, error: OSError) -> UsageError:
 def write_table(table: Source, path: Path, *, verbatim: Collection[str] = ()) -> None:
     """`verbatim` are columns that came from a CSV file, and go back into one exactly as they were."""
     try:
-        with replacing(path) as draft:
+        with replacing(path) as temporary:
             match format_of(path):
                 case "csv":
-                    _write_csv(table, draft, verbatim)
+                    _write_csv(table, temporary, verbatim)
                 case "jsonl":
-                    _write_json_lines(table, draft)
+                    _write_json_lines(table, temporary)
                 case "parquet":
-                    _write_parquet(table, draft)
+                    _write_parquet(table, temporary)
                 case "xlsx":
-                    _write_sheet(table, draft)
+                    _write_sheet(table, temporary)
     except OSError as error:
         raise unwritable(path, error) from None
 
@@ -84,6 +84,7 @@ def _write_csv(table: Source, path: Path, verbatim: Collection[str]) -> None:
 
 
 def _csv_cells(values: list[Any]) -> Iterable[Any]:
+    """Escape a column, unless it holds only numbers, booleans and None."""
     return values if WORDLESS.issuperset(map(type, values)) else map(_csv_cell, values)
 
 
@@ -186,15 +187,16 @@ def _write_sheet(table: Source, path: Path) -> None:
             text.font = font
         return text
 
-    across = len(table.names)
-    if across > SHEET_COLUMNS:
-        raise UsageError(f"A sheet holds {SHEET_COLUMNS:,} columns, and there are {across:,}. {_OTHER_FORMAT}")
-    down = sum(1 for _ in lines())  # also refuses an overlong cell now: openpyxl cannot abandon a half-written sheet
+    column_count = len(table.names)
+    if column_count > SHEET_COLUMNS:
+        raise UsageError(f"A sheet holds {SHEET_COLUMNS:,} columns, and there are {column_count:,}. {_OTHER_FORMAT}")
+    # Counting also raises for an overlong cell before writing starts: openpyxl cannot abandon a half-written sheet.
+    row_count = sum(1 for _ in lines())
     book = Workbook(write_only=True)
     sheet = book.create_sheet("flownb")
-    sheet.freeze_panes, sheet.auto_filter.ref = "A2", f"A1:{get_column_letter(across)}{down}"
+    sheet.freeze_panes, sheet.auto_filter.ref = "A2", f"A1:{get_column_letter(column_count)}{row_count}"
     for number, values in enumerate(zip(*islice(lines(), _ROWS_MEASURED), strict=True), 1):
-        longest = max(len(str(value)) for value in values if value is not None) + 4  # and the filter's button
+        longest = max(len(str(value)) for value in values if value is not None) + 4  # room for the filter button
         sheet.column_dimensions[get_column_letter(number)].width = min(max(longest, _NARROWEST), _WIDEST)
     for number, line in enumerate(lines()):
         sheet.append([cell(value, None if number else Font(bold=True)) for value in line])

@@ -38,7 +38,7 @@ def _read(data: Any, column: str | None, expected: Mapping[Target, str]) -> tupl
         raise UsageError(f"There can be {MOST_ROWS} examples at most. Take a sample: `.sample(50, random_state=0)`.")
     table = Table.of(data, column)
     for name in expected.values():
-        table = Table.of(data, column, hidden=name)  # which refuses a column that is missing, or is the input
+        table = Table.of(data, column, hidden=name)  # raises if the column is missing or is the input
     if not len(table):
         raise UsageError("The data has no rows, so it gives no examples.")
     places = {target: find_column(table.frame, name) for target, name in expected.items()}
@@ -65,7 +65,7 @@ class Examples:
                 self.columns = earlier.columns
         notebook = Path(draft.workspace.cells.page.path or "").absolute()
         self._folder = notebook.parent if notebook.is_file() else Path.cwd()
-        self._labels = Labels(self._folder)
+        self._labels = Labels(self._folder)  # a placeholder: the `labels` property sets the file's path
         self._sheets: dict[Target, tuple[tuple[Any, ...], object, Sheet]] = {}
 
     @property
@@ -85,7 +85,7 @@ class Examples:
         return int(text)
 
     def check_whole_rows(self, columns: Iterable[Hashable], *, hidden: Hashable | None) -> None:
-        """Checks a batch on whole rows. A prompt would accept them without error, expected values included."""
+        """Before a batch on whole rows: raise if the examples are one column, and warn if expected values leak in."""
         if (column := self._input_column) is not None:
             raise UsageError(
                 f"This flow's examples are the column {column!r}, but here it would get whole rows. "
@@ -131,7 +131,7 @@ class Examples:
             problem = str(error)
         column = Column([slot.pin.entry] * len(self.inputs)) if slot.pin else self.columns.of.get(target.step)
         step = slot.definition.step
-        # The sources are large, so they are compared by identity.
+        # The cache key is `sources` and `settings`. The sources are large, so they are compared by identity.
         sources = (labels, column.entries, column.before, column.verdicts.get(target)) if column else (labels,)
         settings = (version, problem, step.output, column is None)
         if cached := self._sheets.get(target):

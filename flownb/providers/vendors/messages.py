@@ -17,7 +17,7 @@ from flownb.providers.wording import INSTRUCTING_ROLES, opened_by_user
 from flownb.tools.toolbox import allowed_name
 
 _RESPONSE = TypeAdapter(ai.ModelResponse)
-# What a service wants back of a response. The rest, such as the time, would make each conversation a new request.
+# The response fields to send back to the service. Others, such as the timestamp, would change the request's key.
 _NATIVE_FIELDS = {"parts", "provider_name"}
 
 
@@ -93,22 +93,22 @@ def reply_of(response: ai.ModelResponse, model: Model) -> Reply:
 
 
 def _check_complete(response: ai.ModelResponse, reply: Reply, model: Model) -> None:
-    reason, said = response.finish_reason, (response.provider_details or {}).get("finish_reason")
-    if reason == "length" and said != "model_context_window_exceeded":
+    reason, raw_reason = response.finish_reason, (response.provider_details or {}).get("finish_reason")
+    if reason == "length" and raw_reason != "model_context_window_exceeded":
         raise cut_off(reply, "max_tokens")
     if reason == "content_filter":
         raise unfinished(reply, reason)
     # For Chat Completions, pydantic-ai says "stop" where the service said nothing, and knows only OpenAI's reasons.
     if any(base.__name__ == "OpenAIChatModel" for base in type(model).__mro__):
-        check_complete("chat", said, reply)
-    elif reason not in COMPLETE["pydantic-ai"] or said == "compaction":  # a pause, which pydantic-ai calls "stop"
-        raise unfinished(reply, said or reason or "no finish reason")
+        check_complete("chat", raw_reason, reply)
+    elif reason not in COMPLETE["pydantic-ai"] or raw_reason == "compaction":  # a pause, reported as "stop"
+        raise unfinished(reply, raw_reason or reason or "no finish reason")
     if response.state != "complete":
         raise unfinished(reply, response.state)
 
 
 def _logprobs(given: Any) -> list[Json] | None:
-    """In OpenAI's form. Google has the chosen tokens in one list, and the alternatives in another."""
+    """Convert logprobs to OpenAI's form. Google has the chosen tokens in one list, and the alternatives in another."""
     if not isinstance(given, dict):
         return given or None
 

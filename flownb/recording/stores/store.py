@@ -24,10 +24,11 @@ class Store(ABC):
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        # The arguments that identify this store in a suggested `flownb recording settle` command.
         self.address = [str(path)]
         self._lock = RLock()
         self._faults = Faults(str(path), "recording", "recording", RecordingError, VERSION)
-        # The lock file's size is a flag: 1 once the recording has been written to. That reveals an emptied recording.
+        # The lock file's size is a flag: 1 once the recording has been written to. It detects a truncated recording.
         self._locks = locks_for(path)
         # Whether `_prepare` has run, and whether the flag was set, since the last `refresh`.
         self._prepared = self._flag_is_set = False
@@ -94,7 +95,7 @@ class Store(ABC):
 
     def _set_flag(self, *, written: bool) -> None:
         with suppress(OSError):
-            os.truncate(self._locks.file, int(written))  # by its path: closing a file would drop the locks on it
+            os.truncate(self._locks.file, int(written))  # by path: closing a descriptor would release our locks
 
     @contextmanager
     def claim(self, key: str) -> Iterator[None]:

@@ -38,12 +38,13 @@ _LEADING = (-2, -1)
 class ExampleGrid:
     def __init__(self, draft: Draft, use_row: Callable[[int], None]) -> None:
         self._draft, self._sheets, self._stale = draft, list[Sheet](), dict[str, str]()
+        # The snapshot that `review` takes and `paint` displays: the sheets, and the reason for each stale step.
         self._latest = self._sheets, self._stale
         self._kind, self._row, self._target = "all", 0, ""
         self._filters, self._summary = with_classes(ipywidgets.ToggleButtons(), "tabs filter grow"), html("summary")
         self._down, self._across = Pager("page", self._paint_table), Pager("steps", self._paint_table)
         self._picker, self._caption = Picker("cells", self._pick), html("example")
-        self._labelling = Labelling(draft, self._go_on)
+        self._labelling = Labelling(draft, self._open_next_unlabelled)
         as_input = button(
             "as-input", lambda: use_row(self._row), description="Use as input", tooltip="%flow input --row"
         )
@@ -51,7 +52,7 @@ class ExampleGrid:
         bar = box("bar foot", self._filters, self._across.view, self._down.view)
         opened = box("stack caption", self._labelling.view, self._caption)
         self.view = box("stack grid", self._summary, bar, self._picker.view, opened, self._detail.view)
-        # Between the grid and the input's trail.
+        # Switches between the grid and the input's trail.
         self.tabs = with_classes(ipywidgets.ToggleButtons(options=["Examples", "Input"]), "tabs views")
         on_change(self._filters, self._filter)
 
@@ -137,7 +138,7 @@ class ExampleGrid:
         return table(["row", "input", *map(head, sheets)], map(cells, rows))
 
     def static_copy(self) -> tuple[str, Sequence[str]]:
-        """Each step's line, and the page in sight."""
+        """The grid without widgets: HTML of the score lines and the current page, and the score lines as text."""
         if not self._sheets:
             return "", ()
         lines = [(str(sheet.target), line_of(sheet)) for sheet in self._sheets[:50]]
@@ -161,7 +162,7 @@ class ExampleGrid:
         fitting = (sheet for sheet in (self._sheet, *self._sheets) if row in sheet.rows_of.get(kind, [row]))
         self._open(row, next(fitting))
 
-    def _go_on(self) -> None:
+    def _open_next_unlabelled(self) -> None:
         """Open the next unlabelled row that passes the filter, wrapping round to the first."""
         self._sheets, self._stale = self._latest
         sheet = self._sheet
