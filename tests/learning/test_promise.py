@@ -10,7 +10,7 @@ from scipy.stats import binom
 
 from flownb.learning.audit import Audit
 from flownb.learning.classifier import Guess
-from flownb.learning.rounds import CannotCertify, Rounds
+from flownb.learning.rounds import ActiveLearning, CannotCertify
 from tests.support.tickets import TEAMS, team_of, tickets
 
 SEEDS = int(os.environ.get("FLOWNB_SEEDS", "5"))
@@ -43,7 +43,7 @@ def learned(seed, rows, noise, agree=0.95, teams=TEAMS, **kind):
     def ask(rows, title):
         return {row: chance.choice(teams) if chance.random() < noise else team_of(texts[row]) for row in rows}
 
-    return Rounds(texts, np.zeros((rows, 0)), rows, agree, ask).learn()
+    return ActiveLearning(texts, np.zeros((rows, 0)), rows, agree, ask).learn()
 
 
 @pytest.mark.parametrize(
@@ -85,6 +85,8 @@ def test_no_text_of_the_audit_is_learned_from():
     """Else a table that repeats itself would be certified for remembering its random labels."""
     texts = tickets(600) * 4
     labels = {text: random.Random(text).choice(TEAMS) for text in texts}
-    rounds = Rounds(texts, np.zeros((2400, 0)), 2400, 0.95, lambda rows, _: {row: labels[texts[row]] for row in rows})
+    rounds = ActiveLearning(
+        texts, np.zeros((2400, 0)), 2400, 0.95, lambda rows, _: {row: labels[texts[row]] for row in rows}
+    )
     with pytest.raises(CannotCertify, match="often wrong"):
         rounds.learn()

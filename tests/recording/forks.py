@@ -1,8 +1,10 @@
 """Other processes, forked from this one so that they start with everything imported."""
 
+import faulthandler
 import json
 import os
 import signal
+import sys
 import tempfile
 
 
@@ -14,6 +16,7 @@ class Fork:
         self._pid = os.fork()
         if self._pid == 0:
             try:
+                faulthandler.register(signal.SIGALRM, sys.__stderr__, chain=True)  # shows where it hangs
                 signal.alarm(120)
                 json.dump(_outcome(function, arguments), self._outcome)
                 self._outcome.flush()

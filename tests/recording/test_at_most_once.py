@@ -182,8 +182,12 @@ def meet_fault(way, fault, point):
 
 
 def resume(way):
+    earlier = set(threading.enumerate())
     with printing_to(said := io.StringIO()):
         way.again()
+    # A thread that is still closing its recording would leave the next fork with SQLite's mutex locked.
+    for thread in set(threading.enumerate()) - earlier:
+        thread.join(0.5)
     return said.getvalue()
 
 
