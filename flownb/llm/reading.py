@@ -111,10 +111,10 @@ class Reader:
                 values.append(self._validated(form))
             except Invalid as invalid:
                 reasons.append(str(invalid))
+            if values and key == "value":
+                return values[0]
         if not values:
             raise Invalid(reasons[0])
-        if key == "value":
-            return values[0]
         # Another key is a misnamed wrapper only if the object cannot be the value itself.
         if key in fields_of(options_of(self._schema, self._definitions)):
             return self._validated(data)

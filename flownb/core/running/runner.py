@@ -73,8 +73,10 @@ def advance(step: Step, run: Run, trail: Trail) -> Entry:
         current_scope.reset(outer)
     hide_keys(entry.error)
     entry.seconds = perf_counter() - started
-    _add_details(entry, scope)
-    count_asked(trail.asked, scope.log)
+    log = scope.log
+    if run.keeps_logs or run.parent or log.providers or log.calls or log.effects or log.notes or log.under_way:
+        _add_details(entry, scope)
+        count_asked(trail.asked, log)
     trail.add(entry)
     if entry.status != "waiting":
         emit(_LAST_EVENT.get(entry.status, "step_end"), step.name, run, trail, entry.error)

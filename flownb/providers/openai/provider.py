@@ -220,7 +220,8 @@ class OpenAIProvider(Provider):
         client = shared_client(endpoint, key) if self._client is None else reporting_rate_limits(self._client)
         if call := self.call_in_progress:
             call.started = perf_counter()  # loading the SDK is no part of the model's latency
-        return OpenAIService(client, endpoint.shown, model, self._key_setting, self._address_setting)
+        base_url = endpoint.url if self._client is None else ""
+        return OpenAIService(client, endpoint.shown, model, self._key_setting, self._address_setting, base_url)
 
     def _key(self, endpoint: Endpoint) -> str:
         key = (self._api_key or os.environ.get(self._key_variable, "")).strip()  # a key read from a file ends in "\n"

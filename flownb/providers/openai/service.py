@@ -59,6 +59,8 @@ class OpenAIService:
     # Where the user sets these, for an error to name.
     key_setting: str
     address_setting: str
+    # Goes before each path, since the SDK takes a tenth of a call to join the two. Empty for a user's own client.
+    base_url: str = ""
 
     def post(self, path: str, body: Json, read: Callable[[Json], T]) -> T:
         try:
@@ -98,7 +100,8 @@ class OpenAIService:
         body, options = split_options(body)
         with explaining_bad_body(self.model):
             streamed = bool(body.get("stream"))
-            response = self.client.post(path, cast_to=httpx2.Response, body=body, options=options, stream=streamed)
+            url = self.base_url + path
+            response = self.client.post(url, cast_to=httpx2.Response, body=body, options=options, stream=streamed)
         assert not isinstance(response, openai.Stream)
         report_headers(response.headers)
         return response
