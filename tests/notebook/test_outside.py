@@ -81,14 +81,16 @@ def test_a_file_that_was_missing_counts(nb):
 @pytest.mark.parametrize(
     ("code", "uses"),
     [
-        ("pd.read_parquet(f'{ctx.input}.parquet').n.sum()", "read_parquet"),
-        ("import pyarrow.parquet as pq\npq.read_table('x.parquet')['n'][0].as_py()", "pyarrow"),
+        # A folder, since pandas 2 opens a single file through Python, where flownb hears it.
+        ("pd.read_parquet(f'{ctx.input}-parts').n.sum()", "read_parquet"),
+        ("import pyarrow.parquet as pq\npq.read_table('x-parts/0.parquet')['n'][0].as_py()", "pyarrow"),
         ("lines = !cat x.txt\nint(lines[0])", "another program"),
         ("import subprocess\nint(subprocess.check_output(['cat', 'x.txt']))", "another program"),
     ],
 )
 def test_a_step_whose_reads_cannot_be_heard_says_so_and_a_refresh_runs_it(nb, code, uses):
-    save = "pd.DataFrame({{'n': [{0}]}}).to_parquet('x.parquet')\nPath('x.txt').write_text('{0}')".format
+    os.mkdir("x-parts")
+    save = "pd.DataFrame({{'n': [{0}]}}).to_parquet('x-parts/0.parquet')\nPath('x.txt').write_text('{0}')".format
     nb.run(save(1), f"%%flowstep read\n{code}", "%%flowstep twice\nctx['read'] * 2", save(2))
     note = {"read": f"not followed: it uses {uses}, so name its files with --depends"}
     assert (nb.notes, nb.statuses) == (note, {"read": "ok", "twice": "ok"})
