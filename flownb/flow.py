@@ -7,7 +7,7 @@ from collections import ChainMap
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator, Mapping
 from functools import partial
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from flownb.core.calls import Message
 from flownb.core.context import FlowContext, scope_of
@@ -198,6 +198,23 @@ class Flow:
         )
         self._plan.add(step_of(name, "chat", action, output, options))
 
+    def score(self, step: str, scorer: Scorer | None = None, *, blank: Literal["none"] | None = None) -> None:
+        """Set how a step is scored, for a notebook's examples, `compare` and `flownb check` alike.
+
+        Args:
+            step: The step, or a field such as "label.team".
+            scorer: Given a result and its expected value, gives a number or a bool; or a Judge. By default, matching.
+            blank: "none" if an empty expected cell means that the right answer is nothing. By default, it is left out.
+        """
+        from flownb.batch.results.target import Target
+        from flownb.evaluation.judge import checked_scoring
+
+        target = Target.named(step, self.steps, f"Flow {self.name!r}")
+        if scorer is None and blank is None:
+            self._plan.scorers.pop(str(target), None)
+        else:
+            self._plan.scorers[str(target)] = checked_scoring(scorer, blank)
+
     def run(
         self,
         input: Any = None,
@@ -305,6 +322,7 @@ class Flow:
         expected: Hashable | None = None,
         step: str | None = None,
         score: Scorer | None = None,
+        blank: Literal["none"] | None = None,
         **options: Unpack[MapOptions],
     ) -> Comparison:
         """Map each variant over the same rows, and score it. It performs no effect.
@@ -314,15 +332,18 @@ class Flow:
             variants: By name: a provider, a Flow, an earlier Batch, or a dict of `provider` and `config`.
             expected: The column of right answers, which no step sees. Rows that have none are left out.
             step: The step to score, or a field such as "label.team". By default, the last step before any effect.
-            score: Given a result and its expected value, gives a number or a bool; or a Judge. By default, equality.
+            score: Given a result and its expected value, gives a number or a bool; or a Judge. By default, the
+                flow's scorer for the step, or else matching.
+            blank: "none" to score the rows whose expected cell is empty, where the right answer is nothing.
             **options: As for `map`. The budget covers all variants.
         """
         from flownb.evaluation.compare import compare_flow
+        from flownb.evaluation.judge import checked_scoring
 
         if isinstance(variants, Mapping):  # `compare_flow` reports anything else
             variants = {name: plan_of(given) if isinstance(given, Flow) else given for name, given in variants.items()}
         with self._plan.running_on(data, {**options, "expected": expected}):
-            return compare_flow(self._plan, data, variants, expected, step, score, options)
+            return compare_flow(self._plan, data, variants, expected, step, checked_scoring(score, blank), options)
 
     def learn(
         self,

@@ -66,6 +66,18 @@ class RunOptions(TypedDict, total=False):
     until: str | None
 
 
+@dataclass(frozen=True)
+class Scoring:
+    """How a step, or a field of its result, is scored."""
+
+    # A function or a Judge. With `None`, a result must match its expected value.
+    scorer: Any = None
+    # "none" if an empty expected cell means that the right answer is nothing.
+    blank: Literal["none"] | None = None
+    # The expression given to `%flow score`. The notebook evaluates it again, to follow a redefined function.
+    source: str | None = field(default=None, compare=False)
+
+
 @dataclass(eq=False)
 class Plan:
     """Some methods import what they need, so that `import flownb` does not load the code that calls models."""
@@ -83,6 +95,8 @@ class Plan:
     warned: set[str] = field(default_factory=set, repr=False)
     # The file that a command loaded it from.
     loaded_from: Path | None = None
+    # By the name of a step, or of a field such as "label.team".
+    scorers: dict[str, Scoring] = field(default_factory=dict)
 
     def add(self, step: Step) -> None:
         if step.name in self.steps:
@@ -218,7 +232,7 @@ class Plan:
     def copy(self) -> Plan:
         """A plain Plan with the present steps, which later additions and edits do not affect."""
         given: dict[str, Any] = {part.name: getattr(self, part.name) for part in fields(Plan)}
-        given["steps"] = {**self.steps}
+        given["steps"], given["scorers"] = {**self.steps}, {**self.scorers}
         return Plan(**given)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -12,17 +12,18 @@ from flownb.batch.results.batch import Batch, results_of
 from flownb.batch.results.pairing import pairs_of
 from flownb.batch.results.results import Results
 from flownb.batch.results.target import Target
-from flownb.batch.rows import NOT_STARTED
+from flownb.batch.rows import NOT_STARTED, Row
 from flownb.batch.table import Table, cells, find_column
 from flownb.calls.budget import Budget
 from flownb.core.calls import Spend
 from flownb.core.errors import UsageError
 from flownb.core.formatting import counted, dollars
 from flownb.core.step import Step
-from flownb.core.trail import NOTHING
+from flownb.core.trail import NOTHING, Entry
 from flownb.evaluation.comparison import Comparison, Variant
-from flownb.evaluation.scoring import Case, Score, Scorer, check_comparable, checked_scorer, scores_of
-from flownb.plan import Plan, as_config
+from flownb.evaluation.sheet import Example, Sheet, scored_sheet
+from flownb.evaluation.withheld import entry_in
+from flownb.plan import Plan, Scoring, as_config
 from flownb.providers.choice import is_offline, resolve
 from flownb.providers.provider import Provider
 from flownb.values.kinds import is_instance
@@ -34,23 +35,25 @@ def compare_flow(
     variants: Mapping[str, Any],
     expected: Hashable | None,
     step: str | None,
-    score: Scorer | None,
+    given: Scoring,
     options: MapOptions,
 ) -> Comparison:
     if not isinstance(variants, Mapping) or not variants:
         raise UsageError("The variants must be a dict by name, such as {'small': 'openai:gpt-6-luna', 'v2': flow2}.")
-    scorer = None if score is None else checked_scorer(score)
-    if expected is None and score is None:
+    first_target = _target_of(flow, *next(iter(variants.items())), step, options)
+    own = flow.scorers.get(str(first_target), Scoring())
+    scoring = Scoring(own.scorer if given.scorer is None else given.scorer, given.blank or own.blank)
+    if expected is None and scoring.scorer is None:
         raise UsageError(
             "There is nothing to score by. Name a column of right answers in `expected`, or give a `score`."
         )
     # Every variant is checked before the first is paid for.
-    budget, (table, labels, notes) = budget_of(options), _labelled_rows(data, options.get("column"), expected)
+    budget, (table, labels, notes) = budget_of(options), _labelled_rows(data, options.get("column"), expected, scoring)
+    examples = list(map(Example, table.inputs, labels))
     ready = {
         name: _prepare_variant(flow, name, variant, step, table, options, budget) for name, variant in variants.items()
     }
     scored: dict[str, Variant] = {}
-    verdicts: list[Score] = []
     stopped_by = None
     for name, (work, target) in ready.items():
         if isinstance(work, Job):
@@ -62,22 +65,24 @@ def compare_flow(
         else:
             batch = work
         notes += (note for note in _client_notes(name, variants[name], batch) if note not in notes)
-        cases = _cases(name, batch, target, labels)
-        if scorer is None:
-            check_comparable(target, cases)
-        scores = scores_of(cases, scorer, lambda judge: Job.of(flow, [judge], options, budget))
-        batch.scores = [score.value for score in scores]
-        verdicts += scores
-        scored[name] = Variant(batch, str(target), cases)
+        entries = [_entry(row, target.step) for row in batch.rows]
+        scorers = flow.scorers | {str(target): scoring}
+        sheet = scored_sheet(target, None, examples, entries, scorers, lambda one: Job.of(flow, [one], options, budget))
+        if sheet.problems:
+            raise UsageError(f"Variant {name!r}: {sheet.problems[0]}")
+        batch.scores = [mark.score for mark in sheet.marks]
+        scored[name] = Variant(batch, sheet)
     first = next(iter(scored.values()))
-    if step is None and score is None and expected in first.batch.steps[:-1]:
+    if step is None and scoring.scorer is None and expected in first.batch.steps[:-1]:
         notes.append(
             f"This scores the last step, {first.step!r}. To score the step {expected!r}, pass step={expected!r}."
         )
-    return Comparison(scored, notes + _judge_notes(verdicts))
+    return Comparison(scored, notes + _judge_notes([variant.sheet for variant in scored.values()]))
 
 
-def _labelled_rows(data: Any, column: Hashable | None, expected: Hashable | None) -> tuple[Table, list[Any], list[str]]:
+def _labelled_rows(
+    data: Any, column: Hashable | None, expected: Hashable | None, scoring: Scoring
+) -> tuple[Table, list[Any], list[str]]:
     """The rows that have a label, their labels, and a note of those that have none."""
     if not isinstance(expected, Hashable) or is_instance(expected, "pandas", "Series"):
         raise UsageError("`expected` is the name of a column of the data. Add the values to the data as a column.")
@@ -88,23 +93,38 @@ def _labelled_rows(data: Any, column: Hashable | None, expected: Hashable | None
     kept = [at for at, label in enumerate(labels) if label is not None]
     if len(kept) == len(labels):
         return table, labels, []
+    if all(isinstance(labels[at], float) and labels[at].is_integer() for at in kept):  # pandas' integers with gaps
+        labels = [None if label is None else int(label) for label in labels]
+    if scoring.blank:
+        return table, [NOTHING if label is None else label for label in labels], []
     if not kept:
         raise UsageError(f"The column {expected!r} is empty. Label some rows, or give a `score` and no `expected`.")
-    note = f"{counted(len(labels) - len(kept), 'row')} with no {expected!r} left out, and not paid for."
+    note = (
+        f"{counted(len(labels) - len(kept), 'row')} with no {expected!r} left out, and not paid for. "
+        "If a blank means that the right answer is nothing, pass blank='none'."
+    )
     labels = [labels[at] for at in kept]
-    if all(isinstance(label, float) and label.is_integer() for label in labels):  # as pandas holds integers with gaps
-        labels = [int(label) for label in labels]
     return Table([table.inputs[at] for at in kept], table.frame.iloc[kept]), labels, [note]
+
+
+def _target_of(flow: Plan, name: str, variant: Any, step: str | None, options: MapOptions) -> Target:
+    """The step or field to score."""
+    owner = f"Variant {name!r}"
+    if isinstance(variant, Batch):
+        names = results_of(variant).steps
+        return Target.named(names[-1] if step is None else step, names, owner)
+    flow = variant if isinstance(variant, Plan) else flow
+    steps = flow.steps_to_run(until=options.get("until"))
+    return Target(_before_effects(steps)) if step is None else Target.named(step, flow.steps, owner)
 
 
 def _prepare_variant(
     flow: Plan, name: str, variant: Any, step: str | None, table: Table, options: MapOptions, budget: Budget
 ) -> tuple[Job | Results, Target]:
     """The job that runs a variant, or its results if it is an earlier batch, and the step or field to score."""
-    owner = f"Variant {name!r}"
+    owner, target = f"Variant {name!r}", _target_of(flow, name, variant, step, options)
     if isinstance(variant, Batch):
         earlier = results_of(variant)
-        target = Target.named(earlier.steps[-1] if step is None else step, earlier.steps, owner)
         partners = dict(pairs_of(table, earlier.table))
         rows = [earlier.rows[partners[at]] if at in partners else NOT_STARTED for at in range(len(table))]
         lacking = len(table) - len(partners)
@@ -127,8 +147,6 @@ def _prepare_variant(
         )
     own["provider"] = settings.get("provider") or own.get("provider")
     own["config"] = as_config(own.get("config")) | as_config(settings.get("config"))
-    steps = flow.steps_to_run(until=options.get("until"))
-    target = Target(_before_effects(steps)) if step is None else Target.named(step, flow.steps, owner)
     steps = flow.steps_to_run(until=target.step)
     if effect := next((one.name for one in steps if one.effect), None):
         raise UsageError(
@@ -201,16 +219,13 @@ def _client_notes(name: str, variant: Any, batch: Results) -> list[str]:
     return notes
 
 
-def _cases(name: str, batch: Results, target: Target, labels: Sequence[Any]) -> list[Case]:
-    cases = []
-    for at, (input, row, label) in enumerate(zip(batch.table.inputs, batch.rows, labels, strict=True)):
-        result = NOTHING if (entry := row.entry(target.step)) is None else target.part_of(entry.value)
-        cases.append(Case(f"the row at position {at} of {name!r}", input, result, label if row.finished else NOTHING))
-    return cases
+def _entry(row: Row, step: str) -> Entry | None:
+    return entry_in(row, step) or (Entry(step, "skipped") if row.finished else None)
 
 
-def _judge_notes(scores: Sequence[Score]) -> list[str]:
-    spend, notes = Spend.of(call for score in scores for call in score.calls), []
+def _judge_notes(sheets: Sequence[Sheet]) -> list[str]:
+    scores = [mark.verdict for sheet in sheets for mark in sheet.marks if mark.verdict is not None]
+    spend, notes = Spend.of(call for sheet in sheets for call in sheet.calls), []
     if spend.calls or spend.replayed:
         calls = f"{counted(spend.calls, 'call')} paid, {spend.replayed:,} replayed"
         notes.append(

@@ -21,7 +21,8 @@ from flownb.core.formatting import counted, dollars
 from flownb.core.trail import NOTHING, Entry
 from flownb.display import blocks as display
 from flownb.evaluation.intervals import Interval, mean_score, paired_difference
-from flownb.evaluation.scoring import Case
+from flownb.evaluation.sheet import Sheet
+from flownb.evaluation.sheet_view import fields_of
 from flownb.values.text import as_data, text_or_type
 
 if TYPE_CHECKING:
@@ -33,8 +34,11 @@ _CONFUSIONS_SHOWN = 3
 @dataclass
 class Variant:
     batch: Results
-    step: str
-    cases: Sequence[Case]
+    sheet: Sheet
+
+    @property
+    def step(self) -> str:
+        return str(self.sheet.target)
 
     @property
     def scores(self) -> Any:
@@ -128,6 +132,8 @@ class Comparison(Mapping[str, Batch]):
         ]
         header = "variant", "score", "from the first", "from the best", "rows", "failures", "cost", "latency"
         blocks.append(display.TextTable(header, lines))
+        if fields := [(name, *row.values()) for name, one in self._variants.items() for row in fields_of(one.sheet)]:
+            blocks += [display.Title("By field"), display.TextTable(("variant", "field", "right"), fields)]
         if len(top := self.confusions.groupby("variant", sort=False).head(_CONFUSIONS_SHOWN)):
             blocks += [display.Title("Most frequent confusions"), display.TextTable(list(top), top.to_numpy().tolist())]
         failures = [
@@ -169,10 +175,10 @@ def _latency(entry: Entry) -> float:
 def _confused(variant: Variant) -> list[tuple[tuple[Any, Any], int]]:
     pairs: Counter[tuple[Any, Any]] = Counter()
     best = max((score for score in variant.batch.scores or () if score >= 1), default=1.0)
-    for case, score in zip(variant.cases, variant.scores, strict=True):
-        if case.result is NOTHING or not score < best:
+    for mark in variant.sheet.marks:
+        if mark.value is NOTHING or mark.expected is NOTHING or not mark.score < best:
             continue
-        pair = as_data(case.expected, text_or_type), as_data(case.result, text_or_type)
+        pair = as_data(mark.expected, text_or_type), as_data(mark.value, text_or_type)
         if pair[0] != pair[1] and all(isinstance(label, (str, int)) for label in pair):
             pairs[pair] += 1
     return pairs.most_common()

@@ -10,7 +10,8 @@ from pydantic import BaseModel
 from flownb.core.context import FlowContext
 from flownb.core.errors import UsageError
 from flownb.core.step import Step
-from flownb.plan import ProviderLike
+from flownb.llm.files import media_type
+from flownb.plan import ProviderLike, Scoring
 from flownb.providers.choice import check
 from flownb.values.text import as_text, text_or_type
 
@@ -46,11 +47,27 @@ class Judge:
         check(self.provider)
 
 
+def checked_scoring(scorer: Any, blank: Any = None) -> Scoring:
+    if scorer is not None and not callable(scorer) and not isinstance(scorer, Judge):
+        raise UsageError(f"`score` must be a function of a result and its expected value, or a Judge, not {scorer!r}.")
+    if blank not in (None, "none"):
+        raise UsageError(f"`blank` takes only 'none', which makes an empty cell expect no value, not {blank!r}.")
+    return Scoring(scorer, blank)
+
+
 def step_of_judge(judge: Judge) -> Step:
     """A step whose input is a dict of what the judge is to see."""
 
     def ask(ctx: FlowContext) -> Any:
-        parts = (f"<{name}>\n{as_text(value, text_or_type)}\n</{name}>" for name, value in ctx.input.items())
-        return ctx.llm.extract(Verdict, "\n".join(parts), system=_INSTRUCTIONS.format(judge.criterion))
+        files: list[bytes] = []
+
+        def text_for(part: object) -> str:
+            if isinstance(part, bytes | bytearray) and media_type(bytes(part)) is not None:
+                files.append(bytes(part))
+                return f"<attached file {len(files)}>"
+            return text_or_type(part)
+
+        prompt = "\n".join(f"<{name}>\n{as_text(value, text_for)}\n</{name}>" for name, value in ctx.input.items())
+        return ctx.llm.extract(Verdict, prompt, system=_INSTRUCTIONS.format(judge.criterion), files=files)
 
     return Step("judge", ask, provider=judge.provider)

@@ -16,7 +16,7 @@ from flownb.core.errors import UsageError
 from flownb.core.system.files import FileState, state_of
 from flownb.core.system.secrets import redact
 from flownb.core.trail import NOTHING
-from flownb.evaluation.scoring import matches
+from flownb.evaluation.matching import matches
 from flownb.values.packing import Unreadable, unpack
 from flownb.values.stored import stored_form
 from flownb.values.text import NotData, as_data, digest, text_or_type
@@ -33,6 +33,8 @@ class Label(NamedTuple):
     note: str = ""
     # The input serialised with its types, if plain JSON would lose a type such as a date.
     exact: Any = None
+    # Those of `wrong` that only gave way to a right value. A scorer may still accept them.
+    corrected: tuple[Any, ...] = ()
 
     @property
     def typed_input(self) -> Any:
@@ -51,12 +53,17 @@ class Label(NamedTuple):
         right, wrong = line.get("right", self.right), self.wrong
         if "right" in line:
             wrong = tuple(value for value in wrong if value != right)
+        corrected = tuple(value for value in self.corrected if value in wrong)
         if "wrong" in line:
+            if "right" not in line:
+                corrected = tuple(value for value in corrected if value != line["wrong"])
+            elif line["wrong"] not in wrong:
+                corrected += (line["wrong"],)
             if line["wrong"] not in wrong:
                 wrong += (line["wrong"],)
             if right == line["wrong"]:
                 right = NOTHING
-        return Label(self.input, right, wrong, line.get("note", self.note), line.get("exact", self.exact))
+        return Label(self.input, right, wrong, line.get("note", self.note), line.get("exact", self.exact), corrected)
 
 
 def _typed_or_plain(exact: Any, data: Any) -> Any:

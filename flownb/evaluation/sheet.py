@@ -1,29 +1,39 @@
-"""Scores one step, or one field of its result, on all examples.
+"""Scores one step, or one field of its result, on all examples. The cell, the grid, `compare` and `check` score here.
 
-A Sheet has a ScoredRow for each example. A person's label on that very value decides first. Otherwise the scorer
-compares the value with the expected one. `since` then compares the sheet with the previous run's.
+A Sheet has a ScoredRow for each example. A person's Right or Wrong on that very value decides first. Otherwise the
+scorer compares the value with the expected one, which is the label's or else the table's. `since` then compares the
+sheet with an earlier one.
 """
 
 from __future__ import annotations
 
+import math
 import typing
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from statistics import fmean
 from typing import Any, NamedTuple
 
-from flownb.batch.results.target import Target
+from flownb.batch.job import Job
+from flownb.batch.results.target import Target, fields_in
+from flownb.core.calls import Call
 from flownb.core.errors import UsageError, WrongType
 from flownb.core.step import Step
 from flownb.core.stored import revive
 from flownb.core.trail import NOTHING, Entry
-from flownb.evaluation.judge import Judge
+from flownb.evaluation.judge import Judge, step_of_judge
 from flownb.evaluation.labels import Label
-from flownb.evaluation.scoring import Case, Score, Scorer, check_comparable, matches, score_of
+from flownb.evaluation.matching import expected_fields, is_nothing, matches
+from flownb.evaluation.scoring import Case, Score, check_comparable, judged, score_of
 from flownb.evaluation.withheld import Withheld
-from flownb.values.equality import equal_for_rows
+from flownb.plan import Scoring
+from flownb.values.equality import equal_for_rows, identity_of
 from flownb.values.types import name_of
+
+# A judge's verdicts, each under its row, the result, and the expected value that the judge was shown.
+Verdicts = dict[Hashable, Score]
 
 # Why a row may need attention, the most urgent first.
 KINDS = ("broken", "failed", "wrong", "fixed", "changed")
@@ -45,11 +55,19 @@ class ScoredRow:
     entry: Entry | None
     value: Any = NOTHING
     expected: Any = NOTHING
-    right: bool | None = None
+    # NaN where the row is not scored.
+    score: float = math.nan
+    # Whether each field is right, where the expected value is a dict or a model.
+    fields: Mapping[Any, bool] = field(default_factory=dict)
+    # The judge's. It never saw a label of this very value, so the two can be compared.
     verdict: Score | None = None
     # The value before the step's latest run, and those of KINDS that apply.
     before: Any = NOTHING
     kinds: Sequence[str] = ()
+
+    @property
+    def right(self) -> bool | None:
+        return Score(self.score).right
 
     @property
     def is_scorable(self) -> bool:
@@ -78,17 +96,32 @@ class ScoredRow:
 @dataclass(eq=False)
 class Sheet:
     target: Target
-    step: Step
+    # Only labels need it, for their type.
+    step: Step | None
     marks: list[ScoredRow]
+    # The flow's scorers, among which are this target's and those of its fields.
+    scorers: Mapping[str, Scoring] = field(default_factory=dict)
     before: Sheet | None = None
     # Why some rows, or all, are not scored.
     problems: list[str] = field(default_factory=list)
+    # The calls that the judge made for this sheet, and the rows on which it has yet to be asked.
+    calls: list[Call] = field(default_factory=list)
+    unjudged: list[int] = field(default_factory=list)
 
     @classmethod
-    def of(cls, target: Target, step: Step, examples: Sequence[Example], entries: Sequence[Entry | None]) -> Sheet:
-        sheet = cls(
-            target, step, [ScoredRow(row, *pair) for row, pair in enumerate(zip(examples, entries, strict=True))]
-        )
+    def of(
+        cls,
+        target: Target,
+        step: Step | None,
+        examples: Sequence[Example],
+        entries: Sequence[Entry | None],
+        scorers: Mapping[str, Scoring] | None = None,
+    ) -> Sheet:
+        """A sheet with its values and expected values, not scored yet."""
+        sheet = cls(target, step, [], scorers or {})
+        if any(scoring.scorer is not None for name, scoring in sheet.scorers.items() if target.covers(name)):
+            examples = list(map(_without_corrected, examples))
+        sheet.marks = [ScoredRow(row, *pair) for row, pair in enumerate(zip(examples, entries, strict=True))]
         for mark in sheet.marks:
             try:
                 mark.value = NOTHING if mark.entry is None else target.part_of(mark.entry.value)
@@ -98,8 +131,14 @@ class Sheet:
         return sheet
 
     @cached_property
+    def scoring(self) -> Scoring:
+        return self.scorers.get(str(self.target), Scoring())
+
+    @cached_property
     def type(self) -> Any:
         """The target's declared type, if the step has an `output`."""
+        if self.step is None:
+            return None
         found = self.step.output
         for name in self.target.fields:
             try:
@@ -108,10 +147,15 @@ class Sheet:
                 return None
         return found if found is None or self.step.each is None else list[found]  # type: ignore[valid-type]
 
+    def _from_table(self, example: Example) -> Any:
+        if example.expected is NOTHING and self.scoring.blank:
+            return None
+        return NOTHING if example.expected is None else example.expected
+
     def _expected(self, mark: ScoredRow) -> Any:
-        _, given, label = mark.example
+        given, label = self._from_table(mark.example), mark.example.label
         if label is None or label.right is NOTHING:
-            return NOTHING if given is None or (label and label.verdict(given) is False) else given
+            return NOTHING if label and label.verdict(given) is False else given
         try:
             return revive(label.right, self.type)
         except WrongType:
@@ -120,41 +164,78 @@ class Sheet:
                 f"{name_of(self.type):.120}. It stays in the file, and does not count. Label that row again."
             ) from None
 
-    def score(self, scorer: Scorer | None = None, verdicts: Sequence[Score] = ()) -> Sheet:
-        """`verdicts` are the scorer's, for each row, if it is a judge."""
+    def judge(self, verdicts: Verdicts, job_for: Callable[[Step], Job] | None, labelled_too: bool) -> None:
+        """Give the rows their verdicts. With `job_for`, the judge is asked for those that `verdicts` lacks."""
+        cases = {}
+        for mark in self.marks:
+            if mark.labelled is None and mark.has_result and self._is_for_scorer(mark):
+                cases[mark.row] = self._case(mark)
+            elif mark.labelled is not None and mark.has_result and labelled_too:
+                cases[mark.row] = self._case(mark)._replace(expected=self._from_table(mark.example))
+        keys = {row: _key_of(row, case) for row, case in cases.items()}
+        if job_for is not None and (rows := [row for row in cases if keys[row] not in verdicts]):
+            scores = judged([cases[row] for row in rows], job_for(step_of_judge(self.scoring.scorer)))
+            verdicts.update(zip(map(keys.get, rows), scores, strict=True))
+            self.calls = [call for score in scores for call in score.calls]
+        for row, key in keys.items():
+            self.marks[row].verdict = verdicts.get(key)
+        self.unjudged = [row for row, key in keys.items() if key not in verdicts]
+
+    def score(self) -> Sheet:
         marks = [mark for mark in self.marks if mark.is_scorable]
         try:
-            if scorer is None:
-                check_comparable(self.target, [Case("", None, mark.value, mark.expected) for mark in marks])
+            if self.scoring.scorer is None:
+                check_comparable(self.target, list(map(self._case, marks)))
             for mark in marks:
-                mark.verdict = verdicts[mark.row] if verdicts else None
-                mark.right = self._right(mark, scorer)
+                if self.scoring.scorer is None:
+                    mark.fields = self._fields(mark)
+                mark.score = self._score(mark)
         except UsageError as error:
             self.problems.insert(0, str(error))
             for mark in marks:
-                mark.right = None
+                mark.score, mark.fields = math.nan, {}
         return self
 
-    def _right(self, mark: ScoredRow, scorer: Scorer | None) -> bool | None:
+    def _case(self, mark: ScoredRow) -> Case:
+        return Case(f"row {mark.row}", mark.example.input, mark.value, mark.expected)
+
+    def _is_for_scorer(self, mark: ScoredRow) -> bool:
+        """With a scorer and no column of expected values, the scorer judges every row by its result alone."""
+        return mark.expected is not NOTHING or (self.scoring.scorer is not None and mark.example.expected is None)
+
+    def _score(self, mark: ScoredRow) -> float:
+        scorer = self.scoring.scorer
         if (labelled := mark.labelled) is not None:
-            return labelled
-        has_expected = mark.expected is not NOTHING
-        # With a scorer and no column of expected values, the scorer judges every row by its result alone.
-        scores_every_row = scorer is not None and mark.example.expected is None
-        if mark.value is NOTHING:  # a skipped step is wrong only where a value is expected
-            counts = has_expected or (mark.failed and (mark.example.label or scores_every_row))
-            return False if counts else None
+            return float(labelled)
+        if mark.failed:
+            return 0.0 if self._is_for_scorer(mark) or mark.example.label else math.nan
+        if mark.value is NOTHING:  # a skipped step is scored only where something, or nothing, is expected
+            return math.nan if mark.expected is NOTHING else float(mark.expected is None)
+        if not self._is_for_scorer(mark):
+            return math.nan
         if isinstance(scorer, Judge):
-            return None if mark.verdict is None else mark.verdict.right
-        case = Case(f"row {mark.row}", mark.example.input, mark.value, mark.expected if has_expected else None)
-        if not (has_expected or scores_every_row):
-            return None
+            return math.nan if mark.verdict is None else mark.verdict.value
+        if scorer is None:
+            return float(all(mark.fields.values()) if mark.fields else _is_right(mark.value, mark.expected))
         try:
-            return score_of(case, scorer or matches).right
+            return score_of(self._case(mark), scorer).value
         except UsageError:
-            if has_expected or not self._has_expected:
+            if mark.expected is not NOTHING or not self._has_expected:
                 raise
-            return None  # the scorer is meant for the rows that have a label
+            return math.nan  # the scorer is meant for the rows that have a label
+
+    def _fields(self, mark: ScoredRow) -> dict[Any, bool]:
+        """A model is scored on the expected fields. A dict is also scored on keys that it should not have."""
+        wanted, found = expected_fields(mark.expected), fields_in(mark.value)
+        if not wanted or not found:
+            return dict.fromkeys(wanted, False)
+        fields = {}
+        for name in {**wanted, **found} if isinstance(mark.value, Mapping) else wanted:
+            case = Case(f"the field {name!r} of row {mark.row}", mark.example.input, found.get(name), wanted.get(name))
+            scorer = self.scorers.get(f"{self.target}.{name}", Scoring()).scorer
+            if not isinstance(scorer, Judge):  # a judged field has a sheet of its own
+                fields[name] = bool(score_of(case, scorer or _is_right).right)
+        return fields
 
     @cached_property
     def _has_expected(self) -> bool:
@@ -177,6 +258,12 @@ class Sheet:
         return self
 
     @cached_property
+    def mean(self) -> float | None:
+        """The mean score, if the scorer gives any other than 0 and 1."""
+        scores = [mark.score for mark in self.marks if mark.right is not None]
+        return fmean(scores) if set(scores) - {0, 1} else None
+
+    @cached_property
     def rows_of(self) -> dict[str, Sequence[int]]:
         of_kinds = {kind: [mark.row for mark in self.marks if kind in mark.kinds] for kind in KINDS}
         return {"all": range(len(self.marks)), **of_kinds}
@@ -188,3 +275,51 @@ class Sheet:
         rights = [mark.right for mark in self.marks if mark.right is not None]
         counts.update(scored=len(rights), right=sum(rights))
         return counts
+
+
+def scored_sheet(
+    target: Target,
+    step: Step | None,
+    examples: Sequence[Example],
+    entries: Sequence[Entry | None],
+    scorers: Mapping[str, Scoring],
+    job_for: Callable[[Step], Job] | None,
+    *,
+    verdicts: Verdicts | None = None,
+    labelled_too: bool = False,
+) -> Sheet:
+    """Score a target's results. What kept rows from being scored is in the sheet's `problems`.
+
+    Args:
+        target: The step or field to score.
+        step: Its step, whose `output` gives labels their type.
+        examples: Each row's input, expected value and label.
+        entries: Each row's entry at that step.
+        scorers: The flow's, as in `Plan.scorers`.
+        job_for: Gives the job in which a judge's step runs, under the caller's budget. With `None`, nothing is asked.
+        verdicts: The judge's earlier verdicts, to which new ones are added.
+        labelled_too: Also ask the judge about values that a person has marked, to see how often the two agree.
+    """
+    sheet = Sheet.of(target, step, examples, entries, scorers)
+    if isinstance(sheet.scoring.scorer, Judge):
+        sheet.judge({} if verdicts is None else verdicts, job_for, labelled_too)
+    return sheet.score().since(None)
+
+
+def _is_right(result: Any, expected: Any) -> bool:
+    return is_nothing(result) if expected is None else matches(result, expected)
+
+
+def _without_corrected(example: Example) -> Example:
+    """A value that gave way to a right one is left to the scorer, which may accept both."""
+    if (label := example.label) is None or not label.corrected or label.right is NOTHING:
+        return example
+    wrong = tuple(value for value in label.wrong if value not in label.corrected)
+    return example._replace(label=label._replace(wrong=wrong))
+
+
+def _key_of(row: int, case: Case) -> Hashable:
+    try:
+        return row, identity_of(case.result), case.expected is NOTHING or identity_of(case.expected)
+    except RecursionError:  # a value that holds itself, on which the judge gives no verdict
+        return row

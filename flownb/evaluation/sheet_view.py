@@ -13,7 +13,7 @@ from flownb.display.html import Html, div, escape, span
 from flownb.display.previews import brief
 from flownb.display.style import badge
 from flownb.display.tables import cell_text, named_table
-from flownb.evaluation.scoring import matches
+from flownb.evaluation.matching import is_nothing, matches
 from flownb.evaluation.sheet import KINDS, ScoredRow, Sheet
 from flownb.evaluation.withheld import Withheld
 
@@ -21,6 +21,7 @@ from flownb.evaluation.withheld import Withheld
 TONES = {"broken": "failed", "failed": "failed", "wrong": "failed", "fixed": "ok", "right": "ok", "changed": "running"}
 _COLUMNS = ("row", "outcome", "input", "result", "was", "expected", "why")
 _MOST_VALUES = 8
+_MOST_FIELDS = 40
 
 
 def line_of(sheet: Sheet, *more: str) -> str:
@@ -28,6 +29,9 @@ def line_of(sheet: Sheet, *more: str) -> str:
     counts, entries = sheet.counts, [mark.entry for mark in sheet.marks]
     moved = ", ".join(f"{counts[kind]} {kind}" for kind in ("fixed", "broken") if counts[kind])
     parts = [_score_line(sheet, moved) if counts["scored"] else counted(len(entries), "example")]
+    if sheet.mean is not None:
+        was = "" if sheet.before is None or sheet.before.mean is None else f" (was {sheet.before.mean:.3g})"
+        parts.append(f"mean {sheet.mean:.3g}{was}")
     if sheet.before is not None and (not moved or counts["changed"] > counts["fixed"] + counts["broken"]):
         parts.append(f"{counts['changed'] or 'none'} changed")
     statuses = Counter("not run" if entry is None else entry.status for entry in entries)
@@ -53,6 +57,12 @@ def _score_line(sheet: Sheet, moved: str) -> str:
 def remarks_of(sheet: Sheet) -> Iterator[str]:
     entries = [mark.entry for mark in sheet.marks]
     yield from dict.fromkeys(f"Skipped: {entry.note}." for entry in entries if isinstance(entry, Withheld))
+    blanks = [mark for mark in sheet.marks if mark.example.expected is NOTHING and mark.right is None]
+    if filled := sum(mark.has_result and not mark.example.label and not is_nothing(mark.value) for mark in blanks):
+        yield (
+            f"{counted(filled, 'row')} with a blank expected value got a value. "
+            "If a blank means that the right answer is nothing, score them with `--blank none`."
+        )
     verdicts = [(mark.verdict, mark.labelled) for mark in sheet.marks if mark.verdict and mark.value is not NOTHING]
     if agreed := [score.right == label for score, label in verdicts if None not in (score.right, label)]:
         yield f"The judge agrees with {sum(agreed)} of {counted(len(agreed), 'label')}."
@@ -76,6 +86,21 @@ def remarks_of(sheet: Sheet) -> Iterator[str]:
             yield " · ".join(common)
 
 
+def fields_of(sheet: Sheet) -> list[dict[str, str]]:
+    """Where dicts or models are expected: a row for each field, the worst first."""
+    scored = Counter(name for mark in sheet.marks for name in mark.fields)
+    right, before = _right_by_field(sheet), sheet.before and _right_by_field(sheet.before)
+    rows = []
+    for name in sorted(scored, key=lambda name: right[name] - scored[name])[:_MOST_FIELDS]:
+        row = {"field": brief(name, 60), "right": f"{right[name]} of {scored[name]}"}
+        rows.append(row | {"was": str(before[name])} if before else row)
+    return rows
+
+
+def _right_by_field(sheet: Sheet) -> Counter[object]:
+    return Counter(name for mark in sheet.marks for name, is_right in mark.fields.items() if is_right)
+
+
 def problem_of(sheet: Sheet) -> str:
     if not sheet.problems:
         return ""
@@ -92,6 +117,9 @@ def outcome_of(mark: ScoredRow) -> str:
 def why_of(mark: ScoredRow) -> str:
     label, entry = mark.example.label, mark.entry
     note = entry.note if entry is not None and entry.status != "ok" else ""
+    wrong = ", ".join(str(name) for name, is_right in mark.fields.items() if not is_right)
+    if wrong and mark.has_result and not mark.right and not note:
+        note = f"wrong: {wrong}"
     return " · ".join(filter(None, (note, label and label.note, mark.verdict and mark.verdict.reason)))
 
 
@@ -105,6 +133,10 @@ def view_of(sheet: Sheet, marks: Sequence[ScoredRow], *more: str) -> tuple[Html,
     html = [div("head", span("name", str(sheet.target)), span("", line)), problem and div("alert", problem)]
     plain = [f"{sheet.target}   {line}", *filter(None, [problem]), *remarks]
     html += [div("why dim", remark) for remark in remarks]
+    if fields := fields_of(sheet):
+        plain += [f"  {text}" for text in aligned([list(fields[0]), *(list(row.values()) for row in fields)])]
+        texts = ({name: cell_text(text) for name, text in row.items()} for row in fields)
+        html.append(named_table(list(fields[0]), texts, "marks"))
     if rows := list(map(_cells, marks)):
         names = [name for name in _COLUMNS if any(row[name] for row in rows)]
         plain += [f"  {text}" for text in aligned([names, *([row[name] for name in names] for row in rows)])]

@@ -39,7 +39,9 @@ class InputDriver(StepDriver):
         self._on_examples: ExamplesDriver | None = None
 
     @contextmanager
-    def then_on_examples(self, again: Sequence[str] = (), until: str | None = None) -> Iterator[None]:
+    def then_on_examples(
+        self, again: Sequence[str] = (), until: str | None = None, *, failed_too: bool = False
+    ) -> Iterator[None]:
         """Wraps a run on the input, and then runs the examples, even if a step failed on the input."""
         failure = None
         try:
@@ -50,7 +52,7 @@ class InputDriver(StepDriver):
             from flownb.notebook.examples.driver import ExamplesDriver
 
             self._on_examples = ExamplesDriver(self.draft.examples, self.stop)
-            self._on_examples.run(again, until)
+            self._on_examples.run(again, until, failed_too=failed_too)
         if failure is not None:
             raise failure
 

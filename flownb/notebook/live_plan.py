@@ -6,15 +6,18 @@ Its steps are those of a draft, rebuilt from the notebook's current variables be
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from flownb.core.errors import UsageError
 from flownb.core.scope import current_scope
 from flownb.core.step import Step
+from flownb.notebook.magics.arguments import evaluate
 from flownb.notebook.staleness.batches import FlowChanges
 from flownb.notebook.staleness.reached import checked_variables_of
 from flownb.notebook.tracebacks import short_errors
-from flownb.plan import Plan
+from flownb.plan import Plan, Scoring
 from flownb.sources.records import StepSource
 from flownb.values.kinds import is_instance
 
@@ -72,9 +75,22 @@ class LivePlan(Plan):
     def variables(self) -> set[str]:
         return {name for slot in self.draft.slots.values() for name in slot.definition.names}
 
+    def scoring(self, name: str) -> Scoring:
+        """How a step or a field is scored now. What `%flow score` was given is evaluated again."""
+        scoring = self.scorers[name]
+        if scoring.source is not None:
+            from flownb.evaluation.judge import checked_scoring
+
+            scorer = checked_scoring(evaluate(scoring.source, self.namespace, "%flow score")).scorer
+            scoring = self.scorers[name] = replace(scoring, scorer=scorer)
+        return scoring
+
     def copy(self) -> Plan:
         self._rebuild()
         return super().copy()
 
     def _rebuild(self) -> None:
         self.steps = {name: slot.definition.rebuild() for name, slot in self.draft.slots.items()}
+        for name in list(self.scorers):
+            with suppress(UsageError):  # a scorer that is gone must not stop a run, and the examples report it
+                self.scoring(name)

@@ -102,7 +102,7 @@ def test_it_runs_up_to_the_step_and_never_performs_an_effect():
         ({"a": "openai:gpt-4o"}, {"expected": None}, "nothing to score by"),
         ({"a": "openai:gpt-4o"}, {"step": "sad"}, "Did you mean 'said'"),
         ({"a": "none"}, {"score": lambda got, want: "good"}, "finite number"),
-        ({"a": "none"}, {"score": lambda got, want: got.lower()}, "position 0 of 'a'"),
+        ({"a": "none"}, {"score": lambda got, want: got.lower()}, "Variant 'a'.* on row 0"),
     ],
 )
 def test_mistakes_are_named_and_cost_nothing(server, echoing, variants, options, message):

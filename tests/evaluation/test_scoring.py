@@ -9,9 +9,12 @@ from flownb import FlownbError, Judge
 from flownb.batch.job import Job
 from flownb.batch.results.target import Target
 from flownb.calls.budget import Budget
-from flownb.core.trail import NOTHING
-from flownb.evaluation.scoring import Case, check_comparable, matches, scores_of
+from flownb.core.trail import NOTHING, Entry
+from flownb.evaluation.matching import matches
+from flownb.evaluation.scoring import Case, check_comparable
+from flownb.evaluation.sheet import Example, scored_sheet
 from flownb.flow import plan_of
+from flownb.plan import Scoring
 from tests.support.server import status
 
 
@@ -70,14 +73,18 @@ def test_a_judge_is_recorded_and_asked_only_where_there_is_a_result(server, echo
     def verdict(request):
         return status(400) if "odd" in request.prompt else {"reason": "Its tone.", "passed": "please" in request.prompt}
 
+    def job_for(step):
+        return Job.of(plan_of(echoing), [step], {}, Budget(None))
+
     def score():
-        return scores_of(cases, Judge("It is polite"), lambda step: Job.of(plan_of(echoing), [step], {}, Budget(None)))
+        return scored_sheet(Target("a"), None, examples, entries, {"a": Scoring(Judge("It is polite"))}, job_for).marks
 
     server.answer = verdict
-    results = ["please", "no", "odd", NOTHING]
-    cases = [*(Case("", "the question", result) for result in results), Case("", "", "unlabelled", NOTHING)]
-    scores = score()
-    assert [one.right for one in scores] == [True, False, None, False, None]
-    assert scores[1].reason == "Its tone." and "400" in scores[2].reason
+    entries = [Entry("a", "ok", result) for result in ("please", "no", "odd")]
+    entries += [Entry("a", "failed"), Entry("a", "ok", "unlabelled")]
+    examples = [*[Example("the question")] * 4, Example("", NOTHING)]
+    marks = score()
+    assert [mark.right for mark in marks] == [True, False, None, False, None]
+    assert marks[1].verdict.reason == "Its tone." and "400" in marks[2].verdict.reason
     assert len(server.requests) == 3 and all("the question" in request.prompt for request in server.requests)
-    assert score()[0].calls[0].replayed
+    assert score()[0].verdict.calls[0].replayed

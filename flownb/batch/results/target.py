@@ -43,6 +43,10 @@ class Target(NamedTuple):
             raise UsageError(f"{self.step!r} gave a {type(value).__name__} with no field {name!r}.{hint}")
         return fields[name]
 
+    def covers(self, name: str) -> bool:
+        """Whether the name is this target's, or that of a field within it."""
+        return f"{name}.".startswith(f"{self}.")
+
     def __str__(self) -> str:
         return ".".join((self.step, *self.fields))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ from flownb.batch.results.target import Target
 from flownb.core.scope import StepLog
 from flownb.core.trail import NOTHING, Entry
 from flownb.dependencies.watching import Watch
-from flownb.evaluation.scoring import Score
+from flownb.evaluation.sheet import Verdicts
 from flownb.evaluation.withheld import Withheld
 from flownb.notebook.draft import Draft, Slot
 from flownb.notebook.staleness.review import Review
@@ -28,12 +28,14 @@ class Column:
     entries: Sequence[Entry | None]
     outputs: Sequence[Output] = ()
     dry: bool = False
-    # The earlier run that this one is compared with.
+    # What this run is compared with: each row's last earlier result that did not fail.
     before: Column | None = None
-    # For each target: the version of its judge, and that judge's scores.
-    verdicts: dict[Target, tuple[object, Sequence[Score]]] = field(default_factory=dict)
     # The earlier steps' detours at the time of this run.
     after: Detours = frozenset()
+
+    @property
+    def has_failures(self) -> bool:
+        return any(entry is not None and entry.status == "failed" for entry in self.entries)
 
     @cached_property
     def detours(self) -> Detours:
@@ -55,6 +57,8 @@ class Columns(Draft):
         super().__init__(f"examples of {draft.name}", draft.workspace)
         self.plan, self._draft = draft.plan, draft
         self.of: dict[str, Column] = {}
+        # For each target: the version of its judge, and that judge's verdicts.
+        self.verdicts: dict[Target, tuple[object, Verdicts]] = {}
         self.hold("input", inputs)
 
     def review(self, until: str | None = None) -> Review:

@@ -16,10 +16,10 @@ from flownb.core.run import Run
 from flownb.core.running.places import count_asked
 from flownb.core.running.runner import Take
 from flownb.core.step import Step
-from flownb.core.trail import Entry, Trail
+from flownb.core.trail import NOTHING, Entry, Trail
 from flownb.display.html import Html
 from flownb.evaluation.judge import Judge
-from flownb.evaluation.scoring import Case, scores_of
+from flownb.evaluation.sheet import Verdicts
 from flownb.evaluation.withheld import advance_or_withhold, entry_in, job_without_effects
 from flownb.notebook.draft import StepProgress
 from flownb.notebook.driver import StepDriver
@@ -43,19 +43,25 @@ class ExamplesDriver(StepDriver):
         self._calls: defaultdict[str, list[Call]] = defaultdict(list)
         self._job: Job | None = None
 
-    def run(self, again: Collection[str] = (), until: str | None = None) -> None:
-        """Run the stale steps up to and including `until`. The steps in `again` run even if they are not stale."""
+    def run(self, again: Collection[str] = (), until: str | None = None, *, failed_too: bool = False) -> None:
+        """Run the stale steps up to and including `until`. The steps in `again` run even if they are not stale.
+
+        With `failed_too`, so do the steps at which an example failed, and the judges that gave no verdict.
+        """
         # Output from outside the rows, such as the progress bar, goes to the cell. A panel has none, so it is dropped.
         other_output: Output | None = [] if self.stop else None
         with self.workspace.one_run_at_a_time:
             names = list(self.draft.slots)
             end = names.index(until) + 1 if until else len(names)
+            if failed_too:
+                columns = self.examples.columns.of
+                again = [*again, *(name for name in names[:end] if name in columns and columns[name].has_failures)]
             try:
                 with capturing([], self.workspace.shell), redirected_to(other_output):
                     self._refresh(again, before=names[end] if end < len(names) else None)
-                    for target in self.examples.scorers:
+                    for target in map(Target.named, list(self.draft.plan.scorers)):
                         if target.step in names[:end] and self.draft.slots[target.step].pin is None:
-                            self._judge(target)
+                            self._judge(target, failed_too)
             finally:
                 self.draft.progress = None
                 self.workspace.notify()
@@ -111,21 +117,25 @@ class ExamplesDriver(StepDriver):
         if not finished:
             raise job.stop.signal or Stopped("The run was stopped.")
 
-    def _judge(self, target: Target) -> None:
-        """If the target's scorer is a Judge that has not scored these results, run it."""
-        column = self.examples.columns.of[target.step]
-        judge, version = self.examples.scorer(target)
-        if not isinstance(judge, Judge) or (target in column.verdicts and column.verdicts[target][0] == version):
+    def _judge(self, target: Target, failed_too: bool) -> None:
+        """If the target's scorer is a Judge, ask it about the results on which it has given no verdict."""
+        scorers, _ = self.examples.scorers(target)
+        if not isinstance(scorers[str(target)].scorer, Judge):
             return
-        marks = self.examples.sheet(target).marks
-        cases = [Case(f"row {mark.row}", mark.example.input, mark.value, mark.example.expected) for mark in marks]
-        self._job = None
-        scores = scores_of(cases, judge, lambda step: self._start(target.step, [step]))
-        self._calls[target.step] += [call for score in scores for call in score.calls]
+        version, verdicts = self.examples.verdicts(target)
+        earlier: Verdicts = {}
+        if target.step in self.refreshed:  # like the step's own calls, the judge's are made again, or replayed
+            earlier, verdicts = verdicts, {}
+        verdicts = {key: score for key, score in verdicts.items() if score.right is not None or not failed_too}
+        self._job, stored = None, self.examples.columns.verdicts
+        entries = self.examples.columns.of[target.step].entries
+        sheet = self.examples.scored(target, entries, scorers, verdicts, lambda step: self._start(target.step, [step]))
+        if self._job is not None:
+            self._calls[target.step] += sheet.calls
         if self._job is not None and self._job.stop.is_set():
-            column.verdicts.pop(target, None)
+            stored[target] = version, earlier | {key: one for key, one in verdicts.items() if one.right is not None}
             raise self._job.stop.signal or Stopped("The run was stopped.")
-        column.verdicts[target] = version, scores
+        stored[target] = version, earlier | verdicts
 
     def _start(self, name: str, steps: Sequence[Step], take: Take | None = None) -> Job:
         self.draft.progress = StepProgress(name, f"on {len(self.examples.inputs)} examples")
@@ -157,11 +167,13 @@ def _new_calls(name: str, rows: Sequence[Row], stored: Sequence[Entry | None]) -
 
 
 def _to_compare_with(old: Column, new: Column, was_stale: bool) -> Column | None:
-    """The `old` run, unless it was dry or unfinished, or the `new` run only repeats it."""
+    """Each row's last result that did not fail. A run that was dry or unfinished, or is only repeated, gives none."""
     if old.dry or not all(old.entries):
         return old.before
-    pairs, equal = zip(old.entries, new.entries, strict=True), equal_for_rows()
-    if not was_stale and all(a and b and equal(a.value, b.value) for a, b in pairs):
+    results = {row: entry for row, entry in enumerate(old.entries) if entry and entry.status != "failed"}
+    equal, now = equal_for_rows(), [NOTHING if entry is None else entry.value for entry in new.entries]
+    is_repeated = not was_stale and all(equal(entry.value, now[row]) for row, entry in results.items())
+    if is_repeated or not results:
         return old.before
-    old.before, old.outputs = None, ()
-    return old
+    earlier = [None] * len(now) if old.before is None else old.before.entries
+    return Column([results.get(row, entry) for row, entry in enumerate(earlier)])

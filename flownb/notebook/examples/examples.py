@@ -5,25 +5,28 @@ from __future__ import annotations
 import operator
 import re
 import sys
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from flownb.batch.job import Job
 from flownb.batch.results.target import Target
 from flownb.batch.table import Table, cells, find_column, plain
 from flownb.core.errors import UsageError, WrongType, suggest
-from flownb.core.reach import names_read
+from flownb.core.formatting import counted
+from flownb.core.step import Step
 from flownb.core.stored import revive, to_stored
-from flownb.core.trail import NOTHING
-from flownb.evaluation.judge import Judge
-from flownb.evaluation.labels import Labels, key_of
-from flownb.evaluation.scoring import Scorer, checked_scorer, matches
-from flownb.evaluation.sheet import Example, Sheet
+from flownb.core.trail import NOTHING, Entry
+from flownb.evaluation.judge import Judge, checked_scoring
+from flownb.evaluation.labels import Label, Labels, key_of
+from flownb.evaluation.matching import expected_of, matches
+from flownb.evaluation.sheet import Example, Sheet, Verdicts, scored_sheet
 from flownb.notebook.draft import Draft
 from flownb.notebook.examples.columns import Column, Columns
-from flownb.notebook.magics.arguments import evaluate
+from flownb.plan import Scoring
 from flownb.values.copies import own_copy
 from flownb.values.types import name_of
 
@@ -51,18 +54,18 @@ def _read(data: Any, column: str | None, expected: Mapping[Target, str]) -> tupl
 
 
 class Examples:
-    def __init__(self, draft: Draft, data: Any, column: str | None, expected: Mapping[Target, str]) -> None:
-        """Keeps the scorers of the draft's previous examples, and their results too if the inputs are the same."""
+    def __init__(
+        self, draft: Draft, data: Any, column: str | None, expected: Mapping[Target, str], blank: str | None = None
+    ) -> None:
+        """Keeps the results of the draft's previous examples, if the inputs are the same."""
+        self._blank = checked_scoring(None, blank).blank
         inputs, self.expected = _read(data, column, expected)
         self.draft, self._keys = draft, list(map(key_of, inputs))
         self._input_column, self._expected_columns = column, set(map(plain, expected.values()))
         self.columns = Columns(draft, inputs)
-        # Each scorer as Python source. It is evaluated on every use, so that it follows a redefined function.
-        self.scorers: dict[Target, str] = {}
-        if (earlier := draft.examples) is not None:
-            self.scorers = earlier.scorers
-            if earlier.columns.fingerprints["input"].digest == self.columns.fingerprints["input"].digest:
-                self.columns = earlier.columns
+        earlier = draft.examples
+        if earlier and earlier.columns.fingerprints["input"].digest == self.columns.fingerprints["input"].digest:
+            self.columns = earlier.columns
         notebook = Path(draft.workspace.cells.page.path or "").absolute()
         self._folder = notebook.parent if notebook.is_file() else Path.cwd()
         self._labels = Labels(self._folder)  # a placeholder: the `labels` property sets the file's path
@@ -95,17 +98,47 @@ class Examples:
             remedy = f"To keep them from it, add .drop(columns={seen!r}) to the data."
             print(f"flownb: The flow will see the expected values in these rows. {remedy}", file=sys.stderr)
 
-    def scorer(self, target: Target) -> tuple[Scorer | None, object]:
-        """A target's scorer, with a version that changes whenever its scores may change."""
-        if (code := self.scorers.get(target)) is None:
-            return None, None
-        workspace = self.draft.workspace
-        scorer, now = checked_scorer(evaluate(code, workspace.namespace, "%flow score")), workspace.variables.now()
-        if isinstance(scorer, Judge):
-            provider = self.draft.plan.provider if scorer.provider is None else None
-            return scorer, now.of([scorer, provider, self.expected.get(target)]).digest
-        names = now.reached(names_read(compile(code, "<score>", "eval")))
-        return scorer, [code, *(now.at(name).digest for name in names)]
+    def scorers(self, target: Target) -> tuple[dict[str, Scoring], list[object]]:
+        """The scorers of a target and of its fields, with a version that changes whenever their scores may change."""
+        plan, now = self.draft.plan, self.draft.workspace.variables.now()
+        scorers = {name: plan.scoring(name) for name in list(plan.scorers) if target.covers(name)}
+        own = scorers.get(str(target), Scoring())
+        scorers[str(target)] = replace(own, blank=own.blank or self._blank)
+        version: list[object] = []
+        for name, scoring in scorers.items():
+            version += [name, scoring.blank, scoring.source]
+            if scoring.scorer is not None:
+                fingerprint = now.of(scoring.scorer)
+                version += [fingerprint.digest, *(now.at(read).digest for read in now.reached(fingerprint.names))]
+        return scorers, version
+
+    def verdicts(self, target: Target) -> tuple[object, Verdicts]:
+        """The version of the target's present judge, and the verdicts that it has given."""
+        plan = self.draft.plan
+        judge = plan.scorers.get(str(target), Scoring()).scorer
+        if not isinstance(judge, Judge):
+            return None, {}
+        version = self.draft.workspace.variables.now().of([judge, judge.provider or plan.provider]).digest
+        stored = self.columns.verdicts.get(target)
+        return stored if stored and stored[0] == version else (version, {})
+
+    def scored(
+        self,
+        target: Target,
+        entries: Sequence[Entry | None],
+        scorers: Mapping[str, Scoring],
+        verdicts: Verdicts,
+        job_for: Callable[[Step], Job] | None = None,
+    ) -> Sheet:
+        step, examples = self.draft.slot(target.step).definition.step, self._examples(target)
+        return scored_sheet(target, step, examples, entries, scorers, job_for, verdicts=verdicts, labelled_too=True)
+
+    def _examples(self, target: Target) -> list[Example]:
+        labels: Mapping[str, Label] = {}
+        with suppress(UsageError):  # the sheets report a damaged file
+            labels = self.labels.read().get(target, {})
+        expected = expected_of(target, self.expected) or [None] * len(self.inputs)
+        return list(map(Example, self.inputs, expected, map(labels.get, self._keys)))
 
     def sheets(self, *steps: str) -> list[Sheet]:
         """The sheets of these steps, or of all.
@@ -116,7 +149,7 @@ class Examples:
             labels, problem = self.labels.read(), None
         except UsageError as error:
             labels, problem = {}, str(error)
-        named = dict.fromkeys([*self.expected, *self.scorers, *labels])
+        named = dict.fromkeys([*self.expected, *map(Target.named, list(self.draft.plan.scorers)), *labels])
         targets: list[Target] = []
         for step in steps or list(self.draft.slots):
             targets += [target for target in named if target.step == step] or [Target(step)]
@@ -124,32 +157,29 @@ class Examples:
 
     def sheet(self, target: Target, labels: Mapping[str, Any] | None = None, problem: str | None = None) -> Sheet:
         """A target's scored results. The sheet is cached until its results, labels or scorer change."""
-        slot, scorer, version = self.draft.slot(target.step), None, None
+        slot, scorers, version = self.draft.slot(target.step), dict[str, Scoring](), None
         try:
-            scorer, version = self.scorer(target)
+            scorers, version = self.scorers(target)
         except UsageError as error:
             problem = str(error)
         column = Column([slot.pin.entry] * len(self.inputs)) if slot.pin else self.columns.of.get(target.step)
         step = slot.definition.step
         # The cache key is `sources` and `settings`. The sources are large, so they are compared by identity.
-        sources = (labels, column.entries, column.before, column.verdicts.get(target)) if column else (labels,)
-        settings = (version, problem, step.output, column is None)
+        sources = (labels, column.entries, column.before, self.columns.verdicts.get(target)) if column else (labels,)
+        judge, verdicts = self.verdicts(target)
+        settings = (version, judge, problem, step.output, column is None)
         if cached := self._sheets.get(target):
             old_sources, old_settings, sheet = cached
             if old_settings == settings and all(map(operator.is_, old_sources, sources)):
                 return sheet
-        expected = self.expected.get(target, [None] * len(self.inputs))
-        examples = list(map(Example, self.inputs, expected, map((labels or {}).get, self._keys)))
-
-        def scored(column: Column) -> Sheet:
-            sheet, judged = Sheet.of(target, step, examples, column.entries), column.verdicts.get(target)
-            verdicts = judged[1] if judged and judged[0] == version else ()
-            if isinstance(scorer, Judge) and not verdicts and any(mark.is_scorable for mark in sheet.marks):
-                sheet.problems.append("The judge has not seen these results. Run the step's cell.")
-            return sheet if column.dry else sheet.score(scorer, verdicts)
-
         column = column or Column([None] * len(self.inputs))
-        sheet = scored(column).since(None if column.before is None else scored(column.before))
+        if column.dry:
+            sheet = Sheet.of(target, step, self._examples(target), column.entries, scorers)
+        else:
+            sheet = self.scored(target, column.entries, scorers, verdicts)
+        sheet.since(column.before and self.scored(target, column.before.entries, scorers, verdicts))
+        if sheet.unjudged:
+            sheet.problems.append(f"The judge has not seen {counted(len(sheet.unjudged), 'row')}. Run the step's cell.")
         if problem:
             sheet.problems.insert(0, problem)
         self._sheets[target] = sources, settings, sheet

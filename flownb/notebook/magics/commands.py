@@ -44,7 +44,7 @@ class Command:
 
     def __call__(self, workspace: Workspace, line: str) -> None:
         """Parse the line by the usage. There, a word in brackets is optional, and EXPR takes the rest of the line."""
-        name, *words = re.sub(r"\[?--\w+( [A-Z=]+)?( \.\.\.)?\]?", "", self.usage).split()
+        name, *words = re.sub(r"\[?--\w+( [A-Z=]+| none)?( \.\.\.)?\]?", "", self.usage).split()
         if words and "EXPR" in words[-1]:
             given = Arguments(line.split(maxsplit=len(words) - 1))
         else:

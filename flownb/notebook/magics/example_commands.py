@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from IPython.display import display
 
@@ -23,13 +25,13 @@ if TYPE_CHECKING:
 
 @command
 def examples(workspace: Workspace, given: Arguments) -> None:
-    """examples EXPR [--column C] [--expected STEP=COLUMN ...]: Have each step's cell also run on these rows, and score
-    it against those columns. `off` ends it."""
+    """examples EXPR [--column C] [--expected STEP=COLUMN ...] [--blank none]: Have each step's cell also run on these
+    rows, and score it against those columns. `off` ends it."""
     from flownb.batch.results.target import Target
     from flownb.notebook.examples.examples import Examples
 
     draft = workspace.current
-    code, flags = code_and_flags(given.words[0], "%flow examples", ("column", "expected"))
+    code, flags = code_and_flags(given.words[0], "%flow examples", ("column", "expected", "blank"))
     if code == "off":
         draft.examples = None
         workspace.publish(draft)
@@ -48,7 +50,7 @@ def examples(workspace: Workspace, given: Arguments) -> None:
     for target in expected:  # a step may be defined later, so only a likely typo raises
         if target.step.rstrip("0123456789") not in draft.slots and suggest(target.step, draft.slots):
             Target.named(target.step, draft.slots, f"Flow {draft.name!r}")
-    made = Examples(draft, _value_of(code, workspace), columns[0], expected)
+    made = Examples(draft, _value_of(code, workspace), columns[0], expected, _blank(flags))
     labels = sum(map(len, made.labels.read().values()))
     draft.examples, chosen = made, draft.settings.get("input")
     if chosen is None or chosen.code.startswith("--row"):
@@ -85,28 +87,35 @@ def label(workspace: Workspace, given: Arguments) -> None:
 
 @command
 def score(workspace: Workspace, given: Arguments) -> None:
-    """score STEP EXPR: Score a step's examples by a function of the result and the expected value, or by a Judge.
-    `off` goes back to matching."""
+    """score STEP [EXPR] [--blank none]: Score a step by a function of the result and the expected value, or by a
+    Judge. `off` goes back to matching."""
     from flownb.batch.results.target import Target
-    from flownb.evaluation.scoring import checked_scorer
     from flownb.notebook.examples.driver import ExamplesDriver
 
     draft = workspace.current
-    code, _ = code_and_flags(given.words[1], "%flow score", ())
-    examples, target = draft.examples_in_use(), Target.named(given.words[0], draft.slots)
-    if code == "off":
-        examples.scorers.pop(target, None)
-    else:
-        checked_scorer(_value_of(code, workspace))
-        examples.scorers[target] = code
-    running = ExamplesDriver(examples)
+    name, *rest = given.words
+    code, flags = code_and_flags("".join(rest), "%flow score", ("blank",))
+    if not code and not flags:
+        raise UsageError(f"Say how to score it: %flow score {name} EXPR, with a function, a Judge or `off`.")
+    target = Target.named(name, draft.slots)
+    scorer = None if code in ("", "off") else _value_of(code, workspace)
+    draft.flow.score(name, scorer, blank=_blank(flags))
+    if scorer is not None:
+        draft.plan.scorers[name] = replace(draft.plan.scorers[name], source=code)
+    if draft.examples is None:
+        return
+    running = ExamplesDriver(draft.examples)
     try:
-        running.run(until=target.step)
+        running.run(until=target.step, failed_too=True)
     finally:
         _show(running, target.step, rows=True)
 
 
-def _value_of(code: str, workspace: Workspace) -> object:
+def _blank(flags: Mapping[str, list[str]]) -> Any:
+    return " ".join(flags["blank"]) if "blank" in flags else None
+
+
+def _value_of(code: str, workspace: Workspace) -> Any:
     expression(code, "%flow")
     return evaluate(code, workspace.namespace, "%flow")
 

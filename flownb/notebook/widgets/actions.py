@@ -72,7 +72,7 @@ class PanelActions:
 
     def _run_stale(self, stop: Event) -> None:
         running = InputDriver(self._draft, stop)
-        with running.then_on_examples():
+        with running.then_on_examples(failed_too=True):
             running.stale(failed_too=True)
 
     def ask_afresh(self, step: str) -> None:
