@@ -67,7 +67,10 @@ def compare_flow(
         notes += (note for note in _client_notes(name, variants[name], batch) if note not in notes)
         entries = [_entry(row, target.step) for row in batch.rows]
         scorers = flow.scorers | {str(target): scoring}
-        sheet = scored_sheet(target, None, examples, entries, scorers, lambda one: Job.of(flow, [one], options, budget))
+        untyped = Step(target.step, lambda ctx: None)  # an earlier batch keeps no steps, and only labels need a type
+        sheet = scored_sheet(
+            target, untyped, examples, entries, scorers, lambda one: Job.of(flow, [one], options, budget)
+        )
         if sheet.problems:
             raise UsageError(f"Variant {name!r}: {sheet.problems[0]}")
         batch.scores = [mark.score for mark in sheet.marks]

@@ -17,6 +17,7 @@ from flownb.core.trail import NOTHING
 from flownb.values.equality import equal
 from flownb.values.text import as_data, text_or_type
 
+_EMPTY: tuple[Any, ...] = (None, "", [], {})
 _UNREADABLE = (ValueError, TypeError, SyntaxError, ArithmeticError, RecursionError)
 # A string or a number in a printed list, and the space after it if the next item follows with no comma.
 _ITEM = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[\w.]+)(\s+(?=[-'"\w]))?""")
@@ -45,7 +46,7 @@ def _are_of_one_class(result: Any, expected: Any) -> bool:
 
 def is_nothing(value: Any) -> bool:
     """Whether a result is what an empty cell stands for."""
-    return value is NOTHING or any(equal(value, empty) for empty in (None, "", [], {}))
+    return value is NOTHING or any(equal(value, empty) for empty in _EMPTY)
 
 
 def expected_fields(expected: Any) -> Mapping[Any, Any]:

@@ -96,8 +96,7 @@ class ScoredRow:
 @dataclass(eq=False)
 class Sheet:
     target: Target
-    # Only labels need it, for their type.
-    step: Step | None
+    step: Step
     marks: list[ScoredRow]
     # The flow's scorers, among which are this target's and those of its fields.
     scorers: Mapping[str, Scoring] = field(default_factory=dict)
@@ -112,7 +111,7 @@ class Sheet:
     def of(
         cls,
         target: Target,
-        step: Step | None,
+        step: Step,
         examples: Sequence[Example],
         entries: Sequence[Entry | None],
         scorers: Mapping[str, Scoring] | None = None,
@@ -137,8 +136,6 @@ class Sheet:
     @cached_property
     def type(self) -> Any:
         """The target's declared type, if the step has an `output`."""
-        if self.step is None:
-            return None
         found = self.step.output
         for name in self.target.fields:
             try:
@@ -279,7 +276,7 @@ class Sheet:
 
 def scored_sheet(
     target: Target,
-    step: Step | None,
+    step: Step,
     examples: Sequence[Example],
     entries: Sequence[Entry | None],
     scorers: Mapping[str, Scoring],

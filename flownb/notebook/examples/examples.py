@@ -177,7 +177,7 @@ class Examples:
             sheet = Sheet.of(target, step, self._examples(target), column.entries, scorers)
         else:
             sheet = self.scored(target, column.entries, scorers, verdicts)
-        sheet.since(column.before and self.scored(target, column.before.entries, scorers, verdicts))
+        sheet.since(None if column.before is None else self.scored(target, column.before.entries, scorers, verdicts))
         if sheet.unjudged:
             sheet.problems.append(f"The judge has not seen {counted(len(sheet.unjudged), 'row')}. Run the step's cell.")
         if problem:
