@@ -46,6 +46,8 @@ nav:
       - recipes/fastapi.md
       - recipes/local-model.md
       - recipes/ci.md
+      - recipes/failed-runs.md
+      - recipes/two-people.md
       - recipes/langgraph.md
   - Reference:
       - reference/glossary.md

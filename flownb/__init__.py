@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from flownb.providers.offline.yaml_tools import ToolsProvider
     from flownb.providers.openai import OpenAIProvider
     from flownb.providers.vendors.provider import VendorProvider
+    from flownb.run_log import RunLog
     from flownb.tools.marks import prompt, resource, tool
     from flownb.tools.mcp import MCPTools
     from flownb.tracing import Tracing
@@ -75,6 +76,7 @@ __all__ = [
     "Recording",
     "Reply",
     "Request",
+    "RunLog",
     "SessionConflict",
     "StepError",
     "ToolCall",
@@ -101,6 +103,7 @@ _LAZY: dict[str, str] = {
     "MCPTools": "flownb.tools.mcp",
     "LearnedProvider": "flownb.learning.provider",
     "OpenAIProvider": "flownb.providers.openai",
+    "RunLog": "flownb.run_log",
     "SessionConflict": "flownb.chat.errors",
     "ToolsProvider": "flownb.providers.offline.yaml_tools",
     "Tracing": "flownb.tracing",

@@ -14,9 +14,10 @@ import shutil
 from collections import Counter
 from dataclasses import dataclass, field
 
+import pandas as pd
 import pytest
 
-from flownb import Flow, FlowEngine
+from flownb import Flow, FlowEngine, RunLog
 from flownb.chat.engine import service_of
 from flownb.core.context import snapshot
 from flownb.core.trail import Trail
@@ -210,6 +211,15 @@ def endless_rows(program, fixture):
 @place
 def dask(program, fixture):
     yield from rows(program, fixture, "aa", executor=fixture("cluster"))
+
+
+@place
+def logged(program, fixture):
+    for _ in range(2):
+        flow = program.flow()
+        plan_of(flow).listeners = [RunLog("runs.jsonl")]
+        ctx = flow.run("a")
+        yield Report([ctx], pd.read_json("runs.jsonl", lines=True)["cost"].iloc[-1])
 
 
 @place

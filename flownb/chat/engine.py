@@ -72,7 +72,10 @@ class FlowEngine:
         return self._service.session(session_id)
 
     def delete(self, session_id: str) -> None:
-        """Remove all that the store holds of a session: its turns, memories, results, effects and keys."""
+        """Remove all that the store holds of a session: its turns, memories, results, effects and keys.
+
+        A run log is apart from the store, and keeps its lines.
+        """
         maintenance.delete(self._service.store, session_id)
 
     def close(self) -> None:

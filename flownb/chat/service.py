@@ -6,7 +6,7 @@ write, which also unlocks the session. A turn that fails saves nothing but its e
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, closing, nullcontext
 from functools import cache
 from pathlib import Path
@@ -40,6 +40,9 @@ from flownb.recording.recording import as_recording
 from flownb.recording.records import as_json
 from flownb.values.text import as_text
 
+# Called when a retry gets the first reply, with the id that the first run has in the run log, if any.
+OnRetry = Callable[[str | None], None]
+
 
 class FlowService:
     def __init__(
@@ -71,6 +74,7 @@ class FlowService:
         create: bool = False,
         key: str | None = None,
         watch: Watch = unwatched,
+        on_retry: OnRetry = lambda run_id: None,
     ) -> Turn:
         flow, overlay, is_new = self._flow(name), _overlay(config), session_id is None
         check_message(message)
@@ -90,6 +94,7 @@ class FlowService:
                     idempotency.bind(self.store, session_id)
                 if (first := idempotency.reply(self.store, claim)) is not None:
                     self.store.release(claim)
+                    on_retry(first.get("run_id"))
                     run = self._start(flow, state)
                     ctx = snapshot(run, Trail(state.entries({step.name: step for step in run.steps})))
                     return Turn(session_id, first["reply"], first["step"], first["done"], ctx)
@@ -108,7 +113,15 @@ class FlowService:
                     error.add_note(f"An effect was started. To go on, send the message to session {session_id!r}.")
                 raise
 
-    def run(self, name: str, data: Any, *, key: str | None = None, watch: Watch = unwatched) -> dict[str, Any]:
+    def run(
+        self,
+        name: str,
+        data: Any,
+        *,
+        key: str | None = None,
+        watch: Watch = unwatched,
+        on_retry: OnRetry = lambda run_id: None,
+    ) -> dict[str, Any]:
         """The `result` and `results` of a run on JSON data. With a key it is a session of one turn, and so is kept."""
         flow = self._flow(name)
         if any(step.kind == "chat" for step in flow.steps_to_run()):
@@ -122,15 +135,18 @@ class FlowService:
             with self._claims.holding(idempotency.bind(self.store, None)) as claim:
                 if (first := idempotency.reply(self.store, claim)) is not None:
                     self.store.release(claim)
+                    on_retry(first.pop("run_id", None))
                     return first
                 state, effects, trail = State(name, as_text(data)), self._effects(claim, idempotency), Trail()
                 effects.beginning = _beginning_of(state)
                 with _trying(effects):
-                    outcome = outcome_of(run_steps(watch(self._with_effects(flow, run, effects)), trail))
+                    run = watch(self._with_effects(flow, run, effects))
+                    outcome = outcome_of(run_steps(run, trail))
                     state.done = True
                     entered = [entry.step for entry in trail.entries if entry.status != "skipped"]
                     log = log_of(state.input, as_text(outcome["result"]), None, entered, trail.entries)
-                    parts = {STATE: as_json(vars(state)), LOG: as_json(log), **idempotency.parts(outcome)}
+                    parts = {STATE: as_json(vars(state)), LOG: as_json(log)}
+                    parts |= idempotency.parts(_with_id(outcome, run))
                     self.store.save(claim, parts)
                 return outcome
 
@@ -193,7 +209,7 @@ class FlowService:
         if (text := as_json(vars(state))) != saved:
             parts[STATE] = text
         if idempotency is not None:
-            parts |= idempotency.parts({"reply": turn.reply, "step": state.step, "done": state.done})
+            parts |= idempotency.parts(_with_id({"reply": turn.reply, "step": state.step, "done": state.done}, run))
         self.store.save(claim, parts, afresh=parts.keys() & {STATE})
         return Turn(claim.session, turn.reply, state.step, state.done, ctx)
 
@@ -201,6 +217,10 @@ class FlowService:
 def outcome_of(ctx: FlowContext) -> dict[str, Any]:
     results = ctx.to_dict()
     return {"result": next(reversed(results.values()), None), "results": results}
+
+
+def _with_id(reply: dict[str, Any], run: Run) -> dict[str, Any]:
+    return reply if run.id is None else reply | {"run_id": run.id}
 
 
 def _trying(effects: SessionEffects) -> AbstractContextManager[None]:

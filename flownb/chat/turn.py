@@ -65,7 +65,7 @@ class TurnInProgress(BaseConversation):
         trail = Trail(self._with_shared(entries, run, steps), state.asked)
         start = 0 if state.step is None else self._positions[state.step]
         trail.rounds = state.rounds
-        run_steps(run._replace(conversation=self), trail, self._take_step, start)
+        run_steps(run._replace(conversation=self, message=message), trail, self._take_step, start)
         for _, _, entry, resumed in sorted(self._taken, key=itemgetter(0, 1)):  # parallel steps end in any order
             self.ran.append(replace(entry, calls=entry.latest_calls))
             if not resumed and entry.status != "skipped":

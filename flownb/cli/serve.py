@@ -29,6 +29,7 @@ def add_to(commands: Any) -> None:
     parser.add_argument("--port", type=int, default=8000, help="0 takes any free one (default: %(default)s)")
     parser.add_argument("--provider", metavar="SPEC", help="none, tools:yaml or openai:MODEL, in place of the flows'")
     parser.add_argument("--recording", metavar="PATH", help="where calls are recorded and replayed (default: nowhere)")
+    parser.add_argument("--runs", metavar="PATH", help="append a line of JSON for each run and turn (default: no log)")
     parser.set_defaults(perform=perform)
 
 
@@ -37,6 +38,7 @@ def perform(options: argparse.Namespace) -> int:
     import uvicorn
 
     from flownb.chat.service import FlowService
+    from flownb.run_log import RunLog, append
     from flownb.serving.app import create_app, is_loopback
 
     token = os.environ.get("FLOWNB_TOKEN", "").strip() or None
@@ -46,6 +48,12 @@ def perform(options: argparse.Namespace) -> int:
             "random text, and send it as `Authorization: Bearer TOKEN`."
         )
     flows = load_flows(options.module)
+    log = None if options.runs is None else RunLog(options.runs)
+    if log is not None:
+        try:
+            append(log.path, b"")
+        except OSError as error:
+            raise UsageError(f"{log.path} cannot be written: {error.strerror}. Choose another --runs.") from None
     with _listen(options.host, options.port) as listener:
         service = FlowService(flows, options.store, options.provider, options.recording)
         service.check_folder()
@@ -53,9 +61,11 @@ def perform(options: argparse.Namespace) -> int:
         url = f"http://{host}:{listener.getsockname()[1]}"
         print(f"Serving {', '.join(flow.name for flow in flows)} at {url}", flush=True)
         print(f"Sessions are in {service.store.name}. The API is described at {url}/docs", flush=True)
+        if log is not None:
+            print(f"Runs are logged in {log.path}, with their inputs and results.", flush=True)
         # An interrupt is how a server is meant to end. The turns in progress have finished by then.
         with closing(service.store), suppress(KeyboardInterrupt):
-            uvicorn.Server(uvicorn.Config(create_app(service, token), ws="none")).run([listener])
+            uvicorn.Server(uvicorn.Config(create_app(service, token, log), ws="none")).run([listener])
     return COMPLETE
 
 

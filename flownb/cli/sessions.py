@@ -18,6 +18,8 @@ from flownb.cli.stores import ActionParsers, cell, copy_file, print_table, print
 from flownb.core.errors import UsageError
 from flownb.core.formatting import counted
 
+_LOG_IS_APART = "A run log (`flownb serve --runs`, or RunLog) is apart from the store, and keeps its lines."
+
 
 def add_to(commands: Any) -> None:
     actions = ActionParsers(commands, "sessions", "list, show, delete, prune or copy a store's sessions")
@@ -64,7 +66,7 @@ def delete(options: argparse.Namespace) -> int:
     """Remove a session's turns, memories, results, effects and idempotency keys. This cannot be undone."""
     with closing(maintenance.open_existing(options.store)) as store:
         maintenance.delete(store, options.id)
-    print(f"Deleted session {options.id}.")
+    print(f"Deleted session {options.id}.\n{_LOG_IS_APART}")
     return COMPLETE
 
 
@@ -72,7 +74,7 @@ def prune(options: argparse.Namespace) -> int:
     """Delete the sessions that have not been used for this long, finished or not. This cannot be undone."""
     with closing(maintenance.open_existing(options.store)) as store:
         count = maintenance.prune(store, time.time() - options.older_than)
-    print(f"Deleted {counted(count, 'session')} from {store.name}.")
+    print(f"Deleted {counted(count, 'session')} from {store.name}.\n{_LOG_IS_APART}")
     return COMPLETE
 
 

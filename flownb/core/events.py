@@ -33,15 +33,24 @@ class Event:
     error: BaseException | None = None
     # What a model has just said.
     text: str | None = None
+    # How long the run took, once it has ended.
+    seconds: float | None = None
 
 
 Listener = Callable[[Event], object]
 
 
-def emit(kind: EventKind, step: str | None, run: Run, trail: Trail, error: BaseException | None = None) -> None:
+def emit(
+    kind: EventKind,
+    step: str | None,
+    run: Run,
+    trail: Trail,
+    error: BaseException | None = None,
+    seconds: float | None = None,
+) -> None:
     if not run.listeners:
         return
-    event = Event(kind, step, snapshot(run, trail), error)
+    event = Event(kind, step, snapshot(run, trail), error, seconds=seconds)
     for listener in run.listeners:
         try:
             listener(event)

@@ -55,3 +55,7 @@ class Run(NamedTuple):
     input_from_json: bool = False
     # "budget" or "defer", if the run is a row of a batch with that option. No request may then bypass the stages.
     batch_option: str | None = None
+    # The id for the run log, if a server has chosen it for its reply.
+    id: str | None = None
+    # What the person said, if the run is a turn. The input is the session's first message.
+    message: str | None = None

@@ -10,6 +10,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from flownb.chat.service import FlowService
+from flownb.run_log import RunLog
 from flownb.serving.responses import problem
 from flownb.serving.routes import routes_of
 
@@ -17,11 +18,11 @@ from flownb.serving.routes import routes_of
 _PUBLIC_PATHS = ("/health", "/docs", "/openapi.json")
 
 
-def create_app(service: FlowService, token: str | None) -> FastAPI:
+def create_app(service: FlowService, token: str | None, log: RunLog | None = None) -> FastAPI:
     app = FastAPI(title="flownb", summary="Conversations and runs of this server's flows.", version="1", redoc_url=None)
     app.add_middleware(AccessGuard, token=token)
     # Only so that the docs page offers to send the token; the guard is what checks it.
-    app.include_router(routes_of(service), dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [])
+    app.include_router(routes_of(service, log), dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [])
 
     @app.get("/health")
     async def health() -> dict[str, str]:

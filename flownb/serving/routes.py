@@ -1,5 +1,6 @@
 """The routes: a turn, a run, and a session to read or delete."""
 
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
@@ -16,7 +17,9 @@ from flownb.core.running.watching import Watch, unwatched
 from flownb.core.system.awaiting import on_this_loop
 from flownb.flow import Flow
 from flownb.plan import ProviderLike, RecordingLike
+from flownb.run_log import RunLog
 from flownb.serving.bodies import ChatReply, ChatRequest, Problem, RunReply, RunRequest, SessionReply
+from flownb.serving.logged import LoggedRequest
 from flownb.serving.reading import CheckedRoute
 from flownb.serving.responses import json_response, reported
 from flownb.serving.streams import EVENT_STREAM, Outcome, streamed
@@ -45,15 +48,17 @@ def router(
     store: StoreLike = None,
     provider: ProviderLike = None,
     recording: RecordingLike = None,
+    runs: str | os.PathLike[str] | None = None,
 ) -> APIRouter:
-    """The routes of `flownb serve`, for `app.include_router`. The options are those of FlowEngine.
+    """The routes of `flownb serve`, for `app.include_router`. `runs` is as `--runs`; the rest as in FlowEngine.
 
     Who may call them is for the app to check. `async` steps run on its loop, and the store closes when it shuts down.
     """
-    return routes_of(FlowService(flows, store, provider, recording), shares_loop=True)
+    log = None if runs is None else RunLog(runs)
+    return routes_of(FlowService(flows, store, provider, recording), log, shares_loop=True)
 
 
-def routes_of(service: FlowService, *, shares_loop: bool = False) -> APIRouter:
+def routes_of(service: FlowService, log: RunLog | None = None, *, shares_loop: bool = False) -> APIRouter:
     """With `shares_loop`, `async` steps run on the app's loop. Otherwise they use flownb's, and cannot block it."""
 
     @asynccontextmanager
@@ -64,15 +69,19 @@ def routes_of(service: FlowService, *, shares_loop: bool = False) -> APIRouter:
     routes = APIRouter(route_class=CheckedRoute, responses=_PROBLEMS, lifespan=lifespan)
     threads = CapacityLimiter(THREADS)
 
-    async def respond(work: Callable[[Watch], Any], accept: str = "", *, chat: bool = False) -> Response:
+    async def respond(
+        work: Callable[[Watch], Any], accept: str = "", headers: dict[str, str] | None = None, *, chat: bool = False
+    ) -> Response:
+        """The work may add to `headers` until its first event."""
+
         def outcome(watch: Watch) -> Awaitable[Outcome]:
             attempt = partial(_outcome_of, work, watch)
             return to_thread.run_sync(on_this_loop(attempt) if shares_loop else attempt, limiter=threads)
 
         if EVENT_STREAM in accept.lower():
-            return await streamed(outcome, chat=chat)
+            return await streamed(outcome, headers, chat=chat)
         data, status = await outcome(unwatched)
-        return Response(status_code=204) if data is None else json_response(data, status)
+        return Response(status_code=204) if data is None else json_response(data, status, headers)
 
     @routes.post("/ai/chat", response_model=ChatReply)
     async def chat(
@@ -83,20 +92,34 @@ def routes_of(service: FlowService, *, shares_loop: bool = False) -> APIRouter:
         accept: Accept = "",
     ) -> Response:
         """Take one turn of a conversation."""
+        request = LoggedRequest(log)
 
         def take(watch: Watch) -> dict[str, Any]:
             if session_id and hyphenated and session_id != hyphenated:
                 raise UsageError("CHAT_SESSION_ID and Chat-Session-Id name different sessions. Send one of them.")
             session = session_id or hyphenated or None
-            turn = service.turn(body.flowName, body.message, session, config=body.config, key=key, watch=watch)
+            turn = service.turn(
+                body.flowName,
+                body.message,
+                session,
+                config=body.config,
+                key=key,
+                watch=watch,
+                on_retry=request.name_run,
+            )
             return {"sessionId": turn.session_id, "message": turn.reply, "step": turn.step, "done": turn.done}
 
-        return await respond(take, accept, chat=True)
+        return await respond(partial(request.perform, take), accept, request.headers, chat=True)
 
     @routes.post("/flows/{name}/run", response_model=RunReply)
     async def run(name: str, body: RunRequest, key: KeyHeader = None, accept: Accept = "") -> Response:
         """Run a flow that has no chat step on one input."""
-        return await respond(lambda watch: service.run(name, body.input, key=key, watch=watch), accept)
+        request = LoggedRequest(log)
+
+        def work(watch: Watch) -> dict[str, Any]:
+            return service.run(name, body.input, key=key, watch=watch, on_retry=request.name_run)
+
+        return await respond(partial(request.perform, work), accept, request.headers)
 
     @routes.get("/sessions/{id:path}", response_model=SessionReply)
     async def get_session(id: str) -> Response:
@@ -110,7 +133,7 @@ def routes_of(service: FlowService, *, shares_loop: bool = False) -> APIRouter:
 
     @routes.delete("/sessions/{id:path}", status_code=204)
     async def delete_session(id: str) -> Response:
-        """Remove all that the store holds of a session."""
+        """Remove all that the store holds of a session. A run log is apart from the store, and keeps its lines."""
         return await respond(lambda _: maintenance.delete(service.store, id))
 
     return routes

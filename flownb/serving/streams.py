@@ -25,7 +25,9 @@ Outcome = tuple[Any, int]
 _running: set[asyncio.Future[Outcome]] = set()  # a loop holds its tasks only weakly
 
 
-async def streamed(work: Callable[[Watch], Awaitable[Outcome]], *, chat: bool) -> Response:
+async def streamed(
+    work: Callable[[Watch], Awaitable[Outcome]], headers: dict[str, str] | None, *, chat: bool
+) -> Response:
     """The work goes on to its end whether or not the client stays. A refusal at the start is plain JSON."""
     queue: asyncio.Queue[str | None] = asyncio.Queue()
     loop = asyncio.get_running_loop()
@@ -51,7 +53,7 @@ async def streamed(work: Callable[[Watch], Awaitable[Outcome]], *, chat: bool) -
 
     if (first := await queue.get()) is None and task.result()[1] != 200:
         return json_response(*task.result())
-    headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+    headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no", **(headers or {})}
     return StreamingResponse(lines(first), media_type=EVENT_STREAM, headers=headers)
 
 

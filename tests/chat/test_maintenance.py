@@ -80,7 +80,8 @@ def test_deleting_removes_all_that_is_held_of_a_session_and_nothing_else(engine,
     kept = engine.session("id-of-Grace")
     assert "Ada" in everything_in(place)
 
-    assert command("delete", "id-of-Ada") == (0, "Deleted session id-of-Ada.\n")
+    apart = "A run log (`flownb serve --runs`, or RunLog) is apart from the store, and keeps its lines."
+    assert command("delete", "id-of-Ada") == (0, f"Deleted session id-of-Ada.\n{apart}\n")
     assert "Ada" not in everything_in(place) and engine.session("id-of-Grace") == kept
     with pytest.raises(UnknownSession):
         engine.run("shop", "Hi", session_id="id-of-Ada")

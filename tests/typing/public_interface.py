@@ -34,6 +34,7 @@ from flownb import (
     Recording,
     Reply,
     Request,
+    RunLog,
     StepError,
     Tracing,
     Turn,
@@ -140,6 +141,7 @@ async def other_ways_to_run_have_types(table: pd.DataFrame) -> None:
     assert_type(examples_frame(), pd.DataFrame)
     Flow().step(lambda ctx: 1, name="listed", cache=True, depends=["data/*.csv", 2])
     Flow().prompt("computed", "Hi", depends=lambda ctx: [ctx.input])
+    Flow(listeners=[RunLog("runs.jsonl")])
     Flow(listeners=[Tracing()]).prompt("agent", "Hi", tools=[MCPTools("python server.py")], rounds=3, parallel=True)
     Flow().prompt("agent", "Hi", tools=MCPTools("python server.py", prefix="docs_"))
 

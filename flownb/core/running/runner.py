@@ -102,6 +102,7 @@ def take_steps(run: Run, trail: Trail, take: Take = advance, start: int = 0) -> 
 
 def run_steps(run: Run, trail: Trail, take: Take = advance, start: int = 0) -> FlowContext:
     """As `take_steps`, with the events that begin and end a run. Returns the last context."""
+    started = perf_counter()
     emit("run_start", None, run, trail)
     try:
         if run.tracer is None:
@@ -110,9 +111,9 @@ def run_steps(run: Run, trail: Trail, take: Take = advance, start: int = 0) -> F
             run.tracer.around_run(run, trail, partial(take_steps, run, trail, take, start))
     except BaseException as error:
         failed = next((entry.step for entry in trail.entries if entry.status == "failed"), None)
-        emit("run_error", failed, run, trail, error)
+        emit("run_error", failed, run, trail, error, seconds=perf_counter() - started)
         raise
-    emit("run_end", None, run, trail)
+    emit("run_end", None, run, trail, seconds=perf_counter() - started)
     return snapshot(run, trail)
 
 

@@ -23,8 +23,11 @@ _creating = Lock()
 
 def locks_for(path: Path) -> Locks:
     """The locks of a recording or a store. A process has one set for each, as POSIX cannot tell its threads apart."""
+    folder = path.parent
+    if path.suffix.lower() == ".jsonl" and folder.name != ".flownb":
+        folder /= ".flownb"  # such a file is often committed, and git ignores this folder
     with _creating:
-        return _by_file.setdefault(path, Locks(path.with_name(f"{path.name}-lock")))
+        return _by_file.setdefault(path, Locks(folder / f"{path.name}-lock"))
 
 
 class Locks:

@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from flownb import run_log
 from flownb.core.context import FlowContext, scope_of
 from flownb.core.running.user_code import UserCode, current_code
 from flownb.core.scope import current_scope
@@ -51,6 +52,7 @@ class SideEffectGuard:
 
     def __init__(self, scratch: Path) -> None:
         os.environ["FLOWNB_MODE"] = "replay"
+        run_log.turn_off()
         tempfile.tempdir = str(scratch)
         self._scratch = scratch.resolve()
         self._strict_in: int | None = None

@@ -207,7 +207,7 @@ def budget(workspace: Workspace, given: Arguments) -> None:
 @command
 def recording(workspace: Workspace, given: Arguments) -> None:
     """recording [PATH] [--mode M] [--save FILE]: Choose the recording (`off` for none) and its mode: auto, replay or
-    fresh. --save writes the calls that this kernel used as JSON Lines, to commit."""
+    fresh. --save adds the calls that this kernel used to a JSON Lines file, to commit."""
     if given.words == ["off"]:
         workspace.recording = False
     elif given.words or "mode" in given.values:
@@ -215,7 +215,7 @@ def recording(workspace: Workspace, given: Arguments) -> None:
         workspace.recording = Recording(path, mode=checked_mode(given.values.get("mode", "auto"), "--mode"))
     workspace.share()
     if "save" in given.values:
-        print(f"Saved {counted(save_used(Path(given.values['save'])), 'record')} to {given.values['save']}.")
+        print(f"Saved {counted(save_used(Path(given.values['save'])), 'new record')} to {given.values['save']}.")
     elif not given.words and not given.values:
         current = as_recording(workspace.recording)
         print(

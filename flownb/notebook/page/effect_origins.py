@@ -151,6 +151,8 @@ class EffectOrigins:
         mine, theirs = self.origin(effect), record.answer.get("origin")
         if not isinstance(store, Store) or not mine or not theirs:
             return
+        # Another person's front end may not tell the notebook's name. That is no change, and must not be written.
+        mine["notebook"] = mine["notebook"] or theirs.get("notebook")
         if mine == theirs or self._is_from_other_file(mine, theirs):
             return
         place = self._page.with_id(theirs.get("cell"))

@@ -66,9 +66,19 @@ class LinesStore(Store):
             return iter([record for key, record in self._records.items() if key.startswith(prefix)])
 
     def delete(self, keys: Iterable[str]) -> None:
+        """Every other line stays as it is, so that git can still merge the file."""
         gone = set(keys)
         with self._writing():
-            write_atomically(self.path, as_lines(record for record in self.records() if record.key not in gone))
+            if gone.isdisjoint(self._records):
+                return
+            lines = self.path.read_bytes()[: self._end].splitlines(keepends=True)
+            kept = [line for line in lines if not line.strip() or json.loads(line).get("key") not in gone]
+            write_atomically(self.path, b"".join(kept).decode())
+            self._catch_up()
+
+    def shrink(self) -> None:
+        with self._writing():
+            write_atomically(self.path, as_lines(self.records()))
             self._catch_up()
 
     @contextmanager

@@ -117,6 +117,8 @@ class Store(ABC):
                 self._set_flag(written=False)
             elif not (os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)):
                 raise PermissionError(13, "it is read-only")
+            if not self._locks.file.exists():
+                make_folder_for(self._locks.file)
         self._prepared = True
 
     @contextmanager
