@@ -101,7 +101,7 @@ WRITER = """
 from flownb import Flow, RunLog
 flow = Flow(listeners=[RunLog("runs.jsonl")])
 flow.step(lambda ctx: ctx.input * 20_000, name="long")
-print(sum(ctx.error is None for ctx in flow.imap("abcdefghij" * 4, recording=False)))
+print(sum(ctx.error is None for ctx in flow.imap(list("abcdefghij" * 4), recording=False)))
 """
 
 
@@ -120,7 +120,7 @@ def test_a_full_disk_fails_no_run_and_leaves_whole_lines():
 def test_rows_on_dask_are_logged():
     from distributed import Client
 
-    with Client(n_workers=1, processes=False, host="127.0.0.1", dashboard_address=None) as cluster:
+    with Client(n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None) as cluster:
         flow = sums(RunLog("runs.jsonl"))
         flow.estimate([5], executor=cluster)
         flow.map([0, 1, 2], executor=cluster)
@@ -176,10 +176,16 @@ def test_serve_refuses_a_log_that_it_cannot_write(capsys):
 def test_the_failed_runs_become_examples(nb, inputs, failed):
     sums(RunLog("runs.jsonl")).map(inputs)
     nb.run("import pandas as pd\nfrom flownb.notebook import examples_frame", "%flow input 1")
-    nb.run('runs = pd.read_json("runs.jsonl", lines=True)\n%flow examples runs[runs.error.notna()] --column input')
+    nb.run("%flow examples [7]")
+    shown = nb.run(
+        'runs = pd.read_json("runs.jsonl", lines=True)\n%flow examples runs[runs.error.notna()] --column input'
+    )
     nb.run("%%flowstep same\nctx.input")
     if failed:
         assert nb.value("examples_frame().input.tolist()") == failed
+    else:
+        assert "no examples" in shown.text
+        nb.fails("examples_frame()")
 
 
 @pytest.mark.parametrize("made", ['Flow("desk", listeners=[RunLog("runs.jsonl")])', 'Flow("desk", listeners=[log])'])

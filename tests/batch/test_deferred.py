@@ -15,7 +15,7 @@ import openai
 import pandas as pd
 import pytest
 
-from flownb import Flow, Goto, LearnedProvider, Provider, ProviderAdapter, Recording, Reply, Usage, tool
+from flownb import Flow, Goto, LearnedProvider, Provider, ProviderAdapter, Recording, Reply, RunLog, Usage, tool
 from flownb.batch.deferred import jobs, rounds
 from flownb.cli import main
 from flownb.core.errors import UsageError
@@ -120,6 +120,17 @@ def test_a_loop_goes_on_where_it_was_and_listeners_hear_what_they_would_live(ser
     deferred, heard[:] = list(heard), []
     assert flow.map(["y"])[0].to_frame()["note"].tolist() == batch[0].to_frame()["note"].tolist()
     assert deferred == heard
+
+
+def test_a_run_log_has_one_line_for_a_row_that_waited(server):
+    inner = Flow("inner", listeners=[RunLog("runs.jsonl")])
+    inner.prompt("said", "{{ input }}")
+    outer = Flow("outer", provider=server.provider(), listeners=[RunLog("runs.jsonl")])
+    outer.step(lambda ctx: inner.run(ctx.input).result, name="nested")
+    batch = outer.map(["x"], defer=True)
+    lines = list(map(json.loads, Path("runs.jsonl").read_text().splitlines()))
+    assert [(line["flow"], line["error"]) for line in lines] == [("inner", None), ("outer", None)]
+    assert lines[-1]["cost"] == batch.usage.cost
 
 
 def test_a_step_that_swallows_everything_still_waits(server, flow):

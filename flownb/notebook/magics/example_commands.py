@@ -18,6 +18,7 @@ from flownb.display.style import styled
 from flownb.notebook.magics.arguments import Arguments, code_and_flags, evaluate, expression
 from flownb.notebook.magics.commands import command
 from flownb.notebook.workspace import Workspace
+from flownb.values.kinds import is_instance
 
 if TYPE_CHECKING:
     from flownb.notebook.examples.driver import ExamplesDriver
@@ -50,7 +51,13 @@ def examples(workspace: Workspace, given: Arguments) -> None:
     for target in expected:  # a step may be defined later, so only a likely typo raises
         if target.step.rstrip("0123456789") not in draft.slots and suggest(target.step, draft.slots):
             Target.named(target.step, draft.slots, f"Flow {draft.name!r}")
-    made = Examples(draft, _value_of(code, workspace), columns[0], expected, _blank(flags))
+    data = _value_of(code, workspace)
+    if is_instance(data, "pandas", "DataFrame") and not len(data):  # a filter may match nothing, and Run All goes on
+        draft.examples = None
+        workspace.publish(draft)
+        print("The table has no rows, so the flow now has no examples.")
+        return
+    made = Examples(draft, data, columns[0], expected, _blank(flags))
     labels = sum(map(len, made.labels.read().values()))
     draft.examples, chosen = made, draft.settings.get("input")
     if chosen is None or chosen.code.startswith("--row"):
