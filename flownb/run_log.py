@@ -54,7 +54,7 @@ class RunLog:
 
 def append(path: Path, data: bytes) -> None:
     """Append all of the data or none of it. Half a line, as from a full disk, would make the file unreadable."""
-    locks = locks_for(path)
+    locks = locks_for(path, out_of_git=True)
     if not locks.file.exists():
         make_folder_for(locks.file)
     locks.acquire("write")

@@ -12,7 +12,7 @@ from tests.support.server import KEY, reply, tool_call
 
 
 def everything_in(folder):
-    return b"".join(file.read_bytes() for file in folder.iterdir())
+    return b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())
 
 
 def test_no_key_is_written_wherever_it_turns_up(server, path, tmp_path):

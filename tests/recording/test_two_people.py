@@ -66,7 +66,9 @@ def test_a_clone_pays_nothing_and_both_peoples_work_merges(server):
             notebook.run(CELLS[-1])
         commit(person)
     git("second", "pull", "--no-rebase", "--no-edit")
-    git("first", "pull", "--ff-only", "../second")
+    with after_run_all("first") as notebook:  # a running kernel reads what is pulled
+        git(".", "pull", "--ff-only", "../second")
+        notebook.run("%flow input 'second'", "%flow run")
 
     for person in ("first", "second"):
         with after_run_all(person) as notebook:

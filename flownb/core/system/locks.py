@@ -21,11 +21,14 @@ _by_file: WeakValueDictionary[Path, Locks] = WeakValueDictionary()
 _creating = Lock()
 
 
-def locks_for(path: Path) -> Locks:
-    """The locks of a recording or a store. A process has one set for each, as POSIX cannot tell its threads apart."""
+def locks_for(path: Path, *, out_of_git: bool = False) -> Locks:
+    """The locks of a recording or a store. A process has one set for each, as POSIX cannot tell its threads apart.
+
+    With `out_of_git`, the lock file is in the folder `.flownb`, which git ignores. The caller makes that folder.
+    """
     folder = path.parent
-    if path.suffix.lower() == ".jsonl" and folder.name != ".flownb":
-        folder /= ".flownb"  # such a file is often committed, and git ignores this folder
+    if out_of_git and folder.name != ".flownb":
+        folder /= ".flownb"
     with _creating:
         return _by_file.setdefault(path, Locks(folder / f"{path.name}-lock"))
 

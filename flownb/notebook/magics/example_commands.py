@@ -51,7 +51,7 @@ def examples(workspace: Workspace, given: Arguments) -> None:
     for target in expected:  # a step may be defined later, so only a likely typo raises
         if target.step.rstrip("0123456789") not in draft.slots and suggest(target.step, draft.slots):
             Target.named(target.step, draft.slots, f"Flow {draft.name!r}")
-    data = _value_of(code, workspace)
+    data: Any = _value_of(code, workspace)
     if is_instance(data, "pandas", "DataFrame") and not len(data):  # a filter may match nothing, and Run All goes on
         draft.examples = None
         workspace.publish(draft)

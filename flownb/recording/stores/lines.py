@@ -26,7 +26,7 @@ _HOW_TO_MERGE = (
 
 class LinesStore(Store):
     def __init__(self, path: Path) -> None:
-        super().__init__(path)
+        super().__init__(path, is_for_git=True)
         self._records: dict[str, Record] = {}
         self._seen: FileState | None = None
         self._end = 0  # the offset up to which the file has been read

@@ -22,14 +22,14 @@ VERSION = 1
 class Store(ABC):
     """One file. A process has one Store for it, which its threads share."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, is_for_git: bool = False) -> None:
         self.path = path
         # The arguments that identify this store in a suggested `flownb recording settle` command.
         self.address = [str(path)]
         self._lock = RLock()
         self._faults = Faults(str(path), "recording", "recording", RecordingError, VERSION)
         # The lock file's size is a flag: 1 once the recording has been written to. It detects a truncated recording.
-        self._locks = locks_for(path)
+        self._locks = locks_for(path, out_of_git=is_for_git)
         # Whether `_prepare` has run, and whether the flag was set, since the last `refresh`.
         self._prepared = self._flag_is_set = False
         # Answers that were paid for but could not be written, as on a full disk. Each later access retries.
