@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flownb.cli.module import add_flow_arguments, load_flow
+from flownb.cli.source import add_reading_arguments, say, source_of
 from flownb.cli.status import COMPLETE, FAILED, STOPPED
 from flownb.core.errors import UsageError
 from flownb.flow import plan_of
 
 if TYPE_CHECKING:
-    from flownb.batch.files.formats import Source
     from flownb.batch.job import MapOptions
 
 
@@ -42,31 +41,8 @@ def add_to(commands: Any) -> None:
     parser.add_argument("--rpm", metavar="N", type=float, help="the most requests a minute")
     parser.add_argument("--tpm", metavar="N", type=float, help="the most tokens a minute")
     parser.add_argument("--estimate", action="store_true", help="print the calls and cost to expect, and call no model")
-    reading = parser.add_argument_group("reading DATA")
-    reading.add_argument(
-        "--sep", metavar="CHARACTER", type=_separator, help="between a CSV's cells: ';', tab, ... (default: detected)"
-    )
-    reading.add_argument(
-        "--quotes", choices=["enclose", "text"], help="whether a CSV's quotes enclose cells (default) or are text"
-    )
-    reading.add_argument("--encoding", metavar="NAME", help="of a text file, such as cp1252 (default: detected)")
-    reading.add_argument(
-        "--skip-rows", metavar="N", type=_count, default=0, help="lines above the header, if a title is missed"
-    )
+    add_reading_arguments(parser)
     parser.set_defaults(perform=perform)
-
-
-def _separator(text: str) -> str:
-    separator = "\t" if text.lower() in ("tab", r"\t") else text
-    if len(separator) != 1 or separator in '"\r\n':
-        raise argparse.ArgumentTypeError("it must be one character, such as ';', or the word tab")
-    return separator
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or len(text) > 12:
-        raise argparse.ArgumentTypeError("it must be a number of lines, such as 2")
-    return int(text)
 
 
 def perform(options: argparse.Namespace) -> int:
@@ -76,7 +52,7 @@ def perform(options: argparse.Namespace) -> int:
 
     if options.output is None and not options.estimate:
         raise UsageError("Name the file to write with -o OUT, or pass --estimate.")
-    source = _source(options)
+    source = source_of(options, but=options.output)
     flow = load_flow(options.module, options.flow)
     settings: MapOptions = {
         "provider": options.provider,
@@ -96,41 +72,7 @@ def perform(options: argparse.Namespace) -> int:
     check_writable(options.output, source.length)
     if options.output.exists() and options.data[0].exists() and options.output.samefile(options.data[0]):
         raise UsageError(f"{options.output} is the input. Name another file with -o, so that the input is kept.")
-    summary = map_file(plan_of(flow), source, options.column, options.output, settings, _say)
+    summary = map_file(plan_of(flow), source, options.column, options.output, settings, say)
     if summary.stopped or summary.unsettled:
         return STOPPED
     return FAILED if summary.failed else COMPLETE
-
-
-def _source(options: argparse.Namespace) -> Source:
-    from flownb.batch.documents import documents_in, names_documents
-    from flownb.batch.files.formats import Source
-    from flownb.batch.files.reading import TableFile
-    from flownb.batch.table import find_column, in_chunks
-
-    if len(options.data) > 1 or names_documents(options.data[0]):
-        paths = documents_in(options.data, but=options.output)
-        source = Source(["path"], len(paths), lambda: ({"path": chunk} for chunk in in_chunks(paths)))
-    else:
-        file = TableFile(
-            options.data[0], options.sep, options.encoding, options.skip_rows, options.column, options.quotes
-        )
-        try:
-            source = file.read()
-        finally:
-            if file.sheet is not None:
-                _say(f"Reading the sheet {file.sheet!r} of {file.path}. For another, name a --column that it has.")
-            if file.assumed:
-                _say(f"Reading {file.path} as with {' '.join(file.assumed)}. If that is wrong, pass other values.")
-        if file.doubt is not None:
-            _say(file.doubt)
-    if options.column is not None:
-        try:
-            find_column(source.names, options.column)
-        except UsageError as error:
-            raise UsageError(f"{error} Check --column; if those look wrong, --sep and --skip-rows.") from None
-    return source
-
-
-def _say(text: str) -> None:
-    print(text, file=sys.stderr)
