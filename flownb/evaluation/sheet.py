@@ -44,6 +44,8 @@ class Example(NamedTuple):
     # Its cell of the expected column: NOTHING if that is empty, and `None` if there is no such column.
     expected: Any = None
     label: Label | None = None
+    # False for an input of a labels file, whose position there is not its row in the grid.
+    is_numbered: bool = True
 
 
 @dataclass(slots=True)
@@ -68,6 +70,11 @@ class ScoredRow:
     @property
     def right(self) -> bool | None:
         return Score(self.score).right
+
+    @property
+    def name(self) -> str:
+        """How a message names the row."""
+        return f"row {self.row}" if self.example.is_numbered else f"the input {self.example.input!r:.60}"
 
     @property
     def is_scorable(self) -> bool:
@@ -156,8 +163,9 @@ class Sheet:
         try:
             return revive(label.right, self.type)
         except WrongType:
+            where = f"{mark.name} ({label.input!r:.60})" if mark.example.is_numbered else mark.name
             raise UsageError(
-                f"The label {label.right!r:.60} of row {mark.row} ({label.input!r:.60}) is no longer a valid "
+                f"The label {label.right!r:.60} of {where} is no longer a valid "
                 f"{name_of(self.type):.120}. It stays in the file, and does not count. Label that row again."
             ) from None
 
@@ -194,7 +202,7 @@ class Sheet:
         return self
 
     def _case(self, mark: ScoredRow) -> Case:
-        return Case(f"row {mark.row}", mark.example.input, mark.value, mark.expected)
+        return Case(mark.name, mark.example.input, mark.value, mark.expected)
 
     def _is_for_scorer(self, mark: ScoredRow) -> bool:
         """With a scorer and no column of expected values, the scorer judges every row by its result alone."""
@@ -228,7 +236,7 @@ class Sheet:
             return dict.fromkeys(wanted, False)
         fields = {}
         for name in {**wanted, **found} if isinstance(mark.value, Mapping) else wanted:
-            case = Case(f"the field {name!r} of row {mark.row}", mark.example.input, found.get(name), wanted.get(name))
+            case = Case(f"the field {name!r} of {mark.name}", mark.example.input, found.get(name), wanted.get(name))
             scorer = self.scorers.get(f"{self.target}.{name}", Scoring()).scorer
             if not isinstance(scorer, Judge):  # a judged field has a sheet of its own
                 fields[name] = bool(score_of(case, scorer or _is_right).right)

@@ -137,7 +137,7 @@ def view_of(sheet: Sheet, marks: Sequence[ScoredRow], *more: str) -> tuple[Html,
         plain += [f"  {text}" for text in aligned([list(fields[0]), *(list(row.values()) for row in fields)])]
         texts = ({name: cell_text(text) for name, text in row.items()} for row in fields)
         html.append(named_table(list(fields[0]), texts, "marks"))
-    if rows := list(map(_cells, marks)):
+    if rows := list(map(cells_of, marks)):
         names = [name for name in _COLUMNS if any(row[name] for row in rows)]
         plain += [f"  {text}" for text in aligned([names, *([row[name] for name in names] for row in rows)])]
         cells = (
@@ -149,7 +149,7 @@ def view_of(sheet: Sheet, marks: Sequence[ScoredRow], *more: str) -> tuple[Html,
     return escape(*html), plain
 
 
-def _cells(mark: ScoredRow) -> dict[str, str]:
+def cells_of(mark: ScoredRow) -> dict[str, str]:
     values = {
         "input": mark.example.input,
         "result": mark.value,
@@ -158,4 +158,4 @@ def _cells(mark: ScoredRow) -> dict[str, str]:
         "why": why_of(mark) or NOTHING,
     }
     texts = {name: "" if value is NOTHING else brief(value, 140) for name, value in values.items()}
-    return {"row": str(mark.row), "outcome": outcome_of(mark), **texts}
+    return {"row": str(mark.row) if mark.example.is_numbered else "", "outcome": outcome_of(mark), **texts}

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from flownb.batch.job import Job, MapOptions, budget_of
 from flownb.batch.rows import Row
+from flownb.calls.budget import Budget
 from flownb.core.errors import EffectAhead, StepError
 from flownb.core.run import Run
 from flownb.core.running.runner import Take, advance
@@ -27,9 +28,16 @@ class Withheld(Entry):
 
 
 def job_without_effects(
-    plan: Plan, steps: Sequence[Step], options: MapOptions, take: Take | None = None, watch: Watch | None = None
+    plan: Plan,
+    steps: Sequence[Step],
+    options: MapOptions,
+    take: Take | None = None,
+    watch: Watch | None = None,
+    budget: Budget | None = None,
 ) -> Job:
-    job = Job.of(plan, (), options, budget_of(options), watch)  # with no steps, as it would refuse a chat step
+    if budget is None:
+        budget = budget_of(options)
+    job = Job.of(plan, (), options, budget, watch)  # with no steps, as it would refuse a chat step
     job.change(steps=steps, later_steps=None, keeps_logs=True, gateway=job.gateway._replace(effects="stop"))
     job.plan = replace(job.plan, new_take=lambda: take or advance_or_withhold)
     return job
