@@ -24,7 +24,7 @@ from flownb.core.step import Step
 from flownb.core.stored import revive
 from flownb.core.trail import NOTHING, Entry
 from flownb.evaluation.judge import Judge, step_of_judge
-from flownb.evaluation.labels import Label
+from flownb.evaluation.labels import Label, key_of
 from flownb.evaluation.matching import expected_fields, is_nothing, matches
 from flownb.evaluation.scoring import Case, Score, check_comparable, judged, score_of
 from flownb.evaluation.withheld import Withheld
@@ -141,6 +141,22 @@ class Sheet:
         return self.scorers.get(str(self.target), Scoring())
 
     @cached_property
+    def repeats(self) -> dict[int, int]:
+        """Each row that only shares an earlier row's label, with that row. It counts once, as in the labels file."""
+        first_rows: dict[str, int] = {}
+        repeats = {}
+        for mark in self.marks:
+            if mark.example.label is not None and self._from_table(mark.example) is NOTHING:
+                first = first_rows.setdefault(key_of(mark.example.label.input), mark.row)
+                if first != mark.row:
+                    repeats[mark.row] = first
+        return repeats
+
+    @cached_property
+    def counted(self) -> list[ScoredRow]:
+        return [mark for mark in self.marks if mark.row not in self.repeats]
+
+    @cached_property
     def type(self) -> Any:
         """The target's declared type, if the step has an `output`."""
         found = self.step.output
@@ -177,7 +193,7 @@ class Sheet:
                 cases[mark.row] = self._case(mark)
             elif mark.labelled is not None and mark.has_result and labelled_too:
                 cases[mark.row] = self._case(mark)._replace(expected=self._from_table(mark.example))
-        keys = {row: _key_of(row, case) for row, case in cases.items()}
+        keys = {row: _verdict_key(row, case) for row, case in cases.items()}
         if job_for is not None and (rows := [row for row in cases if keys[row] not in verdicts]):
             scores = judged([cases[row] for row in rows], job_for(step_of_judge(self.scoring.scorer)))
             verdicts.update(zip(map(keys.get, rows), scores, strict=True))
@@ -249,7 +265,7 @@ class Sheet:
     def since(self, before: Sheet | None) -> Sheet:
         """Set each row's `kinds` by comparing it with the previous run."""
         self.before, equal = before, equal_for_rows()
-        for mark in (mark for mark in self.marks if mark.entry is not None):
+        for mark in (mark for mark in self.counted if mark.entry is not None):
             old = mark if before is None else before.marks[mark.row]
             mark.before, rights = old.value, (old.right, mark.right)
             found = {
@@ -265,7 +281,7 @@ class Sheet:
     @cached_property
     def mean(self) -> float | None:
         """The mean score, if the scorer gives any other than 0 and 1."""
-        scores = [mark.score for mark in self.marks if mark.right is not None]
+        scores = [mark.score for mark in self.counted if mark.right is not None]
         return fmean(scores) if set(scores) - {0, 1} else None
 
     @cached_property
@@ -277,7 +293,7 @@ class Sheet:
     def counts(self) -> Counter[str]:
         """How many rows there are of each of KINDS, and how many are `scored` and `right`."""
         counts = Counter({kind: len(rows) for kind, rows in self.rows_of.items()})
-        rights = [mark.right for mark in self.marks if mark.right is not None]
+        rights = [mark.right for mark in self.counted if mark.right is not None]
         counts.update(scored=len(rights), right=sum(rights))
         return counts
 
@@ -323,7 +339,7 @@ def _without_corrected(example: Example) -> Example:
     return example._replace(label=label._replace(wrong=wrong))
 
 
-def _key_of(row: int, case: Case) -> Hashable:
+def _verdict_key(row: int, case: Case) -> Hashable:
     try:
         return row, identity_of(case.result), case.expected is NOTHING or identity_of(case.expected)
     except RecursionError:  # a value that holds itself, on which the judge gives no verdict

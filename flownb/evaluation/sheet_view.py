@@ -26,7 +26,7 @@ _MOST_FIELDS = 40
 
 def line_of(sheet: Sheet, *more: str) -> str:
     """Such as "43 of 50 right (was 41: 3 fixed, 1 broken) · 1 failed"."""
-    counts, entries = sheet.counts, [mark.entry for mark in sheet.marks]
+    counts, entries = sheet.counts, [mark.entry for mark in sheet.counted]
     moved = ", ".join(f"{counts[kind]} {kind}" for kind in ("fixed", "broken") if counts[kind])
     parts = [_score_line(sheet, moved) if counts["scored"] else counted(len(entries), "example")]
     if sheet.mean is not None:
@@ -37,7 +37,7 @@ def line_of(sheet: Sheet, *more: str) -> str:
     statuses = Counter("not run" if entry is None else entry.status for entry in entries)
     words = {"failed": "failed", "fallback": "fell back", "skipped": "skipped", "not run": "not run"}
     parts += [f"{statuses[status]} {word}" for status, word in words.items() if statuses[status]]
-    if counts["scored"] and (unscored := sum(mark.has_result and mark.right is None for mark in sheet.marks)):
+    if counts["scored"] and (unscored := sum(mark.has_result and mark.right is None for mark in sheet.counted)):
         parts.append(f"{unscored} not scored")
     return " · ".join(filter(None, (*parts, *more)))
 
@@ -57,6 +57,9 @@ def _score_line(sheet: Sheet, moved: str) -> str:
 def remarks_of(sheet: Sheet) -> Iterator[str]:
     entries = [mark.entry for mark in sheet.marks]
     yield from dict.fromkeys(f"Skipped: {entry.note}." for entry in entries if isinstance(entry, Withheld))
+    if sheet.repeats:
+        row, first = min(sheet.repeats.items())
+        yield f"Equal inputs, such as rows {first} and {row}, share a label, which counts once."
     blanks = [mark for mark in sheet.marks if mark.example.expected is NOTHING and mark.right is None]
     if filled := sum(mark.has_result and not mark.example.label and not is_nothing(mark.value) for mark in blanks):
         yield (
@@ -88,7 +91,7 @@ def remarks_of(sheet: Sheet) -> Iterator[str]:
 
 def fields_of(sheet: Sheet) -> list[dict[str, str]]:
     """Where dicts or models are expected: a row for each field, the worst first."""
-    scored = Counter(name for mark in sheet.marks for name in mark.fields)
+    scored = Counter(name for mark in sheet.counted for name in mark.fields)
     right, before = _right_by_field(sheet), sheet.before and _right_by_field(sheet.before)
     rows = []
     for name in sorted(scored, key=lambda name: right[name] - scored[name])[:_MOST_FIELDS]:
@@ -98,7 +101,7 @@ def fields_of(sheet: Sheet) -> list[dict[str, str]]:
 
 
 def _right_by_field(sheet: Sheet) -> Counter[object]:
-    return Counter(name for mark in sheet.marks for name, is_right in mark.fields.items() if is_right)
+    return Counter(name for mark in sheet.counted for name, is_right in mark.fields.items() if is_right)
 
 
 def problem_of(sheet: Sheet) -> str:

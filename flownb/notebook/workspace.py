@@ -164,6 +164,7 @@ class Workspace:
         plan = plan_of(flow)
         for part in ("name", "provider", "recording", "listeners"):
             setattr(draft.plan, part, getattr(plan, part))
+        draft.plan.scorers = {**plan.scorers}
         draft.hold("config", plan.config)
         draft.taken_over = True
         cell = Cell(self.cells.current.number, "")

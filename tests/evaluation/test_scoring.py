@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 from datetime import date
+from decimal import Decimal
 from enum import Enum
 
 import pandas as pd
@@ -45,6 +46,17 @@ class Label:
         (date(2024, 5, 1), pd.Timestamp("2024-05-01 10:00"), False),
         (date(2024, 5, 1), 7, False),
         ("null", None, False),
+        (Decimal("12.50"), "12.5", True),
+        (Decimal("0.10"), 0.1, True),
+        (Decimal("12.50"), "12.51", False),
+        (Decimal("12.50"), "twelve", False),
+        ([Decimal("1.0")], "[1]", True),
+        (["a", "it's"], "['a', \"it's\"]", True),
+        (["a", " ", "b"], "['a' ' '\n 'b']", True),
+        (["ab"], "['a' 'b']", False),
+        ([1, -2], "[ 1 -2]", True),
+        ([], "[]", True),
+        ({"a": None, "b": True}, "{'a': None, 'b': True}", True),
     ],
 )
 def test_a_value_matches_the_form_that_a_table_gives_it(one, other, same):

@@ -137,6 +137,7 @@ async def other_ways_to_run_have_types(table: pd.DataFrame) -> None:
     assert_type(await anext(flow.astream("Hi")), Event)
     assert_type(next(flow.imap(["a"])), FlowContext)
     batch.save("out.xlsx")
+    flow.score("label.team", lambda result, expected: result == expected, blank="none")
     flow.compare(table, {"before": batch, "now": "none"}, score=Judge("It is polite."))
     assert_type(examples_frame(), pd.DataFrame)
     Flow().step(lambda ctx: 1, name="listed", cache=True, depends=["data/*.csv", 2])

@@ -189,6 +189,7 @@ def reset(workspace: Workspace, given: Arguments) -> None:
     """reset: Take every step out. The input, config, provider and recording stay."""
     draft = workspace.current
     draft.drop(*draft.slots, *draft.lineup.orphans)
+    draft.plan.scorers.clear()
     show_trail(workspace.current)
 
 
