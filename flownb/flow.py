@@ -206,14 +206,9 @@ class Flow:
             scorer: Given a result and its expected value, gives a number or a bool; or a Judge. By default, matching.
             blank: "none" if an empty expected cell means that the right answer is nothing. By default, it is left out.
         """
-        from flownb.batch.results.target import Target
-        from flownb.evaluation.judge import checked_scoring
+        from flownb.evaluation.scoring import set_scorer
 
-        target = Target.named(step, self.steps, f"Flow {self.name!r}")
-        if scorer is None and blank is None:
-            self._plan.scorers.pop(str(target), None)
-        else:
-            self._plan.scorers[str(target)] = checked_scoring(scorer, blank)
+        set_scorer(self._plan, step, scorer, blank)
 
     def run(
         self,
@@ -338,12 +333,11 @@ class Flow:
             **options: As for `map`. The budget covers all variants.
         """
         from flownb.evaluation.compare import compare_flow
-        from flownb.evaluation.judge import checked_scoring
 
         if isinstance(variants, Mapping):  # `compare_flow` reports anything else
             variants = {name: plan_of(given) if isinstance(given, Flow) else given for name, given in variants.items()}
         with self._plan.running_on(data, {**options, "expected": expected}):
-            return compare_flow(self._plan, data, variants, expected, step, checked_scoring(score, blank), options)
+            return compare_flow(self._plan, data, variants, expected, step, score, blank, options)
 
     def learn(
         self,

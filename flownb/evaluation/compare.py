@@ -21,6 +21,8 @@ from flownb.core.formatting import counted, dollars
 from flownb.core.step import Step
 from flownb.core.trail import NOTHING, Entry
 from flownb.evaluation.comparison import Comparison, Variant
+from flownb.evaluation.judge import checked_scoring
+from flownb.evaluation.scoring import Scorer
 from flownb.evaluation.sheet import Example, Sheet, scored_sheet
 from flownb.evaluation.withheld import entry_in
 from flownb.plan import Plan, Scoring, as_config
@@ -35,13 +37,14 @@ def compare_flow(
     variants: Mapping[str, Any],
     expected: Hashable | None,
     step: str | None,
-    given: Scoring,
+    score: Scorer | None,
+    blank: str | None,
     options: MapOptions,
 ) -> Comparison:
     if not isinstance(variants, Mapping) or not variants:
         raise UsageError("The variants must be a dict by name, such as {'small': 'openai:gpt-6-luna', 'v2': flow2}.")
     first_target = _target_of(flow, *next(iter(variants.items())), step, options)
-    own = flow.scorers.get(str(first_target), Scoring())
+    given, own = checked_scoring(score, blank), flow.scorers.get(str(first_target), Scoring())
     scoring = Scoring(own.scorer if given.scorer is None else given.scorer, given.blank or own.blank)
     if expected is None and scoring.scorer is None:
         raise UsageError(

@@ -15,8 +15,9 @@ from flownb.core.calls import Call
 from flownb.core.errors import UsageError, describe
 from flownb.core.system.awaiting import awaited
 from flownb.core.trail import NOTHING
-from flownb.evaluation.judge import Judge
+from flownb.evaluation.judge import Judge, checked_scoring
 from flownb.evaluation.matching import comparable, is_unreadable, matches
+from flownb.plan import Plan
 from flownb.values.copies import own_copy
 from flownb.values.kinds import is_instance
 
@@ -44,6 +45,14 @@ class Score(NamedTuple):
     @property
     def right(self) -> bool | None:
         return None if math.isnan(self.value) else self.value >= 1
+
+
+def set_scorer(plan: Plan, step: str, scorer: Scorer | None, blank: str | None) -> None:
+    target = Target.named(step, plan.steps, f"Flow {plan.name!r}")
+    if scorer is None and blank is None:
+        plan.scorers.pop(str(target), None)
+    else:
+        plan.scorers[str(target)] = checked_scoring(scorer, blank)
 
 
 def score_of(case: Case, scorer: Callable[[Any, Any], float]) -> Score:
