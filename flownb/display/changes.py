@@ -16,9 +16,11 @@ from flownb.display.previews import DEEPEST, brief, brief_repr, is_table, parts_
 from flownb.display.values import as_frame, leaf_text, picture
 from flownb.values.equality import equal
 
-# A diff takes quadratic time, so only this much of two texts is compared, from shortly before their first difference.
-_CHARACTERS = 4000
-_LEAD = 200
+_CHARACTERS = 4000  # a longer text is shown without the middle of its unchanged stretches
+_LEAD = 200  # characters that are kept at each end of such a stretch
+# A diff takes quadratic time, so texts with more words than this are compared by sentence.
+_MOST_PIECES = 5000
+_WORD, _SENTENCE = re.compile(r"\w+\s*|\W\s*"), re.compile(r"[^.\n]+[.\s]*|[.\n]+")
 _CELLS = 500  # changed cells that are shown
 _ROWS = 100  # rows that are compared, of tables whose labels differ
 _AROUND = 16  # characters of unchanged text on each side of a change
@@ -53,7 +55,7 @@ def change_text(before: Any, after: Any) -> str:
 
 def _around(removed: str, added: str) -> str:
     if removed != added:
-        return f"[{removed.strip()} → {added.strip()}] "
+        return f"[{clipped(removed.strip(), _CHARACTERS)} → {clipped(added.strip(), _CHARACTERS)}] "
     return added if len(added) < 2 * _AROUND else f"{added[:_AROUND]}…{added[-_AROUND:]}"
 
 
@@ -81,34 +83,60 @@ def _changed(place: str, old: Any, new: Any) -> Iterator[Line]:
     if removed == added and type(old) is not type(new):  # such as 1 and "1"
         removed, added = brief_repr(old), brief_repr(new)
     if removed != added and not (type(old) is type(new) and equal(old, new)):  # a repr may hold an address
-        by_word = type(old) is type(new) is str or (removed and len(added) > 40)
-        html = (
-            _marked(removed, added)
-            if by_word
-            else _replaced(clipped(removed, _CHARACTERS), clipped(added, _CHARACTERS))
-        )
-        yield Line(html, brief(place, 60) if place else "")
+        label = brief(place, 60) if place else ""
+        if type(old) is type(new) is str or (removed and len(added) > 40):
+            yield from (Line(html, label) for html in _marked(removed, added))
+        else:
+            yield Line(_replaced(clipped(removed, _CHARACTERS), clipped(added, _CHARACTERS)), label)
 
 
-def _marked(before: str, after: str) -> Html:
-    """One text, with the removed and the added words marked."""
-    return escape(
-        *(added if removed == added else _replaced(removed, added) for removed, added in _stretches(before, after))
-    )
+def _marked(before: str, after: str) -> Iterator[Html]:
+    """One text with the removed and the added words marked, in parts that fit on a page."""
+    is_long = max(len(before), len(after)) > _CHARACTERS
+    part = ""
+    for removed, added in _stretches(before, after):
+        if len(part) > 2 * _CHARACTERS:
+            yield Html(part)
+            part = ""
+        if removed != added:
+            part += _replaced(_ends(removed, _CHARACTERS // 2), _ends(added, _CHARACTERS // 2))
+        else:
+            part += escape(_ends(added, _LEAD) if is_long else added)
+    yield Html(part)
+
+
+def _ends(text: str, length: int) -> str:
+    return text if len(text) <= 2 * length else f"{text[:length]} … {text[-length:]}"
 
 
 def _stretches(before: str, after: str) -> Iterator[tuple[str, str]]:
-    """The two texts as pairs of matching stretches. The sides of a pair are equal where nothing changed."""
+    """The two texts, whole, as pairs of matching stretches. The sides of a pair are equal where nothing changed."""
     before, after = shown(before), shown(after)
-    block = first_difference(before, after) // _LEAD * _LEAD if before != after else 0
-    start = block - _LEAD if block > _CHARACTERS // 2 else 0
-    old, new = (re.findall(r"\w+\s*|\W\s*", text[start : start + _CHARACTERS]) for text in (before, after))
+    start = _shared_words(before, after)
+    end = _shared_words(before[start:][::-1], after[start:][::-1])
+    if end:
+        end -= 1  # a space belongs to the word before it
+    old, new = _pieces(before[start : len(before) - end], after[start : len(after) - end])
     if start:
-        yield "… ", "… "
+        yield before[:start], after[:start]
     for _, old_from, old_to, new_from, new_to in SequenceMatcher(None, old, new).get_opcodes():
         yield "".join(old[old_from:old_to]), "".join(new[new_from:new_to])
-    if max(len(before), len(after)) > start + _CHARACTERS:
-        yield " …", " …"
+    if end:
+        yield before[-end:], after[-end:]
+
+
+def _shared_words(first: str, second: str) -> int:
+    """The length of the start that two texts share, up to its last space."""
+    return first.rfind(" ", 0, first_difference(first, second)) + 1
+
+
+def _pieces(before: str, after: str) -> tuple[list[str], list[str]]:
+    """Both texts, split into the smallest units that are few enough to compare."""
+    for unit in (_WORD, _SENTENCE):
+        old, new = ([found[0] for found in islice(unit.finditer(text), _MOST_PIECES)] for text in (before, after))
+        if max(len(old), len(new)) < _MOST_PIECES:
+            return old, new
+    return [before], [after]
 
 
 def _replaced(removed: str, added: str) -> Html:

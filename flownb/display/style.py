@@ -70,6 +70,7 @@ font-variant-numeric:tabular-nums}
 .fnb .fnb-transcript{display:flex;flex-direction:column;gap:5px;max-width:640px;margin:6px 0 8px}
 .fnb .fnb-transcript>div{max-width:85%;align-self:flex-start;white-space:pre-wrap;overflow-wrap:anywhere}
 .fnb .fnb-transcript>:is(.fnb-person,.fnb-model){padding:5px 11px;border-radius:12px;background:var(--line)}
+.fnb .fnb-transcript>.fnb-speaker{display:none}
 .fnb .fnb-transcript>.fnb-person{align-self:flex-end;background:color-mix(in srgb,#3b82f6 26%,transparent)}
 .fnb .fnb-transcript>.fnb-model:empty::after{content:"…"}
 .fnb .fnb-transcript>.fnb-tool{padding-left:8px;border-left:2px solid var(--line);font:11.5px var(--mono);opacity:.75}

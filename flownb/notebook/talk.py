@@ -7,19 +7,21 @@ from dataclasses import replace
 from threading import Event
 from time import monotonic
 
+from flownb.calls.open_call import both
 from flownb.calls.replay import Replay, SharedAnswers
 from flownb.chat.engine import FlowEngine, service_of
 from flownb.chat.script import lines_said
 from flownb.core import events
 from flownb.core.calls import Call
 from flownb.core.context import FlowContext, scope_of
-from flownb.core.errors import describe
+from flownb.core.errors import Stopped, describe
 from flownb.core.run import Run
 from flownb.core.scope import Scope
 from flownb.core.trail import Entry
 from flownb.display.lines import Line
 from flownb.display.messages import lines_of
 from flownb.llm.gateway import gateway_of
+from flownb.notebook.background import unless_stopped
 from flownb.notebook.draft import Draft
 from flownb.recording.records import Record
 
@@ -75,9 +77,10 @@ class Talk:
         self._changed()
         try:
             turn = service_of(self._engine).turn(self._name, message, "chat", create=True, watch=self._watch)
-        except Exception as error:
+        except (Exception, Stopped) as error:
             self.lines, self._said, self._entries, self.step = before
-            self.latest = [Line(message, kind="person"), Line(describe(error), kind="failed")]
+            ending = Line("Stopped.", kind="mark") if self.stop.is_set() else Line(describe(error), kind="failed")
+            self.latest = [Line(message, kind="person"), ending]
             return False
         if turn.done:
             self._draft.talk = self
@@ -106,8 +109,10 @@ class Talk:
     def _watch(self, run: Run) -> Run:
         gateway = gateway_of(run)
         if gateway.store is None and gateway.stages.replay.mode != "replay":
-            run = run._replace(gateway=gateway.staged(replay=Replay(mode="fresh", shared=self._answers)))
-        return run._replace(stop=self.stop, on_text=self._show_text, listeners=(*run.listeners, self._listen))
+            gateway = gateway.staged(replay=Replay(mode="fresh", shared=self._answers))
+        gateway = gateway.staged(send=both(unless_stopped, gateway.stages.send))
+        listeners = (*run.listeners, self._listen)
+        return run._replace(gateway=gateway, stop=self.stop, on_text=self._show_text, listeners=listeners)
 
     def _listen(self, event: events.Event) -> None:
         if event.kind == "step_start":
@@ -134,6 +139,7 @@ class Talk:
             self.lines.append(Line(f"{entry.step} ended", kind="mark"))
 
     def _show_text(self, scope: Scope, text: str) -> None:
+        scope.check_stop()  # a call that was abandoned may still stream
         step = scope.step
         if step is not None and step.kind == "chat" and self.latest:
             self.latest[-1].text += text

@@ -16,6 +16,42 @@ CELLS = (
 )
 
 
+def test_a_long_reply_is_whole_and_a_hung_turn_is_stopped_with_the_conversation_kept(lab, server):
+    page = lab.open(*CELLS)
+    page.run_all()
+    panel = page.output(4).locator(".fnb-panel")
+    box, send = panel.get_by_role("textbox"), panel.get_by_role("button", name="Send")
+    stop = panel.get_by_role("button", name="Stop")
+    long, hung, go_on = "word " * 569 + "last.", threading.Event(), threading.Event()
+
+    def hang(request):
+        hung.set()
+        go_on.wait(120)
+        return "Too late."
+
+    server.say(long, hang)
+    box.fill("Hi")
+    send.click()
+    expect(panel.locator(".fnb-model")).to_have_text(long)
+    expect(stop).to_be_hidden()
+
+    box.fill("Ada")
+    send.click()
+    assert hung.wait(60)
+    stop.click()
+    expect(panel.locator(".fnb-transcript > div")).to_have_text(["Hi", long, "Ada", "Stopped."])
+    expect(box).to_have_value("Ada")
+    send.click()
+    expect(panel.locator(".fnb-transcript > div")).to_have_text(["Hi", long, "Ada", "echo: Ada"])
+    go_on.set()
+    assert [message["content"] for message in server.requests[-1].messages[1:]] == ["Hi", long, "Ada"]
+
+    # The text alone is what an untrusted notebook shows.
+    expect(panel.locator(".fnb-speaker").first).to_be_hidden()
+    copy = page.output(4).locator(".fnb-static .fnb-transcript > *")
+    expect(copy).to_have_text(["Person:", "Hi", "Model:", long, "Person:", "Ada", "Model:", "echo: Ada"])
+
+
 def test_a_person_talks_a_flow_to_its_end_and_starts_again(lab, server):
     page = lab.open(*CELLS)
     page.run_all()

@@ -127,6 +127,19 @@ def test_the_change_from_the_previous_value_is_marked(show, before, after, chang
     assert " ".join(re.sub(r"<[^>]*>", " ", marked).split()).endswith(change)
 
 
+@pytest.mark.parametrize("sentences", [300, 3000], ids=["by word", "by sentence"])
+def test_a_long_text_shows_all_its_changes_and_no_others(show, sentences):
+    text = " ".join(f"Sentence {number} is about a thing." for number in range(sentences))
+    edited = text.replace("Sentence 3 is", "Sentence 3 really is")
+    panel = show(repr(f"{text} Yes."), repr(f"{edited} No."))
+    panel.tab("Change")
+    removed, added = (re.findall(f"<{tag}>(.*?)</{tag}>", panel.html("body")) for tag in ("del", "ins"))
+    if sentences == 300:
+        assert (removed, added) == (["Yes"], ["really ", "No"])
+    else:
+        assert (removed, added) == (["is about a thing.", "Yes."], ["really is about a thing.", "No."])
+
+
 @pytest.mark.parametrize(
     ("before", "after"),
     [("{'a': 1, 'b': 2}", "{'b': 2, 'a': 1}"), ("[1]", "(1,)"), ("[Plain()]", "(Plain(),)")],

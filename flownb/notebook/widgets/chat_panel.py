@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from threading import Event
 
 import ipywidgets
 from IPython.display import display
@@ -15,7 +16,7 @@ from flownb.display.style import badge, heading, styled
 from flownb.display.trail import Bundle, TrailView
 from flownb.notebook.draft import Draft
 from flownb.notebook.talk import Talk
-from flownb.notebook.widgets.controls import RoundTrip, box, button, html, on_enter, painting, with_classes
+from flownb.notebook.widgets.controls import RoundTrip, box, button, html, on_enter, painting, set_visible, with_classes
 from flownb.notebook.widgets.panel_widget import PanelWidget
 
 _MOST_LINES = 200
@@ -33,8 +34,9 @@ class ChatPanel:
         send = partial(self._trip.then, self._take_turn)
         self._send = button("primary", send, description="Send")
         on_enter(self._box, send)
+        self._stop = button("stop", self._stop_turn, icon="stop", tooltip="Stop this turn, and keep the conversation")
         restart = button("restart", self._restart, description="Restart", tooltip="Start a new session")
-        chat = box("stack", self._transcript, box("bar", self._box, self._send), self._trip.view)
+        chat = box("stack", self._transcript, box("bar", self._box, self._send, self._stop), self._trip.view)
         self.parts = [box("top", box("bar", self._head, restart)), box("beside", chat, self._trail)]
         self._paint()
 
@@ -52,12 +54,17 @@ class ChatPanel:
             if talk.busy or talk.done or not message.strip():
                 return
             talk.busy, self._box.value = True, ""
+            talk.stop = Event()  # the last turn's flag may be set
         try:
             if not talk.say(message) and talk is self._talk and not self._box.value:
                 self._box.value = message  # to be sent again
         finally:
             talk.busy = False
             self._paint()
+
+    def _stop_turn(self) -> None:
+        self._talk.stop.set()
+        self._paint()
 
     def _restart(self) -> None:
         with painting():
@@ -77,6 +84,8 @@ class ChatPanel:
             ahead = names[names.index(talk.step) + 1 :] if talk.step in names else names
             coming = div("why dim", "To come: ", brief(" → ".join(ahead), 400)) if ahead and not talk.done else ""
             self._trail.value = escape(TrailView(self._draft.name, talk.trail).table() if talk.trail else "", coming)
+            set_visible(self._stop, talk.busy)
+            self._stop.description = "Stopping…" if talk.stop.is_set() else "Stop"
             self._box.disabled = talk.done
             self._box.placeholder = "Finished. Restart to talk again." if talk.done else "Message"
             self._send.disabled = talk.busy or talk.done  # last, since it tells the person that the box is ready
