@@ -16,6 +16,7 @@ from flownb.notebook.draft import Draft
 from flownb.notebook.examples.branches import branches_of
 from flownb.notebook.input_driver import InputDriver
 from flownb.notebook.page.cell_text import comment_above
+from flownb.notebook.scorer_source import scorer_statements
 from flownb.notebook.staleness.review import Outcome, needs_of
 from flownb.notebook.workspace import Workspace
 from flownb.providers.choice import resolve
@@ -56,6 +57,8 @@ def checked_export(draft: Draft, path: Path, *, tests: bool, held: Mapping[str, 
             stand_ins=[(stand_ins.cell, stand_ins.text) for stand_ins in workspace.stand_ins],
             namespace=workspace.namespace,
             branches=branches_of(draft.examples) if tests and draft.examples else (),
+            scorer_statements=scorer_statements(flows[draft].variable, draft, shown),
+            scorers=draft.plan.scorers,
         )
         result = prepare(notebook, path, needs_of(draft), tests=tests)
     result.remarks[:0] = notes

@@ -28,7 +28,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Expression:
-    """Python source that was given to `%flow input`, `config` or `provider`."""
+    """Python source that was given to `%flow input`, `config` or `provider`, or that sets a scorer."""
 
     code: str
     cell: Cell
@@ -112,6 +112,9 @@ class NotebookSource:
     stand_ins: Sequence[tuple[Cell, str]]
     namespace: dict[str, Any]
     branches: Sequence[BranchExample] = ()
+    # The statements that set the flow's scorers, and the kernel's scorers by step or field.
+    scorer_statements: Sequence[Expression] = ()
+    scorers: Mapping[str, Any] = field(default_factory=dict)
 
 
 def template_names(step: StepSource) -> set[str]:

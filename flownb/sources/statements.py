@@ -152,6 +152,13 @@ class Statement:
     def adds_steps(self, flows: Collection[str]) -> bool:
         return any(additions(self.node, flows))
 
+    def sets_scorers(self, flows: Collection[str]) -> bool:
+        for part in in_scope(self.node):
+            match part:
+                case ast.Call(ast.Attribute(ast.Name(owner), "score")) if owner in flows:
+                    return True
+        return False
+
     def aliases(self, name: str) -> list[ast.alias]:
         """The parts of an import that bind a name: `import a.b, a.c` has two for `a`."""
         if isinstance(self.node, ast.Import):

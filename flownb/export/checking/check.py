@@ -58,6 +58,7 @@ class Check:
             found = self._ask(replace(job, example=self._example(), lines=lines, tests=tests, placeholders=keys))
             self._compare_variables(found, job)
         self._compare_trails(found)
+        self._compare_scorers(found["scorers"], job)
         self.needs = Needs(*found["needs"])
         return dict(found.get("tests", {}))
 
@@ -157,6 +158,16 @@ class Check:
                     f"{contrast(ours[name], theirs[name], _SIDES)}\n{self._why_differs(name)}"
                 )
             self.unchecked.append(f"{name} (it differs in every process)")
+
+    def _compare_scorers(self, theirs: dict[str, Any], job: CheckJob) -> None:
+        ours = Snapshots(self._home, with_code=job.with_code).of_scorers(self._notebook.scorers)
+        for target in sorted(ours.keys() | theirs.keys()):
+            if target.partition(".")[0] in self._cells and not alike(ours.get(target), theirs.get(target)):
+                raise ExportRefused(
+                    f"The module would not score {target!r} as the notebook does. Run the line that sets its scorer "
+                    f"again. It must be `%flow score`, or a call of `{job.flow}.score(...)` outside any function. "
+                    f"If you deleted that line, run `%flow score {target} off`."
+                )
 
     def _why_differs(self, name: str) -> str:
         if name == "the config":

@@ -70,6 +70,7 @@ def _examine(job: CheckJob, guard: SideEffectGuard, found: dict[str, Any]) -> No
     snapshots, flow = Snapshots(module.__name__), getattr(module, job.flow)
     found["variables"] = _variables(job, module)
     found["config"] = snapshots.of(plan_of(flow).config)
+    found["scorers"] = Snapshots(module.__name__, with_code=job.with_code).of_scorers(plan_of(flow).scorers)
     if not job.example:
         return
     sys.modules["__main__"] = module  # where the notebook had the example's classes

@@ -66,6 +66,17 @@ class Snapshots:
         finally:
             self._open.discard(id(value))
 
+    def of_scorers(self, scorers: Mapping[str, Any]) -> dict[str, Any]:
+        """By step or field. Of a callable object only the class counts, since scoring may have changed its state."""
+        found = {}
+        for target, scoring in scorers.items():
+            scorer = scoring.scorer
+            if callable(scorer) and not isinstance(scorer, (FunctionType, partial)):
+                scorer = type(scorer)
+            if scorer is not None or scoring.blank is not None:
+                found[target] = self.of([scorer, scoring.blank])
+        return found
+
     def _parts(self, value: Any) -> dict[str, Any]:
         kind = kind_of(type(value))
         match kind.name:

@@ -16,7 +16,7 @@ from flownb.sources.scoping import QUERY_VARIABLE
 from flownb.sources.statements import Statement, environment_read, parsed, python_of, statements_of
 
 # The subcommands of %flow whose line may name variables.
-SETTINGS = ("use", "input", "examples", "config", "provider")
+SETTINGS = ("use", "input", "examples", "config", "provider", "score")
 # Cells with these tags are not meant to run to their end.
 _LEFT_OUT = frozenset({"skip-execution", "raises-exception"})
 
@@ -64,7 +64,7 @@ def needed_sources(cells: Sequence[Cell], magics: Mapping[Cell, tuple[str, str]]
         if names := [word for name, rest in flow_lines(statement) for word in _names_in(name, rest)]:
             group = [*parsed(f"({','.join(names)},)", cell), statement]
         statements += group
-        if cell in magics or any(flow_lines(statement)) or statement.adds_steps(flows):
+        if cell in magics or any(flow_lines(statement)) or statement.adds_steps(flows) or statement.sets_scorers(flows):
             roots += group
             # These are repeated at the end, since an export takes each name's last value.
             if cell in magics:
@@ -95,7 +95,11 @@ def _exports_to(statement: Statement, module: Path) -> bool:
 def _names_in(command: str, rest: str) -> list[str]:
     if command not in SETTINGS:
         return []
-    code = re.split(r"\s--(?:column|expected)\b", rest)[0].strip() if command == "examples" else rest.strip()
+    code = rest.strip()
+    if command in ("examples", "score"):
+        code = re.split(r"\s--(?:column|expected|blank)\b", code)[0].strip()
+    if command == "score":
+        code = code.partition(" ")[2].strip()  # after the step's name
     try:
         return sorted(part.id for part in ast.walk(ast.parse(code, mode="eval")) if isinstance(part, ast.Name))
     except SyntaxError:  # a provider's spec

@@ -69,8 +69,9 @@ def write_module(notebook: NotebookSource, classes: Iterable[str], path: Path) -
     cells = parsed(_SUPPLIED, Cell(0, ""))
     for cell in notebook.page:
         for statement in by_cell.get(cell, ()):
-            # A module has its own `__file__`, and FlowWriter writes the statements that add steps.
-            if statement.sets != {"__file__"} and not statement.adds_steps(variables):
+            # A module has its own `__file__`, and `_generated` writes the statements that add steps or scorers.
+            is_rewritten = statement.adds_steps(variables) or statement.sets_scorers(variables)
+            if statement.sets != {"__file__"} and not is_rewritten:
                 cells.append(keys.without(statement))
     defined = {name for statement in cells for name in statement.sets}
     input_type = input_type_of(notebook.input, notebook.namespace, defined)
@@ -111,7 +112,7 @@ def write_module(notebook: NotebookSource, classes: Iterable[str], path: Path) -
 def _generated(
     writers: list[FlowWriter], notebook: NotebookSource, keys: KeyRemover, taken: set[str] | None
 ) -> Iterator[Statement]:
-    """The generated statements: the stand-ins, then each flow and its steps."""
+    """The generated statements: the stand-ins, each flow and its steps, then the exported flow's scorers."""
     steps = [step.name for writer in writers for step in writer.flow.steps]
     text, _ = stand_ins_for(dict.fromkeys(steps), notebook.stand_ins)
     if text:
@@ -121,6 +122,8 @@ def _generated(
     for writer in writers:
         for subject, cell, code in writer.pieces(taken):
             yield from parsed(keys.removed(code), cell, subject)
+    for scorer in notebook.scorer_statements:
+        yield from parsed(keys.removed(scorer.code), scorer.cell, "A scorer")
 
 
 def _looked_up(writers: list[FlowWriter], sliced: Slice) -> set[str]:

@@ -109,7 +109,7 @@ def score(workspace: Workspace, given: Arguments) -> None:
     draft.flow.score(name, scorer, blank=_blank(flags))
     if scorer is not None:
         draft.plan.scorers[name] = replace(draft.plan.scorers[name], source=code)
-    if draft.examples is None:
+    if draft.examples is None or workspace.defining_only:
         return
     running = ExamplesDriver(draft.examples)
     try:
