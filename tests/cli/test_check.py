@@ -106,7 +106,7 @@ def write_router(folder, teams, more=""):
 @pytest.fixture
 def route(server, monkeypatch, capsys):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)  # the tests rewrite a module within a second
-    monkeypatch.syspath_prepend(Path.cwd())  # as under `python -m flownb`
+    monkeypatch.syspath_prepend(Path.cwd())  # as with PYTHONPATH=.
     Path("t.csv").write_text(TABLE)
 
     def run(*flags):
@@ -218,3 +218,12 @@ def test_markdown_keeps_a_result_as_text(route, text):
     cells = [unescape(cell) for cell in re.findall(r"<td>(.*?)</td>", html)]
     assert status == 1 and "<strong>below 1</strong>" in html
     assert cells == ["0", "wrong", *(f"<code>{cell}</code>" for cell in ("a", " ".join(text.split()), "cards"))]
+
+
+def test_the_export_scores_as_the_cell_did(nb, route):
+    nb.run("import pandas as pd", "%flow examples pd.read_csv('t.csv', sep=';') --column text --expected route=team")
+    nb.run("%%flowstep route\n'cards' if ctx.input == 'd' else 'loans'")
+    cell = nb.run("%flow label 1 route 'fraud'").text
+    nb.run("%flow export router.py")
+    _, said = route(*ON_TABLE, "--labels", "flow.labels.jsonl")
+    assert "1 of 4 right" in cell and "1 of 4 right" in said and rows_in(said) == ["0 wrong", "1 wrong", "3 wrong"]
