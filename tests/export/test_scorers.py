@@ -71,3 +71,18 @@ def test_a_scorer_that_the_page_no_longer_sets_is_refused(export):
     export.nb.run("pass", deleted=["scorer"], id="next")
     assert "`%flow score reply off`" in export.refusal()
     assert "score" not in export("%flow score reply off")
+
+
+def test_a_flow_that_was_made_in_python_keeps_its_scorers(export):
+    made = "from flownb import Flow\ndesk = Flow('desk')\ndesk.step(lambda ctx: 1, name='one')\ndesk.score('one', max)"
+    export(made, "%flow use desk")
+    assert scorers()["one"].scorer is max
+
+
+def test_a_scorer_is_written_as_it_was_last_defined_and_a_stale_step_asks_no_judge(export, server):
+    export.nb.run(*STEPS, *SCORERS, "def fits(team, expected):\n    return 1", "%flow score label.team fits")
+    export.nb.run("def fits(team, expected):\n    return 2", "%flow provider openai:gpt-4o")
+    asked = server.count
+    export()
+    assert scorers()["label.team"].scorer(None, None) == 2
+    assert server.prompts[asked:] == ["Answer a"]
