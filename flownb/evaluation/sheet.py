@@ -99,6 +99,15 @@ class ScoredRow:
         """Whether a person has labelled this exact value right or wrong."""
         return None if self.example.label is None else self.example.label.verdict(self.value)
 
+    @property
+    def judged(self) -> bool | None:
+        """Whether a judge has found this value right or wrong."""
+        return None if self.verdict is None or self.value is NOTHING else self.verdict.right
+
+    @property
+    def judge_differs(self) -> bool:
+        return {self.judged, self.labelled} == {True, False}
+
 
 @dataclass(eq=False)
 class Sheet:
@@ -110,6 +119,8 @@ class Sheet:
     before: Sheet | None = None
     # Why some rows, or all, are not scored.
     problems: list[str] = field(default_factory=list)
+    # The values are a dry run's placeholders.
+    dry: bool = False
     # The calls that the judge made for this sheet, and the rows on which it has yet to be asked.
     calls: list[Call] = field(default_factory=list)
     unjudged: list[int] = field(default_factory=list)

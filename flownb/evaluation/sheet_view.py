@@ -13,6 +13,7 @@ from flownb.display.html import Html, div, escape, span
 from flownb.display.previews import brief
 from flownb.display.style import badge
 from flownb.display.tables import cell_text, named_table
+from flownb.evaluation.labels import Label
 from flownb.evaluation.matching import is_nothing, matches
 from flownb.evaluation.sheet import KINDS, ScoredRow, Sheet
 from flownb.evaluation.withheld import Withheld
@@ -60,6 +61,8 @@ def remarks_of(sheet: Sheet) -> Iterator[str]:
     if sheet.repeats:
         row, first = min(sheet.repeats.items())
         yield f"Equal inputs, such as rows {first} and {row}, share a label, which counts once."
+    if conflicts := _conflicts_of(sheet):
+        yield conflicts
     blanks = [mark for mark in sheet.marks if mark.example.expected is NOTHING and mark.right is None]
     if filled := sum(mark.has_result and not mark.example.label and not is_nothing(mark.value) for mark in blanks):
         yield (
@@ -104,6 +107,21 @@ def _right_by_field(sheet: Sheet) -> Counter[object]:
     return Counter(name for mark in sheet.counted for name, is_right in mark.fields.items() if is_right)
 
 
+def _conflicts_of(sheet: Sheet) -> str:
+    rows = [(mark.row, label.conflict) for mark in sheet.marks if (label := mark.example.label) and label.conflict]
+    if not rows:
+        return ""
+    row, sides = rows[0]
+    first = f"Row {row} has {' against '.join(map(_claim, sides))}"
+    return f"Merged labels differ on {counted(len(rows), 'row')}. {first}. The later counts until you label it again."
+
+
+def _claim(label: Label) -> str:
+    if label.right is not NOTHING:
+        return f"{label.right!r:.60} as right"
+    return f"{', '.join(f'{value!r:.60}' for value in label.wrong) or 'nothing'} as wrong"
+
+
 def problem_of(sheet: Sheet) -> str:
     if not sheet.problems:
         return ""
@@ -123,7 +141,12 @@ def why_of(mark: ScoredRow) -> str:
     wrong = ", ".join(str(name) for name, is_right in mark.fields.items() if not is_right)
     if wrong and mark.has_result and not mark.right and not note:
         note = f"wrong: {wrong}"
-    return " · ".join(filter(None, (note, label and label.note, mark.verdict and mark.verdict.reason)))
+    parts = [note]
+    if label and label.note:
+        parts.append(f"note: {label.note}")
+    if mark.verdict and mark.verdict.reason:
+        parts.append(f"judge: {mark.verdict.reason}")
+    return " · ".join(filter(None, parts))
 
 
 def notable(sheet: Sheet) -> list[ScoredRow]:
@@ -133,7 +156,7 @@ def notable(sheet: Sheet) -> list[ScoredRow]:
 def view_of(sheet: Sheet, marks: Sequence[ScoredRow], *more: str) -> tuple[Html, list[str]]:
     """The sheet as HTML and as lines of text, listing the given rows. `more` is appended to the score line."""
     line, remarks, problem = line_of(sheet, *more), list(remarks_of(sheet)), problem_of(sheet)
-    html = [div("head", span("name", str(sheet.target)), span("", line)), problem and div("alert", problem)]
+    html = [div("head", span("name", str(sheet.target)), " ", span("", line)), problem and div("alert", problem)]
     plain = [f"{sheet.target}   {line}", *filter(None, [problem]), *remarks]
     html += [div("why dim", remark) for remark in remarks]
     if fields := fields_of(sheet):

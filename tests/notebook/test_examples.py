@@ -233,7 +233,8 @@ def test_labels_outrank_the_column_and_follow_their_inputs(desk):
     assert "1 of 4 right" in desk.run("%flow label 2 route --wrong").text
     lines = [json.loads(line) for line in LABELS.read_text().splitlines()]
     assert len(lines) == 3 and lines[1] | {"at": ""} == {
-        "version": 1,
+        "version": 2,
+        "replaces": [],
         "step": "route",
         "input": "card 0",
         "note": "see 12",

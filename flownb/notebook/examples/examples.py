@@ -21,9 +21,9 @@ from flownb.core.step import Step
 from flownb.core.stored import revive, to_stored
 from flownb.core.trail import NOTHING, Entry
 from flownb.evaluation.judge import Judge, checked_scoring
-from flownb.evaluation.labels import Label, Labels, key_of
+from flownb.evaluation.labels import Label, Labels, Line, key_of
 from flownb.evaluation.matching import expected_of, matches
-from flownb.evaluation.sheet import Example, Sheet, Verdicts, scored_sheet
+from flownb.evaluation.sheet import Example, ScoredRow, Sheet, Verdicts, scored_sheet
 from flownb.notebook.draft import Draft
 from flownb.notebook.examples.columns import Column, Columns
 from flownb.plan import Scoring
@@ -180,6 +180,7 @@ class Examples:
         sheet.since(None if column.before is None else self.scored(target, column.before.entries, scorers, verdicts))
         if sheet.unjudged:
             sheet.problems.append(f"The judge has not seen {counted(len(sheet.unjudged), 'row')}. Run the step's cell.")
+        sheet.dry = column.dry
         if problem:
             sheet.problems.insert(0, problem)
         self._sheets[target] = sources, settings, sheet
@@ -200,9 +201,11 @@ class Examples:
         label = self.labels.read().get(target, {}).get(self._keys[row])
         return NOTHING if label is None else label.right
 
-    def label(self, row: int, target: Target, right: Any = NOTHING, *, wrong: bool = False, note: str = "") -> None:
-        """Label a row with its `right` value. Without that, mark its current result as right, or as `wrong`."""
-        sheet = self.sheet(target)
+    def label(
+        self, sheet: Sheet, mark: ScoredRow, right: Any = NOTHING, *, wrong: bool = False, note: str = ""
+    ) -> Line | None:
+        """Label a row with its `right` value. Without that, label the result in `mark` as right, or as `wrong`."""
+        target, row = sheet.target, mark.row
         label: dict[str, Any] = {"note": note} if note else {}
         if right is not NOTHING:
             try:
@@ -211,8 +214,8 @@ class Examples:
                 raise UsageError(
                     f"{right!r:.80} cannot be the label of {target}, a {name_of(sheet.type):.400}."
                 ) from error
-        mark, current = sheet.marks[row], NOTHING
-        if mark.entry and mark.is_scorable and not self.columns.of[target.step].dry:
+        current = NOTHING
+        if mark.entry and mark.is_scorable and not sheet.dry:
             current = target.part_of(mark.entry.value)  # raises if the field's name is misspelt
         if right is NOTHING and current is NOTHING:
             raise UsageError(
@@ -222,4 +225,4 @@ class Examples:
             label["wrong" if wrong else "right"] = current
         elif current is not NOTHING and not matches(current, label["right"]):
             label["wrong"] = current
-        self.labels.add(target, self.inputs[row], **label)
+        return self.labels.add(target, mark.example.input, **label)

@@ -86,7 +86,8 @@ def label(workspace: Workspace, given: Arguments) -> None:
     right = _value_of(code, workspace) if code else NOTHING
     position = examples.row(row)
     before = examples.labelled(position, target)
-    examples.label(position, target, right, wrong="wrong" in flags, note=" ".join(flags.get("note", ())))
+    sheet = examples.sheet(target)
+    examples.label(sheet, sheet.marks[position], right, wrong="wrong" in flags, note=" ".join(flags.get("note", ())))
     if not code and before is not NOTHING and before != examples.labelled(position, target):  # as in a later Run All
         print(f"This replaced a label. To have it back: %flow label {row} {name} {before!r}")
     _show(ExamplesDriver(examples), target.step, rows=False)

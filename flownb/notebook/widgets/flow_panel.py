@@ -69,6 +69,8 @@ class FlowPanel:
     def close(self) -> None:
         self._actions.halt()  # its Stop button is about to go
         self._follower.close()
+        if self._grid is not None:
+            self._grid.close()
 
     @property
     def _busy(self) -> bool:
@@ -86,7 +88,9 @@ class FlowPanel:
     def _review_examples(self) -> None:
         """The grid has many widgets, so it is built only once the flow has examples."""
         if self._grid is None and self._draft.examples is not None:
-            grid = ExampleGrid(self._draft, lambda row: self._actions.set("input", f"--row {row}"))
+            grid = ExampleGrid(
+                self._draft, lambda row: self._actions.set("input", f"--row {row}"), self._follower.paint_soon
+            )
             on_change(grid.tabs, self._follower.paint_now)
             self._grid, self._grid_tabs.children, self._grid_place.children = grid, [grid.tabs], [grid.view]
         if self._grid is not None:

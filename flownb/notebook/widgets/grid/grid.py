@@ -7,6 +7,7 @@ from math import ceil
 
 import ipywidgets
 
+from flownb.batch.results.target import Target
 from flownb.core.trail import NOTHING, Entry
 from flownb.display.html import Html, div, element, escape, span
 from flownb.display.previews import brief
@@ -33,18 +34,26 @@ from flownb.notebook.widgets.grid.labelling import Labelling
 _ROWS, _COLUMNS = 10, 4
 # The column numbers of a row's number and its input. A click there opens the row at the current step.
 _LEADING = (-2, -1)
+_VERDICTS = {True: "right", False: "wrong"}
+_LABEL_FILTERS: dict[str, Callable[[ScoredRow], bool]] = {
+    "judge differs": lambda mark: mark.judge_differs,
+    "labels differ": lambda mark: bool(mark.example.label and mark.example.label.conflict),
+    "unmarked": lambda mark: mark.lacks_label,
+}
 
 
 class ExampleGrid:
-    def __init__(self, draft: Draft, use_row: Callable[[int], None]) -> None:
+    def __init__(self, draft: Draft, use_row: Callable[[int], None], moved: Callable[[], None]) -> None:
+        """`moved` is called when the user brings other rows or columns into sight."""
+        self._moved = moved
         self._draft, self._sheets, self._stale = draft, list[Sheet](), dict[str, str]()
         # The snapshot that `review` takes and `paint` displays: the sheets, and the reason for each stale step.
         self._latest = self._sheets, self._stale
         self._kind, self._row, self._target = "all", 0, ""
         self._filters, self._summary = with_classes(ipywidgets.ToggleButtons(), "tabs filter grow"), html("summary")
-        self._down, self._across = Pager("page", self._paint_table), Pager("steps", self._paint_table)
+        self._down, self._across = Pager("page", self._turned), Pager("steps", self._turned)
         self._picker, self._caption = Picker("cells", self._pick), html("example")
-        self._labelling = Labelling(draft, self._open_next_unlabelled)
+        self._labelling = Labelling(draft, self._open_next_unlabelled, self._reopen)
         as_input = button(
             "as-input", lambda: use_row(self._row), description="Use as input", tooltip="%flow input --row"
         )
@@ -55,6 +64,9 @@ class ExampleGrid:
         # Switches between the grid and the input's trail.
         self.tabs = with_classes(ipywidgets.ToggleButtons(options=["Examples", "Input"]), "tabs views")
         on_change(self._filters, self._filter)
+
+    def close(self) -> None:
+        self._labelling.close()
 
     @property
     def stale(self) -> Sequence[str]:
@@ -79,19 +91,18 @@ class ExampleGrid:
         return max(sheets, key=lambda sheet: (str(sheet.target) == self._target, sheet.counts["scored"] > 0))
 
     def _rows(self, kind: str) -> list[int]:
-        if kind == "unmarked":
-            return [mark.row for mark in self._sheet.marks if mark.lacks_label]
-        return sorted({row for sheet in self._sheets for row in sheet.rows_of[kind]})
+        sheets = [self._sheet] if kind == "unmarked" else self._sheets
+        return sorted({row for sheet in sheets for row in _rows_in(sheet, kind)})
 
     def paint(self) -> None:
         self._sheets, self._stale = self._latest
         if not self._sheets:
             return
-        counts = {kind: len(self._rows(kind)) for kind in ("all", *KINDS, "unmarked")}
+        counts = {kind: len(self._rows(kind)) for kind in ("all", *KINDS, *_LABEL_FILTERS)}
         kinds = [kind for kind, count in counts.items() if count]
         self._kind = self._kind if self._kind in kinds else "all"
         set_options(
-            self._filters, [(f"{kind.title()} {counts[kind]}", kind) for kind in kinds], kinds.index(self._kind)
+            self._filters, [(f"{kind.capitalize()} {counts[kind]}", kind) for kind in kinds], kinds.index(self._kind)
         )
         self._row = min(self._row, counts["all"] - 1)
         self._paint_table()
@@ -99,12 +110,16 @@ class ExampleGrid:
         step, mark = sheet.target.step, sheet.marks[self._row]
         self._summary.value = view_of(sheet, [], f"stale: {self._stale[step]}" if step in self._stale else "")[0]
         self._caption.value = _caption(mark)
-        self._labelling.show(sheet, mark)
         column = self._draft.examples and self._draft.examples.columns.of.get(step)
         before = sheet.before and sheet.before.marks[mark.row].entry
         output = column.outputs[mark.row] if column and len(column.outputs) > mark.row else None
         entry = mark.entry or Entry(step, "stale", note="has not run yet")
         self._detail.show(entry, before.value if before else NOTHING, None, output)
+        self._labelling.show(sheet, mark)
+
+    def _turned(self) -> None:
+        self._paint_table()
+        self._moved()
 
     def _page(self) -> tuple[list[int], list[Sheet]]:
         rows, sheets = self._rows(self._kind), self._sheets
@@ -142,8 +157,13 @@ class ExampleGrid:
         if not self._sheets:
             return "", ()
         lines = [(str(sheet.target), line_of(sheet)) for sheet in self._sheets[:50]]
-        heads = (div("head", span("name", name), span("", line)) for name, line in lines)
-        return escape(*heads, self._table(*self._page())), [f"{name}   {line}" for name, line in lines]
+        heads = [div("head", span("name", name), " ", span("", line)) for name, line in lines]
+        rows, sheets = self._page()
+        if self._kind != "all":
+            heads.append(
+                div("why dim", f"{self._kind.capitalize()}: {len(rows)} of {len(self._rows(self._kind))} shown")
+            )
+        return escape(*heads, self._table(rows, sheets)), [f"{name}   {line}" for name, line in lines]
 
     def _open(self, row: int, sheet: Sheet) -> None:
         with painting():
@@ -152,6 +172,13 @@ class ExampleGrid:
             self._down.page = rows.index(row) // _ROWS if row in rows else self._down.page
             self._across.page = self._sheets.index(sheet) // _COLUMNS
             self.paint()
+        self._moved()
+
+    def _reopen(self, target: Target, row: int) -> None:
+        with painting():
+            self._sheets, self._stale = self._latest
+            self._target = str(target)
+            self._open(row, self._sheet)
 
     def _pick(self, key: tuple[int, int] | None) -> None:
         if key is not None:
@@ -159,15 +186,25 @@ class ExampleGrid:
 
     def _filter(self, kind: str) -> None:
         self._kind, row = kind, self._rows(kind)[0]
-        fitting = (sheet for sheet in (self._sheet, *self._sheets) if row in sheet.rows_of.get(kind, [row]))
+        fitting = (sheet for sheet in (self._sheet, *self._sheets) if row in _rows_in(sheet, kind))
         self._open(row, next(fitting))
 
     def _open_next_unlabelled(self) -> None:
         """Open the next unlabelled row that passes the filter, wrapping round to the first."""
-        self._sheets, self._stale = self._latest
-        sheet = self._sheet
-        rows = sorted(self._rows(self._kind), key=lambda row: row <= self._row)
-        self._open(next((row for row in rows if sheet.marks[row].lacks_label), self._row), sheet)
+        with painting():
+            self._sheets, self._stale = self._latest
+            sheet = self._sheet
+            rows = sorted(self._rows(self._kind), key=lambda row: row <= self._row)
+            unlabelled = (row for row in rows if sheet.marks[row].lacks_label)
+            # Every row of these filters has a label, and is there to be looked at again.
+            candidates = iter(rows) if self._kind in ("judge differs", "labels differ") else unlabelled
+            self._open(next(candidates, self._row), sheet)
+
+
+def _rows_in(sheet: Sheet, kind: str) -> Sequence[int]:
+    if kind in _LABEL_FILTERS:
+        return [mark.row for mark in sheet.marks if _LABEL_FILTERS[kind](mark)]
+    return sheet.rows_of[kind]
 
 
 def _cell(mark: ScoredRow, stale: bool) -> Html:
@@ -176,6 +213,8 @@ def _cell(mark: ScoredRow, stale: bool) -> Html:
     tone = "ok" if mark.right else TONES.get(outcome, "skipped" if mark.value is NOTHING else "")
     sign = SIGNS[tone] if outcome else ""
     tags = [outcome] if outcome in ("broken", "fixed", "changed") else []
+    if mark.judge_differs:
+        tags.append(f"judge: {_VERDICTS[not mark.labelled]}")
     if mark.example.label is not None:
         tags.append("✎")
     classes = f"cell {tone} old" if stale else f"cell {tone} "
@@ -184,7 +223,11 @@ def _cell(mark: ScoredRow, stale: bool) -> Html:
 
 def _caption(mark: ScoredRow) -> Html:
     expected = "" if mark.expected is NOTHING else brief(mark.expected, 300)
-    said = {None: "", True: "labelled right", False: "labelled wrong"}[mark.labelled]
-    facts = [expected and escape("expected ", element("code", "", expected)), said, why_of(mark)[:600]]
+    facts = [expected and escape("expected ", element("code", "", expected))]
+    if mark.labelled is not None:
+        facts.append(f"labelled {_VERDICTS[mark.labelled]}")
+    if mark.judged is not None:
+        facts.append(f"judged {_VERDICTS[mark.judged]}")
+    facts.append(why_of(mark)[:600])
     given = cell_text(brief(mark.example.input, 1000), "given")
     return escape(given, div("head", span("name", f"row {mark.row}"), *(span("", fact) for fact in facts if fact)))

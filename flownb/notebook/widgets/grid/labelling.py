@@ -1,18 +1,30 @@
-"""The controls that label the open cell of the grid. Each saves at once, and goes on to the next unmarked row."""
+"""The buttons and keys that label the open cell of the grid. A label is saved at once, and the next row opens.
+
+A press can reach the kernel long after it was made, as when a cell is running, and the grid may show another value by
+then. So each press says what was in sight: every value that is shown gets new buttons, and a new number in the key box.
+"""
 
 from __future__ import annotations
 
+import re
+from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import partial
+from itertools import count
+from threading import Lock
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 import ipywidgets
 
-from flownb.core.errors import describe
+from flownb.batch.results.target import Target
+from flownb.core.errors import UsageError, describe
 from flownb.core.trail import NOTHING
 from flownb.display.html import span
 from flownb.display.previews import brief
+from flownb.evaluation.labels import Line
 from flownb.evaluation.sheet import ScoredRow, Sheet
 from flownb.notebook.draft import Draft
 from flownb.notebook.magics.arguments import evaluate, expression
@@ -21,6 +33,7 @@ from flownb.notebook.widgets.controls import (
     box,
     button,
     html,
+    on_change,
     on_enter,
     painting,
     set_options,
@@ -28,67 +41,176 @@ from flownb.notebook.widgets.controls import (
     with_classes,
 )
 
+_KEYS = {"r": "right", "w": "wrong", "n": "onward", "u": "undo"}
+_KEYS_HINT = "Keys: R right · W wrong · N next · U undo"
+_BUTTONS = {
+    "right": {"description": "Right", "icon": "check"},
+    "wrong": {"description": "Wrong", "icon": "times"},
+    "save": {"description": "Save", "tooltip": "%flow label ROW STEP VALUE"},
+    "onward": {"description": "Next unmarked", "icon": "angle-right"},
+    "undo": {"description": "Undo", "icon": "undo"},
+}
+# Earlier values' buttons stay open, since a click on them may still be on its way.
+_MOST_SHOWN = 20
+
+
+@dataclass
+class _Shown:
+    """One showing of a value, with the actions that have been taken on it."""
+
+    number: str
+    sheet: Sheet
+    mark: ScoredRow
+    buttons: list[Any] = field(default_factory=list)
+    taken: set[str] = field(default_factory=set)
+
+    @property
+    def place(self) -> tuple[Target, int]:
+        return self.sheet.target, self.mark.row
+
+    def close(self) -> None:
+        for made in self.buttons:
+            made.close()
+
 
 class Labelling:
-    def __init__(self, draft: Draft, go_on: Callable[[], None]) -> None:
-        self._draft, self._go_on, self._trip = draft, go_on, RoundTrip()
-        self._open: tuple[Sheet, ScoredRow] | None = None
+    def __init__(self, draft: Draft, go_on: Callable[[], None], go_to: Callable[[Target, int], None]) -> None:
+        self._draft, self._go_on, self._go_to, self._trip = draft, go_on, go_to, RoundTrip()
+        self._shown, self._numbers = deque[_Shown](), count()
+        self._presses, self._acting = deque[tuple[_Shown, str]](), Lock()
+        self._saved: list[tuple[_Shown, Line]] = []
         self._choices: list[Any] = []
-        self._right = button("right", lambda: self._press("right"), description="Right", icon="check")
-        self._wrong = button("wrong", lambda: self._press("wrong"), description="Wrong", icon="times")
+        # Jupyter's shortcuts do not fire in a text box. Tab would select a one-line box's number, to be typed over.
+        self._keys = with_classes(ipywidgets.Textarea(description=_KEYS_HINT, rows=1), "keys")
         self._list = with_classes(ipywidgets.Dropdown(description="Should be"), "choice")
         self._text = with_classes(ipywidgets.Text(description="Should be"), "input value")
         self._note, self._said = with_classes(ipywidgets.Text(placeholder="note"), "input note"), html("said")
-        save = button("save", lambda: self._press("value"), description="Save", tooltip="%flow label ROW STEP VALUE")
-        onward = button("onward", go_on, description="Next unmarked", icon="angle-right")
-        bar = box("bar settings", self._right, self._wrong, self._list, self._text, self._note, save, onward)
-        self.view = box("stack", bar, self._said, self._trip.view)
-        on_enter(self._text, lambda: self._press("value"))
+        self._buttons = box("bar verdicts")
+        self._button_looks = {"layout": ipywidgets.Layout(), "style": ipywidgets.ButtonStyle()}
+        fields = box("bar settings", self._list, self._text, self._note)
+        self.view = box("stack labelling", box("bar", self._buttons, self._keys), fields, self._said, self._trip.view)
+        on_change(self._keys, self._typed)
+        for text_box in (self._text, self._note):
+            on_enter(text_box, lambda: self._press(self._shown[-1], "enter"))
 
     def show(self, sheet: Sheet, mark: ScoredRow) -> None:
-        moved = self._open is None or (self._open[0].target, self._open[1].row) != (sheet.target, mark.row)
-        self._open = sheet, mark
+        """Call this after the value has been painted."""
+        if self._shown and self._shown[-1].mark is mark:
+            return
+        moved = not self._shown or self._shown[-1].place != (sheet.target, mark.row)
         choices = [] if sheet.type is None and mark.value is None else _choices_of(sheet.type or type(mark.value))
-        if moved or choices != self._choices:
-            self._choices, self._text.value, self._note.value, self._said.value = choices, "", "", ""
+        if choices != self._choices:
+            self._choices = choices
             set_options(self._list, [(brief(choice), at) for at, choice in enumerate(choices)], None)
-        self._text.placeholder = "text" if self._takes_text(sheet, mark) else "a Python value"
-        self._right.disabled = self._wrong.disabled = not mark.has_result
+        if moved:
+            self._clear()
+        self._text.placeholder = "text" if _takes_text(sheet, mark) else "a Python value"
         set_visible(self._list, choices)
         set_visible(self._text, not choices)
+        self._renew(sheet, mark)
 
-    def _takes_text(self, sheet: Sheet, mark: ScoredRow) -> bool:
-        if sheet.type:
-            return sheet.type is str
-        return type(mark.value) is str or (sheet.step.kind == "prompt" and not sheet.step.each)
+    def close(self) -> None:
+        for shown in self._shown:
+            shown.close()
 
-    def _press(self, what: str) -> None:
-        if (opened := self._open) is not None:
-            self._trip.then(lambda: self._save(*opened, what))
+    def _clear(self) -> None:
+        self._list.index, self._text.value, self._note.value, self._said.value = None, "", "", ""
 
-    def _save(self, sheet: Sheet, mark: ScoredRow, what: str) -> None:
-        try:
-            right = NOTHING if what == "right" else self._given(sheet, mark)
-            if what == "value" and right is NOTHING:
-                self._said.value = span("failed", "Give the right value first, or press Right or Wrong.")
-                return
-            note = self._note.value.strip()
-            self._draft.examples_in_use().label(mark.row, sheet.target, right, wrong=what == "wrong", note=note)
-        except Exception as error:  # the value is the user's code
-            self._said.value = span("failed", describe(error))
+    def _renew(self, sheet: Sheet, mark: ScoredRow) -> None:
+        shown = _Shown(f"{next(self._numbers):08}", sheet, mark)
+        disabled = {"right": not mark.has_result, "wrong": not mark.has_result, "undo": not self._saved}
+        for action, traits in _BUTTONS.items():
+            press = partial(self._press, shown, action)
+            shown.buttons.append(
+                button(action, press, disabled=disabled.get(action, False), **traits, **self._button_looks)
+            )
+        self._shown.append(shown)
+        self._buttons.children, self._keys.value = shown.buttons, shown.number
+        if len(self._shown) > _MOST_SHOWN:
+            self._shown.popleft().close()
+
+    def _typed(self, text: str) -> None:
+        """The text is the number of the value that was in sight, and the keys that have been pressed on it."""
+        number = re.sub(r"\D", "", text)
+        with painting():
+            shown = next((shown for shown in self._shown if shown.number == number), None)
+            if shown is not self._shown[-1]:
+                self._keys.value = self._shown[-1].number
+        for key in text.lower():
+            if shown is not None and key in _KEYS:
+                self._press(shown, _KEYS[key])
+
+    def _press(self, shown: _Shown, action: str) -> None:
+        # A second press is a double click, or is meant for a row that is not in sight yet. Only Undo may follow.
+        if action in shown.taken or (shown.taken and action != "undo"):
             return
+        shown.taken.add(action)
+        self._presses.append((shown, action))
+        self._trip.then(self._act_on_first_press)
+
+    def _act_on_first_press(self) -> None:
+        with self._acting:
+            try:
+                self._act(*self._presses.popleft())
+            except Exception as error:  # the value is the user's code
+                self._said.value = span("failed", describe(error))
+            with painting():
+                if (latest := self._shown[-1]).taken and not self._presses:
+                    self._renew(latest.sheet, latest.mark)
+
+    def _act(self, shown: _Shown, action: str) -> None:
+        if action == "undo":
+            self._undo()
+        elif shown.place != self._shown[-1].place:
+            raise UsageError(f"Another cell was opened at the same time, so row {shown.mark.row} was not labelled.")
+        elif action == "onward":
+            self._go_on()
+        else:
+            self._save(shown, action)
+
+    def _save(self, shown: _Shown, action: str) -> None:
+        examples, sheet, mark = self._draft.examples_in_use(), shown.sheet, shown.mark
+        right, note = self._given(sheet, mark), self._note.value.strip()
+        is_label = right is not NOTHING or action in ("right", "wrong")
+        if is_label:
+            if action == "enter":  # Enter does not say which result was in sight, so none is marked wrong
+                mark = replace(mark, entry=None)
+            line = examples.label(sheet, mark, right, wrong=action == "wrong", note=note)
+        elif note:
+            line = examples.labels.add(sheet.target, mark.example.input, note=note)
+        else:
+            raise UsageError("Give the right value first, or press Right or Wrong.")
+        if line is not None:
+            self._saved.append((shown, line))
         self._draft.workspace.notify()
         with painting():
-            self._open = None
-            self._go_on()
+            self._clear()
+            if is_label:
+                self._go_on()
+
+    def _undo(self) -> None:
+        if not self._saved:
+            raise UsageError("This panel has saved no label that can be undone.")
+        shown, line = self._saved[-1]
+        self._draft.examples_in_use().labels.undo(line)
+        self._saved.pop()
+        self._draft.workspace.notify()
+        self._go_to(*shown.place)
+        self._said.value = span("dim", f"Undid the last label of row {shown.mark.row}.")
 
     def _given(self, sheet: Sheet, mark: ScoredRow) -> Any:
         if self._choices:
             return NOTHING if self._list.value is None else self._choices[self._list.value]
-        if not (text := self._text.value.strip()) or self._takes_text(sheet, mark):
+        if not (text := self._text.value.strip()) or _takes_text(sheet, mark):
             return text or NOTHING
         expression(text, "The right value")
         return evaluate(text, self._draft.workspace.namespace, "The right value")
+
+
+def _takes_text(sheet: Sheet, mark: ScoredRow) -> bool:
+    if sheet.type:
+        return sheet.type is str
+    return type(mark.value) is str or (sheet.step.kind == "prompt" and not sheet.step.each)
 
 
 def _choices_of(declared: Any) -> list[Any]:
