@@ -212,11 +212,8 @@ def test_clicks_during_a_running_cell_and_keys_label_what_was_shown(lab, server)
         keyboard.press(key)
         expect(opened).to_have_text(f"row {row}")
         expect(keys).not_to_have_value(re.compile(before))
-    keyboard.press("Tab")
-    keyboard.press("c")
-    keyboard.press("Tab")
-    keyboard.type("a card")
-    keyboard.press("Enter")
+    grid.locator(".fnb-note input").press_sequentially("a card")
+    keys.press("1")
     expect(opened).to_have_text("row 2")
     [path] = [one for one in (LABELS, page.path.with_name(LABELS.name)) if one.exists()]
     assert saved(path) == [
@@ -224,6 +221,6 @@ def test_clicks_during_a_running_cell_and_keys_label_what_was_shown(lab, server)
         ["loan 1", "loans", None, None],
         ["loan 3", None, "loans", None],
         ["loan 3", None, None, None],
-        ["loan 3", "cards", None, "a card"],
+        ["loan 3", "cards", "loans", "a card"],
     ]
     assert [cell.cell_type for cell in page.save().cells] == ["code"] * 4  # R is Jupyter's key for a raw cell

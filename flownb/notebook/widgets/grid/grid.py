@@ -223,7 +223,7 @@ def _cell(mark: ScoredRow, stale: bool) -> Html:
 
 def _caption(mark: ScoredRow) -> Html:
     expected = "" if mark.expected is NOTHING else brief(mark.expected, 300)
-    facts = [expected and escape("expected ", element("code", "", expected))]
+    facts: list[str] = [expected and escape("expected ", element("code", "", expected))]
     if mark.labelled is not None:
         facts.append(f"labelled {_VERDICTS[mark.labelled]}")
     if mark.judged is not None:

@@ -1,18 +1,17 @@
 """The buttons and keys that label the open cell of the grid. A label is saved at once, and the next row opens.
 
 A press can reach the kernel long after it was made, as when a cell is running, and the grid may show another value by
-then. So each press says what was in sight: every value that is shown gets new buttons, and a new number in the key box.
+then. So each press says what was in sight: every value that is shown gets new buttons, and a new tag in the key box.
 """
 
 from __future__ import annotations
 
-import re
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import partial
-from itertools import count
+from itertools import cycle
 from threading import Lock
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin
@@ -22,7 +21,7 @@ import ipywidgets
 from flownb.batch.results.target import Target
 from flownb.core.errors import UsageError, describe
 from flownb.core.trail import NOTHING
-from flownb.display.html import span
+from flownb.display.html import escape, span
 from flownb.display.previews import brief
 from flownb.evaluation.labels import Line
 from flownb.evaluation.sheet import ScoredRow, Sheet
@@ -52,15 +51,19 @@ _BUTTONS = {
 }
 # Earlier values' buttons stay open, since a click on them may still be on its way.
 _MOST_SHOWN = 20
+# A tag is one private-use character, which no key types and no caret splits.
+_TAGS = range(0xE000, 0xF8FF)
 
 
 @dataclass
 class _Shown:
     """One showing of a value, with the actions that have been taken on it."""
 
-    number: str
+    tag: str
     sheet: Sheet
     mark: ScoredRow
+    # The choices that the keys 1 to 9 give.
+    numbered: dict[str, Any]
     buttons: list[Any] = field(default_factory=list)
     taken: set[str] = field(default_factory=set)
 
@@ -76,18 +79,18 @@ class _Shown:
 class Labelling:
     def __init__(self, draft: Draft, go_on: Callable[[], None], go_to: Callable[[Target, int], None]) -> None:
         self._draft, self._go_on, self._go_to, self._trip = draft, go_on, go_to, RoundTrip()
-        self._shown, self._numbers = deque[_Shown](), count()
+        self._shown, self._tags = deque[_Shown](), map(chr, cycle(_TAGS))
         self._presses, self._acting = deque[tuple[_Shown, str]](), Lock()
         self._saved: list[tuple[_Shown, Line]] = []
         self._choices: list[Any] = []
-        # Jupyter's shortcuts do not fire in a text box. Tab would select a one-line box's number, to be typed over.
+        # Jupyter's shortcuts do not fire in a text box. Tab would select a one-line box's tag, to be typed over.
         self._keys = with_classes(ipywidgets.Textarea(description=_KEYS_HINT, rows=1), "keys")
         self._list = with_classes(ipywidgets.Dropdown(description="Should be"), "choice")
         self._text = with_classes(ipywidgets.Text(description="Should be"), "input value")
         self._note, self._said = with_classes(ipywidgets.Text(placeholder="note"), "input note"), html("said")
-        self._buttons = box("bar verdicts")
+        self._buttons, self._digits = box("bar verdicts"), html("dim digits")
         self._button_looks = {"layout": ipywidgets.Layout(), "style": ipywidgets.ButtonStyle()}
-        fields = box("bar settings", self._list, self._text, self._note)
+        fields = box("bar settings", self._list, self._text, self._note, self._digits)
         self.view = box("stack labelling", box("bar", self._buttons, self._keys), fields, self._said, self._trip.view)
         on_change(self._keys, self._typed)
         for text_box in (self._text, self._note):
@@ -117,7 +120,8 @@ class Labelling:
         self._list.index, self._text.value, self._note.value, self._said.value = None, "", "", ""
 
     def _renew(self, sheet: Sheet, mark: ScoredRow) -> None:
-        shown = _Shown(f"{next(self._numbers):08}", sheet, mark)
+        shown = _Shown(next(self._tags), sheet, mark, dict(zip("123456789", self._choices, strict=False)))
+        self._digits.value = escape(" · ".join(f"{key} {brief(value, 30)}" for key, value in shown.numbered.items()))
         disabled = {"right": not mark.has_result, "wrong": not mark.has_result, "undo": not self._saved}
         for action, traits in _BUTTONS.items():
             press = partial(self._press, shown, action)
@@ -125,20 +129,19 @@ class Labelling:
                 button(action, press, disabled=disabled.get(action, False), **traits, **self._button_looks)
             )
         self._shown.append(shown)
-        self._buttons.children, self._keys.value = shown.buttons, shown.number
+        self._buttons.children, self._keys.value = shown.buttons, shown.tag
         if len(self._shown) > _MOST_SHOWN:
             self._shown.popleft().close()
 
     def _typed(self, text: str) -> None:
-        """The text is the number of the value that was in sight, and the keys that have been pressed on it."""
-        number = re.sub(r"\D", "", text)
+        """The text is the tag of the value that was in sight, and the keys that have been pressed on it."""
         with painting():
-            shown = next((shown for shown in self._shown if shown.number == number), None)
+            shown = next((shown for shown in self._shown if shown.tag in text), None)
             if shown is not self._shown[-1]:
-                self._keys.value = self._shown[-1].number
+                self._keys.value = self._shown[-1].tag
         for key in text.lower():
-            if shown is not None and key in _KEYS:
-                self._press(shown, _KEYS[key])
+            if shown is not None and (key in _KEYS or key in shown.numbered):
+                self._press(shown, _KEYS.get(key, key))
 
     def _press(self, shown: _Shown, action: str) -> None:
         # A second press is a double click, or is meant for a row that is not in sight yet. Only Undo may follow.
@@ -170,7 +173,8 @@ class Labelling:
 
     def _save(self, shown: _Shown, action: str) -> None:
         examples, sheet, mark = self._draft.examples_in_use(), shown.sheet, shown.mark
-        right, note = self._given(sheet, mark), self._note.value.strip()
+        right = shown.numbered[action] if action in shown.numbered else self._given(sheet, mark)
+        note = self._note.value.strip()
         is_label = right is not NOTHING or action in ("right", "wrong")
         if is_label:
             if action == "enter":  # Enter does not say which result was in sight, so none is marked wrong
