@@ -41,6 +41,8 @@ def checked_export(draft: Draft, path: Path, *, tests: bool, held: Mapping[str, 
         notes += _run_stale_steps(draft)
         flows = {other: _source_of(variable, other) for variable, other in workspace.drafts.items()}
         steps, shown = draft.plan.steps.values(), _cells_shown(workspace)
+        cells = [*(cell for cell in shown if page.place_of(cell) is None), *workspace.cells.log]
+        ordinary = [cell for cell in shown if cell in cells]  # without the steps' cells
         notebook = NotebookSource(
             flow=flows[draft],
             input=draft.input,
@@ -49,7 +51,7 @@ def checked_export(draft: Draft, path: Path, *, tests: bool, held: Mapping[str, 
             volatile={step.name for step in steps if step.volatile and not step.effect},
             lines={name: lines for name, slot in draft.slots.items() if (lines := draft.lines(slot))},
             flows=list(flows.values()),
-            cells=[*(cell for cell in shown if page.place_of(cell) is None), *workspace.cells.log],
+            cells=cells,
             page=shown,
             absences={
                 cell: place.gone for cell in workspace.cells.log if (place := page.place_of(cell)) and place.gone
@@ -57,7 +59,7 @@ def checked_export(draft: Draft, path: Path, *, tests: bool, held: Mapping[str, 
             stand_ins=[(stand_ins.cell, stand_ins.text) for stand_ins in workspace.stand_ins],
             namespace=workspace.namespace,
             branches=branches_of(draft.examples) if tests and draft.examples else (),
-            scorer_statements=scorer_statements(flows[draft].variable, draft, shown),
+            scorer_statements=scorer_statements(flows[draft].variable, draft, ordinary),
             scorers=draft.plan.scorers,
         )
         result = prepare(notebook, path, needs_of(draft), tests=tests)

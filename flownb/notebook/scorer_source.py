@@ -19,14 +19,14 @@ from flownb.sources.statements import Statement, parse, parsed, statements_of
 
 
 def scorer_statements(variable: str, draft: Draft, page: Sequence[Cell]) -> list[Expression]:
-    """`variable` holds the flow in the module."""
+    """`variable` holds the flow in the module, and `page` has the ordinary cells from the top."""
     found: list[Statement] = []
     current: Draft | None = next(iter(draft.workspace.drafts.values()))
     for statement in (statement for cell in page for statement in statements_of(cell)):
         if statement.sets_scorers([variable]) and not statement.is_main_block:
             if not statement.adds_steps([variable]):  # otherwise it is written with its steps
                 found.append(statement)
-        elif variable in statement.binds:
+        elif variable in statement.sets:
             found = []
         for command, rest in flow_lines(statement):
             if command == "use":
