@@ -105,6 +105,7 @@ def _label_of(lines: list[Line]) -> Label:
     latest = [line for line in lines if not any(_replaces(other, line) for other in lines)]
     # The label as each of those lines' authors left it.
     sides = [_combined([other for other in lines if other is line or _replaces(line, other)]) for line in latest]
+    sides = [side for side in sides if side.right is not NOTHING or side.wrong]
     if any(_contradicts(one, other) for one, other in permutations(sides, 2)):
         return _combined(lines)._replace(conflict=tuple(sides))
     return _combined(lines)
@@ -174,7 +175,9 @@ class Labels:
         own, key = self.read().get(target, {}), key_of(line["input"])
         if key in own and own[key].after(line) == own[key]:  # as when a `%flow label` cell runs again
             return None
-        return self._append(line | {"replaces": [old["at"] for old in _in_force(self._history[target, key])]})
+        # A note alone replaces no label, so it settles no conflict.
+        earlier = _in_force(self._history[target, key]) if fields.keys() & {"right", "wrong"} else []
+        return self._append(line | {"replaces": [old["at"] for old in earlier]})
 
     def undo(self, line: Line) -> None:
         """Append a line that cancels one which `add` returned."""

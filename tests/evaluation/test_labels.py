@@ -56,6 +56,7 @@ def test_two_branches_merge_by_union_and_only_a_contradiction_is_a_conflict(ours
             labels.add(ROUTE, "row", **fields)
         git("commit", "-am", branch)
     git("merge", "--no-edit", "theirs")
+    labels.add(ROUTE, "row", note="to discuss")
     assert bool(label_of("row").conflict) is differ and label_of("row").right == "a"
     labels.add(ROUTE, "row", right="a")
     assert not label_of("row").conflict
