@@ -170,8 +170,7 @@ def test_labelling_in_the_browser_leaves_labels_and_a_static_copy(lab, server):
     expect(opened).to_have_text("row 2")
     expect(grid.locator(".fnb-note input")).to_have_value("")
     earlier = grid.locator(".fnb-wrong").element_handle()
-    cell = grid.locator(".fnb-cell").nth(3).bounding_box()
-    page.browser.mouse.click(cell["x"] + 20, cell["y"] + 10)
+    grid.locator(".fnb-cells .widget-radio-box label").last.click()
     expect(opened).to_have_text("row 3")
     earlier.wait_for_element_state("hidden")  # each value has its own buttons
     grid.locator(".fnb-wrong").click()
