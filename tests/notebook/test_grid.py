@@ -18,6 +18,13 @@ def panel(nb, server):
     nb.run("widget.close()")
 
 
+@pytest.fixture
+def lab(lab):
+    """The browser tests share the notebooks' folder, where labels are kept."""
+    yield lab
+    (lab.root / LABELS).unlink(missing_ok=True)
+
+
 def saved(path=LABELS):
     lines = map(json.loads, path.read_text().splitlines())
     return [[line.get(part) for part in ("input", "right", "wrong", "note")] for line in lines]
