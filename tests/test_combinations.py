@@ -11,14 +11,17 @@ import json
 import random
 import runpy
 import shutil
+import sys
 from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from flownb import Flow, FlowEngine, RunLog
 from flownb.chat.engine import service_of
+from flownb.cli import main
 from flownb.core.context import snapshot
 from flownb.core.trail import Trail
 from flownb.flow import plan_of
@@ -359,3 +362,22 @@ def test_every_request_is_a_reported_call_and_none_is_paid_for_twice(request, se
     # A failure is never recorded, so a provider that is still broken is tried again before its backup is replayed.
     assert [one.body for one in server.requests[sent:] if one.model != UNKNOWN_MODEL] == []
     assert [dict(ctx.results) for ctx in second.contexts] == [dict(ctx.results) for ctx in first.contexts]
+
+
+@pytest.mark.parametrize("answering", ["plain", "adapter", "backup", "fallback"])
+def test_a_flows_judge_gives_one_score_everywhere_and_is_paid_once(nb, server, capsys, monkeypatch, answering):
+    def answer(request):
+        if request.model == "locked":
+            return status(401)
+        return {"reason": "So.", "passed": "Say b" not in request.prompt} if request.schema else request.prompt
+
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    server.answer = answer
+    Path("rows.csv").write_text("text\na\nb\nc\n")
+    nb.run(*Program(ANSWERING[answering], ["prompt"]).cells(), "from flownb import Judge\n%flow examples list('abc')")
+    assert "2 of 3 right" in nb.run("%flow recording calls.db", "%flow score prompt Judge('It is polite')").text
+    assert "0.667" in str(nb.value("flow.compare(list('abc'), {'same': {}})"))
+    nb.run("%flow export out.py")
+    assert main(["check", "out.py", "rows.csv", "--column", "text", "--recording", "calls.db"]) == 1
+    assert "2 of 3 right" in capsys.readouterr().out
+    assert sum(bool(one.schema) and one.model == "gpt-4o-mini" for one in server.requests) == 3

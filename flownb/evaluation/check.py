@@ -91,7 +91,7 @@ class Check:
         for target in self.targets:
             sheet = self._sheet(target, self._entries(target, rows))
             _raise_problem(sheet)
-            finding, scored = Finding(sheet), sheet.counts["scored"]
+            finding, scored = Finding(sheet, notes=_text_notes(sheet)), sheet.counts["scored"]
             if at_least is not None and scored and sheet.counts["right"] / scored < at_least:
                 finding.faults.append(f"below {at_least:g}")
             if unjudged := _count_without_verdict(sheet):
@@ -157,13 +157,27 @@ def _with_number(example: Example, result: object) -> Example:
     return example
 
 
+def _text_notes(sheet: Sheet) -> list[str]:
+    """A CSV's lists and dicts reach a function as text, as they do from pandas, since the function may parse them."""
+    if not callable(sheet.scoring.scorer):
+        return []
+    for mark in sheet.marks:
+        is_text = isinstance(mark.expected, str) and mark.expected.startswith(("[", "{"))
+        if is_text and not mark.right and mark.has_result and not isinstance(mark.value, str):
+            return [
+                f"The scorer got expected values as text, such as {mark.expected!r:.60}. "
+                "If it needs lists or dicts, save the table as .jsonl."
+            ]
+    return []
+
+
 def _count_without_verdict(sheet: Sheet) -> int:
     return sum(mark.verdict is not None and mark.right is None for mark in sheet.marks)
 
 
 def _raise_problem(sheet: Sheet) -> None:
     if sheet.problems:
-        raise UsageError(f"Step {sheet.target.step!r}: {problem_of(sheet)}")
+        raise UsageError(f"Step {sheet.target.step!r}: {' '.join([problem_of(sheet), *_text_notes(sheet)])}")
 
 
 def _raise_if_stopped(job: Job) -> None:

@@ -69,7 +69,7 @@ def remarks_of(sheet: Sheet) -> Iterator[str]:
             f"{counted(filled, 'row')} with a blank expected value got a value. "
             "If a blank means that the right answer is nothing, score them with `--blank none`."
         )
-    verdicts = [(mark.verdict, mark.labelled) for mark in sheet.marks if mark.verdict and mark.value is not NOTHING]
+    verdicts = [(mark.verdict, mark.labelled) for mark in sheet.counted if mark.verdict and mark.value is not NOTHING]
     if agreed := [score.right == label for score, label in verdicts if None not in (score.right, label)]:
         yield f"The judge agrees with {sum(agreed)} of {counted(len(agreed), 'label')}."
     if missing := [score.reason for score, _ in verdicts if score.right is None and score.reason]:

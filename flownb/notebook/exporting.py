@@ -38,6 +38,8 @@ def checked_export(draft: Draft, path: Path, *, tests: bool, held: Mapping[str, 
         _reuse_results(draft, held or {})
         if draft.talk:
             notes += draft.talk.become_script()
+        if draft.examples:
+            notes += draft.examples.export_notes()
         notes += _run_stale_steps(draft)
         flows = {other: _source_of(variable, other) for variable, other in workspace.drafts.items()}
         steps, shown = draft.plan.steps.values(), _cells_shown(workspace)

@@ -149,6 +149,18 @@ def test_whole_rows_hide_the_expected_column_and_a_scorer_gets_numbers(route):
         assert "1 of 2 right · mean 0.75" in route(table, "--expected", "size=size")[1]
 
 
+@pytest.mark.parametrize(("scorer", "status"), [("set(got) == set(want)", 1), ("sorted(got) == want + []", 2)])
+def test_it_says_when_a_scorer_got_a_list_as_text(route, scorer, status):
+    more = f"flow.step(lambda ctx: ['b', 'a'], name='tags')\nflow.score('tags', lambda got, want: {scorer})"
+    Path("router.py").write_text("from flownb import Flow\nflow = Flow('tagging')\n" + more)
+    Path("t.csv").write_text("text,tags\nx,\"['a', 'b']\"\n")
+    Path("t.jsonl").write_text('{"text": "x", "tags": ["a", "b"]}\n')
+    found, said = route("t.csv", "--expected", "tags=tags")
+    assert found == status and "save the table as .jsonl" in said
+    found, said = route("t.jsonl", "--expected", "tags=tags")
+    assert found == 0 and "as text" not in said
+
+
 @pytest.mark.parametrize(
     ("flags", "error"),
     [

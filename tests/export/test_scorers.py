@@ -65,6 +65,13 @@ def test_a_scorer_that_is_off_or_another_flows_or_a_dropped_steps_is_left_out(ex
     assert "score" not in text and "LIMIT" not in text
 
 
+def test_the_report_says_when_only_the_examples_score_blanks(export):
+    table = "import pandas as pd\nrows = pd.DataFrame({'text': ['a', 'b'], 'po': ['PO-1', None]})"
+    export(table, "%flow examples rows --column text --expected po=po --blank none", "%%flowstep po\n'PO-1'")
+    assert "`--blank none` of `%flow examples` is not exported" in export.report
+    assert 'blank="none"' in export("%flow score po --blank none") and "not exported" not in export.report
+
+
 def test_a_scorer_that_the_page_no_longer_sets_is_refused(export):
     export.nb.run(*STEPS)
     export.nb.run("desk.score('reply', lambda reply, expected: True)", id="scorer")

@@ -143,3 +143,10 @@ def test_equal_inputs_share_a_label_that_counts_once(nb):
     said = nb.run("%flow label 0 a").text
     assert "a   1 of 2 right" in said and "rows 0 and 2, share a label" in said
     assert column(nb, "a", "right") == [True, False, True]
+
+
+def test_a_label_that_equal_inputs_share_counts_once_against_the_judge(nb, server):
+    server.answer = {"reason": "Fine.", "passed": True}
+    nb.run("from flownb import Judge\n%flow provider openai:gpt-4o-mini\n%flow examples ['a', 'b', 'a']")
+    nb.run("%%flowstep said\nctx.input", "%flow score said Judge('It is polite')", "%flow label 0 said")
+    assert "The judge agrees with 1 of 2 labels." in nb.run("%flow label 1 said --wrong").text

@@ -112,6 +112,16 @@ class Examples:
                 version += [fingerprint.digest, *(now.at(read).digest for read in now.reached(fingerprint.names))]
         return scorers, version
 
+    def export_notes(self) -> Iterator[str]:
+        """A note for each target whose empty cells the exported flow would score otherwise."""
+        for target, values in self.expected.items():
+            is_kept = self.draft.plan.scorers.get(str(target), Scoring()).blank
+            if self._blank and not is_kept and any(value is NOTHING for value in values):
+                yield (
+                    "The `--blank none` of `%flow examples` is not exported. Give it to `flownb check` too, "
+                    f"or add it to `%flow score {target}`."
+                )
+
     def verdicts(self, target: Target) -> tuple[object, Verdicts]:
         """The version of the target's present judge, and the verdicts that it has given."""
         plan = self.draft.plan
