@@ -7,6 +7,7 @@ import os
 import sys
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from importlib.util import cache_from_source
 from pathlib import Path
 
 from flownb.core.errors import UsageError
@@ -50,6 +51,7 @@ class Export:
                     if text_of(path) != text:
                         path.parent.mkdir(parents=True, exist_ok=True)
                         drafts.enter_context(replacing(path)).write_text(text, encoding="utf-8", newline="")
+                        _remove_bytecode(path)
         except OSError as error:
             raise UsageError(f"{path} cannot be written: {error.strerror}. Choose another place.") from None
         if written_by_steps.paths is not None:  # so that the export does not make a step that names `__file__` stale
@@ -190,3 +192,9 @@ def _needed_beside(module: Path, needs: list[Needs]) -> list[str]:
             "in the notebook."
         )
     return remarks
+
+
+def _remove_bytecode(path: Path) -> None:
+    """Python and pytest would run the old bytecode of a file that is replaced in the same second, at the same size."""
+    for compiled in Path(cache_from_source(str(path))).parent.glob(f"{path.stem}.*.pyc"):
+        compiled.unlink(missing_ok=True)

@@ -128,7 +128,8 @@ class Session:
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_cell_and_flownb_check_give_the_counts_that_are_worked_out_apart(nb, server, capsys, seed):
+def test_the_cell_and_flownb_check_give_the_counts_that_are_worked_out_apart(nb, server, capsys, seed, monkeypatch):
+    monkeypatch.setattr("sys.dont_write_bytecode", False)  # an export must not leave the old module's in use
     session = Session(nb, server, seed)
     moves = [session.edit, session.slip, session.outage, session.interrupt, session.label, session.mark_right]
     for move in session.chance.sample(moves, len(moves)):
