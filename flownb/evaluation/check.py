@@ -21,8 +21,10 @@ from flownb.evaluation.dataset import Dataset
 from flownb.evaluation.intervals import Interval, paired_difference
 from flownb.evaluation.labels import key_of
 from flownb.evaluation.matching import comparable
-from flownb.evaluation.sheet import Example, Sheet, Verdicts, scored_sheet
+from flownb.evaluation.scored_row import Example
+from flownb.evaluation.sheet import Sheet, scored_sheet
 from flownb.evaluation.sheet_view import problem_of
+from flownb.evaluation.verdicts import Verdicts
 from flownb.evaluation.withheld import entry_in, job_without_effects
 from flownb.plan import Plan, Scoring
 

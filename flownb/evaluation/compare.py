@@ -22,8 +22,9 @@ from flownb.core.step import Step
 from flownb.core.trail import NOTHING, Entry
 from flownb.evaluation.comparison import Comparison, Variant
 from flownb.evaluation.judge import checked_scoring
+from flownb.evaluation.scored_row import Example
 from flownb.evaluation.scoring import Scorer
-from flownb.evaluation.sheet import Example, Sheet, scored_sheet
+from flownb.evaluation.sheet import Sheet, scored_sheet
 from flownb.evaluation.withheld import entry_in
 from flownb.plan import Plan, Scoring, as_config
 from flownb.providers.choice import is_offline, resolve

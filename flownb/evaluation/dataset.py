@@ -18,7 +18,7 @@ from flownb.core.stored import input_from
 from flownb.core.trail import NOTHING
 from flownb.evaluation.labels import Label, Labels, key_of
 from flownb.evaluation.matching import expected_of
-from flownb.evaluation.sheet import Example
+from flownb.evaluation.scored_row import Example
 from flownb.plan import Plan
 
 

@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 from flownb.core.formatting import counted
 from flownb.display.html import shown
 from flownb.evaluation.check import Finding
-from flownb.evaluation.sheet import ScoredRow, Sheet
+from flownb.evaluation.scored_row import ScoredRow
+from flownb.evaluation.sheet import Sheet
 from flownb.evaluation.sheet_view import cells_of, fields_of, line_of, notable, remarks_of, view_of
 
 # For each step. GitHub refuses a comment of more than 65,536 characters.

@@ -1,4 +1,4 @@
-"""Asks a scorer, which is a function or a Judge, about results. `scored_sheet` decides which rows it is asked about."""
+"""Sets a step's scorer, and asks a scoring function about a result. `scored_sheet` chooses the rows."""
 
 from __future__ import annotations
 
@@ -7,11 +7,7 @@ from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
-from flownb.batch.job import Job
 from flownb.batch.results.target import Target, fields_in
-from flownb.batch.rows import Row
-from flownb.batch.table import Table
-from flownb.core.calls import Call
 from flownb.core.errors import UsageError, describe
 from flownb.core.system.awaiting import awaited
 from flownb.core.trail import NOTHING
@@ -40,7 +36,6 @@ class Score(NamedTuple):
     # NaN where the judge gave no verdict.
     value: float = math.nan
     reason: str = ""
-    calls: Sequence[Call] = ()
 
     @property
     def right(self) -> bool | None:
@@ -66,21 +61,6 @@ def score_of(case: Case, scorer: Callable[[Any, Any], float]) -> Score:
     if not (isinstance(value, Real) or is_instance(value, "numpy", "bool_")) or not math.isfinite(value):
         raise UsageError(f"`score` must give a finite number or a bool, but gave {value!r:.80} for {case.name}.")
     return Score(float(value))
-
-
-def judged(cases: Sequence[Case], job: Job) -> list[Score]:
-    """A verdict on each case, from a job that runs a judge's step."""
-    parts = ({"input": case.input, "result": case.result, "expected": case.expected} for case in cases)
-    shown = [{name: value for name, value in part.items() if value is not NOTHING} for part in parts]
-    results = job.run(Table(shown), "judge", keep_bar=False)
-    return [_verdict_in(row, results.error(row)) for row in results.rows]
-
-
-def _verdict_in(row: Row, error: str | None) -> Score:
-    verdict = row.entries[0].result if row.entries else None
-    if verdict is None:
-        return Score(reason=error or "A dry run asks no judge.", calls=row.calls)
-    return Score(float(verdict.passed), verdict.reason, row.calls)
 
 
 def check_comparable(target: Target, cases: Sequence[Case]) -> None:

@@ -10,11 +10,11 @@ from __future__ import annotations
 import math
 import typing
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 from flownb.batch.job import Job
 from flownb.batch.results.target import Target, fields_in
@@ -24,89 +24,14 @@ from flownb.core.step import Step
 from flownb.core.stored import revive
 from flownb.core.trail import NOTHING, Entry
 from flownb.evaluation.judge import Judge, step_of_judge
-from flownb.evaluation.labels import Label, key_of
+from flownb.evaluation.labels import key_of
 from flownb.evaluation.matching import expected_fields, is_nothing, matches
-from flownb.evaluation.scoring import Case, Score, check_comparable, judged, score_of
-from flownb.evaluation.withheld import Withheld
+from flownb.evaluation.scored_row import KINDS, Example, ScoredRow
+from flownb.evaluation.scoring import Case, check_comparable, score_of
+from flownb.evaluation.verdicts import Verdicts, ask_for_missing, verdict_on
 from flownb.plan import Scoring
-from flownb.values.equality import equal_for_rows, identity_of
+from flownb.values.equality import equal_for_rows
 from flownb.values.types import name_of
-
-# A judge's verdicts, each under its row, the result, and the expected value that the judge was shown.
-Verdicts = dict[Hashable, Score]
-
-# Why a row may need attention, the most urgent first.
-KINDS = ("broken", "failed", "wrong", "fixed", "changed")
-
-
-class Example(NamedTuple):
-    input: Any
-    # Its cell of the expected column: NOTHING if that is empty, and `None` if there is no such column.
-    expected: Any = None
-    label: Label | None = None
-    # False for an input of a labels file, whose position there is not its row in the grid.
-    is_numbered: bool = True
-
-
-@dataclass(slots=True)
-class ScoredRow:
-    """One example's result at one step, and whether it is right. `entry` is `None` until the step has run."""
-
-    row: int
-    example: Example
-    entry: Entry | None
-    value: Any = NOTHING
-    expected: Any = NOTHING
-    # NaN where the row is not scored.
-    score: float = math.nan
-    # Whether each field is right, where the expected value is a dict or a model.
-    fields: Mapping[Any, bool] = field(default_factory=dict)
-    # The judge's. It never saw a label of this very value, so the two can be compared.
-    verdict: Score | None = None
-    # The value before the step's latest run, and those of KINDS that apply.
-    before: Any = NOTHING
-    kinds: Sequence[str] = ()
-
-    @property
-    def right(self) -> bool | None:
-        return Score(self.score).right
-
-    @property
-    def name(self) -> str:
-        """How a message names the row."""
-        return f"row {self.row}" if self.example.is_numbered else f"the input {self.example.input!r:.60}"
-
-    @property
-    def is_scorable(self) -> bool:
-        return self.entry is not None and self.entry.status != "pinned" and not isinstance(self.entry, Withheld)
-
-    @property
-    def has_result(self) -> bool:
-        return self.is_scorable and self.value is not NOTHING
-
-    @property
-    def lacks_label(self) -> bool:
-        """Whether a person still has to look at this result. A label of an earlier value may not cover it."""
-        is_settled = self.right is not None and self.verdict is None
-        return self.has_result and (self.example.label is None or not (is_settled or self.labelled is not None))
-
-    @property
-    def failed(self) -> bool:
-        return self.entry is not None and self.entry.status == "failed"
-
-    @property
-    def labelled(self) -> bool | None:
-        """Whether a person has labelled this exact value right or wrong."""
-        return None if self.example.label is None else self.example.label.verdict(self.value)
-
-    @property
-    def judged(self) -> bool | None:
-        """Whether a judge has found this value right or wrong."""
-        return None if self.verdict is None or self.value is NOTHING else self.verdict.right
-
-    @property
-    def judge_differs(self) -> bool:
-        return {self.judged, self.labelled} == {True, False}
 
 
 @dataclass(eq=False)
@@ -204,14 +129,11 @@ class Sheet:
                 cases[mark.row] = self._case(mark)
             elif mark.labelled is not None and mark.has_result and labelled_too:
                 cases[mark.row] = self._case(mark)._replace(expected=self._from_table(mark.example))
-        keys = {row: _verdict_key(row, case) for row, case in cases.items()}
-        if job_for is not None and (rows := [row for row in cases if keys[row] not in verdicts]):
-            scores = judged([cases[row] for row in rows], job_for(step_of_judge(self.scoring.scorer)))
-            verdicts.update(zip(map(keys.get, rows), scores, strict=True))
-            self.calls = [call for score in scores for call in score.calls]
-        for row, key in keys.items():
-            self.marks[row].verdict = verdicts.get(key)
-        self.unjudged = [row for row, key in keys.items() if key not in verdicts]
+        if job_for is not None:
+            self.calls = ask_for_missing(cases, verdicts, lambda: job_for(step_of_judge(self.scoring.scorer)))
+        for row, case in cases.items():
+            self.marks[row].verdict = verdict_on(row, case, verdicts)
+        self.unjudged = [row for row in cases if self.marks[row].verdict is None]
 
     def score(self) -> Sheet:
         marks = [mark for mark in self.marks if mark.is_scorable]
@@ -276,17 +198,9 @@ class Sheet:
     def since(self, before: Sheet | None) -> Sheet:
         """Set each row's `kinds` by comparing it with the previous run."""
         self.before, equal = before, equal_for_rows()
-        for mark in (mark for mark in self.counted if mark.entry is not None):
-            old = mark if before is None else before.marks[mark.row]
-            mark.before, rights = old.value, (old.right, mark.right)
-            found = {
-                "broken": rights == (True, False),
-                "failed": mark.failed,
-                "wrong": mark.right is False and not mark.failed,
-                "fixed": rights == (False, True),
-                "changed": not equal(old.value, mark.value),
-            }
-            mark.kinds = [kind for kind in KINDS if found[kind]]
+        for mark in self.counted:
+            if mark.entry is not None:
+                mark.compare_with(mark if before is None else before.marks[mark.row], equal)
         return self
 
     @cached_property
@@ -348,10 +262,3 @@ def _without_corrected(example: Example) -> Example:
         return example
     wrong = tuple(value for value in label.wrong if value not in label.corrected)
     return example._replace(label=label._replace(wrong=wrong))
-
-
-def _verdict_key(row: int, case: Case) -> Hashable:
-    try:
-        return row, identity_of(case.result), case.expected is NOTHING or identity_of(case.expected)
-    except RecursionError:  # a value that holds itself, on which the judge gives no verdict
-        return row

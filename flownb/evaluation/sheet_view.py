@@ -15,7 +15,8 @@ from flownb.display.style import badge
 from flownb.display.tables import cell_text, named_table
 from flownb.evaluation.labels import Label
 from flownb.evaluation.matching import is_nothing, matches
-from flownb.evaluation.sheet import KINDS, ScoredRow, Sheet
+from flownb.evaluation.scored_row import KINDS, ScoredRow
+from flownb.evaluation.sheet import Sheet
 from flownb.evaluation.withheld import Withheld
 
 # The status whose sign and colour each kind takes.

@@ -12,8 +12,9 @@ from flownb.batch.results.target import Target
 from flownb.calls.budget import Budget
 from flownb.core.trail import NOTHING, Entry
 from flownb.evaluation.matching import matches
+from flownb.evaluation.scored_row import Example
 from flownb.evaluation.scoring import Case, check_comparable
-from flownb.evaluation.sheet import Example, scored_sheet
+from flownb.evaluation.sheet import scored_sheet
 from flownb.flow import plan_of
 from flownb.plan import Scoring
 from tests.support.server import status
@@ -89,14 +90,14 @@ def test_a_judge_is_recorded_and_asked_only_where_there_is_a_result(server, echo
         return Job.of(plan_of(echoing), [step], {}, Budget(None))
 
     def score():
-        return scored_sheet(Target("a"), None, examples, entries, {"a": Scoring(Judge("It is polite"))}, job_for).marks
+        return scored_sheet(Target("a"), None, examples, entries, {"a": Scoring(Judge("It is polite"))}, job_for)
 
     server.answer = verdict
     entries = [Entry("a", "ok", result) for result in ("please", "no", "odd")]
     entries += [Entry("a", "failed"), Entry("a", "ok", "unlabelled")]
     examples = [*[Example("the question")] * 4, Example("", NOTHING)]
-    marks = score()
+    marks = score().marks
     assert [mark.right for mark in marks] == [True, False, None, False, None]
     assert marks[1].verdict.reason == "Its tone." and "400" in marks[2].verdict.reason
     assert len(server.requests) == 3 and all("the question" in request.prompt for request in server.requests)
-    assert score()[0].verdict.calls[0].replayed
+    assert score().calls[0].replayed

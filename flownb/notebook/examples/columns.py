@@ -11,7 +11,7 @@ from flownb.batch.results.target import Target
 from flownb.core.scope import StepLog
 from flownb.core.trail import NOTHING, Entry
 from flownb.dependencies.watching import Watch
-from flownb.evaluation.sheet import Verdicts
+from flownb.evaluation.verdicts import Verdicts
 from flownb.evaluation.withheld import Withheld
 from flownb.notebook.draft import Draft, Slot
 from flownb.notebook.staleness.review import Review

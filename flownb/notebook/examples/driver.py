@@ -19,7 +19,7 @@ from flownb.core.step import Step
 from flownb.core.trail import NOTHING, Entry, Trail
 from flownb.display.html import Html
 from flownb.evaluation.judge import Judge
-from flownb.evaluation.sheet import Verdicts
+from flownb.evaluation.verdicts import Verdicts
 from flownb.evaluation.withheld import advance_or_withhold, entry_in, job_without_effects
 from flownb.notebook.draft import StepProgress
 from flownb.notebook.driver import StepDriver

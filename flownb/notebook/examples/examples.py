@@ -23,7 +23,9 @@ from flownb.core.trail import NOTHING, Entry
 from flownb.evaluation.judge import Judge, checked_scoring
 from flownb.evaluation.labels import Label, Labels, Line, key_of
 from flownb.evaluation.matching import expected_of, matches
-from flownb.evaluation.sheet import Example, ScoredRow, Sheet, Verdicts, scored_sheet
+from flownb.evaluation.scored_row import Example, ScoredRow
+from flownb.evaluation.sheet import Sheet, scored_sheet
+from flownb.evaluation.verdicts import Verdicts
 from flownb.notebook.draft import Draft
 from flownb.notebook.examples.columns import Column, Columns
 from flownb.plan import Scoring

@@ -10,7 +10,8 @@ from flownb.core.calls import Call, Spend
 from flownb.core.formatting import counted, dollars
 from flownb.core.trail import NOTHING
 from flownb.display.html import Html, div, escape
-from flownb.evaluation.sheet import KINDS, ScoredRow, Sheet
+from flownb.evaluation.scored_row import KINDS, ScoredRow
+from flownb.evaluation.sheet import Sheet
 from flownb.evaluation.sheet_view import notable, view_of, why_of
 from flownb.notebook.examples.examples import Examples
 from flownb.values.copies import own_copy

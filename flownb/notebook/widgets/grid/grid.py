@@ -13,7 +13,8 @@ from flownb.display.html import Html, div, element, escape, span
 from flownb.display.previews import brief
 from flownb.display.style import SIGNS, badge
 from flownb.display.tables import cell_text, table
-from flownb.evaluation.sheet import KINDS, ScoredRow, Sheet
+from flownb.evaluation.scored_row import KINDS, ScoredRow
+from flownb.evaluation.sheet import Sheet
 from flownb.evaluation.sheet_view import TONES, line_of, outcome_of, view_of, why_of
 from flownb.notebook.draft import Draft
 from flownb.notebook.examples.view import stale_steps

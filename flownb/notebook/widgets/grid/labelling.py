@@ -24,7 +24,8 @@ from flownb.core.trail import NOTHING
 from flownb.display.html import escape, span
 from flownb.display.previews import brief
 from flownb.evaluation.labels import Line
-from flownb.evaluation.sheet import ScoredRow, Sheet
+from flownb.evaluation.scored_row import ScoredRow
+from flownb.evaluation.sheet import Sheet
 from flownb.notebook.draft import Draft
 from flownb.notebook.magics.arguments import evaluate, expression
 from flownb.notebook.widgets.controls import (
