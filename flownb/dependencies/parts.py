@@ -1,8 +1,9 @@
 """Takes an object apart for its fingerprint, into data that may hold further objects.
 
-The table of kinds covers data. This module adds functions, classes, modules, providers and live objects such as
-connections. A value's *home* is the namespace whose variables are fingerprinted separately: the notebook, or the module
-of a cached step. Cached results' keys are made from these parts, so a change here makes them all miss.
+Data is read as its row in `values/kinds.py` says, or else as it pickles. This module adds functions, classes, modules,
+providers and live objects such as connections. A value's *home* is the namespace whose variables are fingerprinted
+separately: the notebook, or the module of a cached step. Cached results' keys are made from these parts, so a change
+here makes them all miss.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import copyreg
 import inspect
 import io
 import sys
-from collections.abc import Callable, Collection, Mapping, MappingView
+from collections.abc import Callable, Mapping, MappingView
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from operator import attrgetter
@@ -26,7 +27,7 @@ from flownb.dependencies.packages import UNTRACKED_MEMBERS, package_of
 from flownb.dependencies.tables import TableVersions
 from flownb.providers.adapters.adapter import innermost
 from flownb.providers.provider import Provider
-from flownb.values.kinds import ENUM, MODEL, is_subclass, kind_of
+from flownb.values.kinds import ENUM, MODEL, OBJECT, OPAQUE, is_subclass, kind_of
 
 # Prefixes of the class members that Python and libraries generate: caches, locations, and copies of other members.
 _DERIVED = (
@@ -34,6 +35,7 @@ _DERIVED = (
     *("__pydantic_", "_abc_impl", "_value2member_map_", "_member_map_", "_hashable_values_", "_unhashable_values_"),
     *("__classdictcell__", "__module__"),
 )
+_VIEWS = (MappingProxyType, MappingView)  # these do not pickle
 _MEMO: Any = type(cache(id))
 _CODE = (type, FunctionType, MethodType, staticmethod, classmethod, property, partial, Provider)
 
@@ -76,14 +78,14 @@ class PartsReader:
 
     def is_opaque(self, cls: type) -> bool:
         """Whether it is a library's class that holds neither code nor data, and so may be a client or a connection."""
-        is_data = issubclass(cls, (Collection, SimpleNamespace)) or hasattr(cls, "__dataclass_fields__")
-        is_plain = is_data or kind_of(cls) is MODEL or issubclass(cls, _CODE)
+        is_plain = kind_of(cls) not in (OBJECT, OPAQUE) or issubclass(cls, (SimpleNamespace, *_CODE))
         return not (is_plain or self.is_own(cls) or str(cls.__module__).startswith(("flownb.", "functools")))
 
     def reader(self, cls: type) -> Callable[[Any], Any]:
         """The function that gives the parts of this class's instances, or raises."""
         kind = kind_of(cls)
-        readers: list[tuple[bool, Callable[[Any], Any]]] = [
+        readers: list[tuple[bool, Any]] = [
+            # Code.
             (issubclass(cls, ModuleType), self._module),
             (issubclass(cls, type), self._class),
             (issubclass(cls, FunctionType), self._function),
@@ -91,19 +93,21 @@ class PartsReader:
             (issubclass(cls, (staticmethod, classmethod)), lambda method: (cls, method.__func__)),
             (issubclass(cls, property), lambda member: (cls, member.fget, member.fset, member.fdel)),
             (issubclass(cls, cached_property), lambda member: (cls, member.func)),
-            (kind is ENUM, lambda member: (cls, member._name_, member._value_)),
-            (issubclass(cls, MappingProxyType), dict),
-            (issubclass(cls, MappingView) and cls.__module__ == "builtins", list),
+            # Objects of which only some parts decide a result.
             (issubclass(cls, (WeakKeyDictionary, WeakSet)), type),  # a cache, as under singledispatch
             (str(cls.__module__).startswith("flownb.") and hasattr(cls, "fingerprint_parts"), self._of_flownb),
             (issubclass(cls, Provider), _provider),
-            (self.is_own(cls) and hasattr(cls, "embed"), _embedder),
+            (self.is_own(cls) and hasattr(cls, "embed") and kind is not ENUM, _embedder),
+            # Data.
             (kind.name == "table", self._tables.parts),
-            (kind is MODEL, _model),
+            (kind.state is not None, kind.state),
+            (issubclass(cls, _VIEWS) and cls.__module__ == "builtins", kind.parts),
+            # Libraries' objects that do not pickle well.
             (is_subclass(cls, "pydantic.fields", "ModelPrivateAttr"), attrgetter("default", "default_factory")),
             (is_subclass(cls, "ipywidgets", "ValueWidget"), lambda widget: (cls, widget.value)),
             (is_subclass(cls, "ipywidgets", "Widget") or is_subclass(cls, "IPython", "InteractiveShell"), _live),
             (issubclass(cls, io.IOBase) and not issubclass(cls, (io.StringIO, io.BytesIO)), _live),
+            # The rest is read as it pickles.
             (all(map(self.is_own, cls.__mro__[:-1])), lambda value: (cls, object.__getstate__(value))),
             (cls in copyreg.dispatch_table, copyreg.dispatch_table.get(cls, _live)),  # `int | None`, a pattern
         ]
@@ -210,11 +214,6 @@ def _provider(provider: Provider) -> Any:
 
 def _embedder(embedder: Any) -> Any:
     return type(embedder), getattr(embedder, "recording_key", None) or object.__getstate__(embedder)
-
-
-def _model(model: Any) -> Any:
-    given = sorted(model.__pydantic_fields_set__)
-    return type(model), model.__dict__, given, model.__pydantic_extra__, model.__pydantic_private__
 
 
 def _reduced(value: Any) -> Any:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-from flownb.values.kinds import is_instance
+from flownb.values.scientific import column_parts
 from flownb.versions import copies_on_write
 
 # Up to this many cells a table is read whole every time, which also sees changes to lists and dicts held in cells.
@@ -62,11 +62,13 @@ def cells_of(table: Any) -> Any:
 
 def _cells(column: Any) -> Any:
     """Numbers and dates stay in their array, which is far quicker to read than an object for each."""
-    dtype = column.dtype
-    if is_instance(dtype, "pandas", "CategoricalDtype"):
-        return _cells(dtype.categories), dtype.ordered, column.tolist()
-    is_packed = is_instance(dtype, "numpy", "dtype") and not dtype.hasobject
-    return str(dtype), column.to_numpy().tobytes() if is_packed else column.tolist()
+    match column_parts(column):
+        case {"categories": categories, "ordered": ordered}:
+            return _cells(categories), ordered, column.tolist()
+        case {"dtype": dtype, "cells": cells}:
+            return dtype, cells
+        case array:
+            return str(array.dtype), array.tolist() if array.dtype.hasobject else array.tobytes()
 
 
 def _quick_mark(table: Any) -> Any:

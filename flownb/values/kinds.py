@@ -1,7 +1,7 @@
 """The table of kinds of value: what each is made of, and how it is rebuilt, copied, shown and turned into JSON.
 
-`kind_of(cls)` gives a class's row. Copies, keys, previews, and the export's snapshots and literals all look a value up
-here, so a new type of data needs one new row.
+`kind_of(cls)` gives a class's row. Copies, keys, fingerprints, previews, and the export's snapshots and literals all
+look a value up here, so a new type of data needs one new row.
 """
 
 from __future__ import annotations
@@ -37,6 +37,8 @@ class Kind(NamedTuple):
     copying: Literal["items", "shallow", "tuple", "attributes", "table", "array"] | None = None
     # The brackets in which Python writes its items.
     brackets: str = ""
+    # What a fingerprint reads. With None, it reads what the value pickles as. Stored keys depend on it.
+    state: Callable[[Any], Any] | None = None
 
 
 def is_subclass(cls: type, module: str, *names: str) -> bool:
@@ -73,9 +75,23 @@ def attributes_of(value: Any) -> dict[str, Any]:
     return {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else dict(state or {})
 
 
+def slots_of(value: Any) -> dict[str, Any]:
+    """An object's filled slots, with `__dict__` as one of them. Setting these on a blank instance makes a copy."""
+    state: Any = object.__getstate__(value)
+    slots = dict(state[1]) if isinstance(state, tuple) else {}
+    if type(value).__dictoffset__:
+        slots["__dict__"] = vars(value)
+    return slots
+
+
 def _model_fields(model: Any) -> dict[str, Any]:
     held = vars(model)
     return {name: held[name] for name in type(model).model_fields if name in held} | (model.__pydantic_extra__ or {})
+
+
+def _model_state(model: Any) -> tuple[Any, ...]:
+    given = sorted(model.model_fields_set)
+    return type(model), vars(model), given, model.__pydantic_extra__, model.__pydantic_private__
 
 
 def _model_data(model: Any) -> Any:
@@ -163,7 +179,9 @@ def _value(member: Any) -> Any:
 _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _FACTORIES = {cls.__name__: cls for cls in (list, dict, set, int, float, str)}
 
-ENUM = Kind("enum", "enum:Enum", _value, _call, _value)
+ENUM = Kind(
+    "enum", "enum:Enum", _value, _call, _value, state=lambda member: (type(member), member._name_, member._value_)
+)
 MODEL = Kind(
     "model",
     "pydantic:BaseModel",
@@ -172,6 +190,7 @@ MODEL = Kind(
     _model_data,
     lambda model: {"given": sorted(model.model_fields_set)},
     copying="attributes",
+    state=_model_state,
 )
 DATACLASS = Kind("dataclass", "", _dataclass_fields, _dataclass, _dataclass_fields, _other_attributes, "attributes")
 NAMED_TUPLE = Kind(

@@ -42,7 +42,7 @@ def missing(cls: type, text: str) -> Any:
     return pd.NaT if text == "NaT" else pd.NA
 
 
-def _column_parts(column: Any) -> Any:
+def column_parts(column: Any) -> Any:
     """The cells of a Series or an Index, with their type."""
     import numpy as np
 
@@ -67,7 +67,7 @@ def _column(parts: Any) -> Any:
 def index_parts(value: Any) -> dict[str, Any]:
     if type(value).__name__ == "RangeIndex":
         return {"names": [value.name], "range": range(value.start, value.stop, value.step)}
-    levels = [_column_parts(value.get_level_values(level)) for level in range(value.nlevels)]
+    levels = [column_parts(value.get_level_values(level)) for level in range(value.nlevels)]
     return {"names": list(value.names), "levels": levels, "freq": getattr(value, "freqstr", None)}
 
 
@@ -84,7 +84,7 @@ def index(cls: Any, parts: dict[str, Any]) -> Any:
 
 
 def series_parts(value: Any) -> dict[str, Any]:
-    return {"name": value.name, "index": value.index, "cells": _column_parts(value)}
+    return {"name": value.name, "index": value.index, "cells": column_parts(value)}
 
 
 def series(cls: type, parts: dict[str, Any]) -> Any:
@@ -92,7 +92,7 @@ def series(cls: type, parts: dict[str, Any]) -> Any:
 
 
 def frame_parts(value: Any) -> dict[str, Any]:
-    cells = [_column_parts(column) for _, column in value.items()]
+    cells = [column_parts(column) for _, column in value.items()]
     return {"columns": value.columns, "index": value.index, "cells": cells}
 
 
