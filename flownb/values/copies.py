@@ -10,14 +10,15 @@ import copy
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from flownb.values.kinds import ATOMS, attributes_of, kind_of
+from flownb.values.kinds import ATOMS, attributes_of, kind_of, slots_of
 from flownb.versions import copies_on_write
 
 # The read-only arrays that `Copies.sharing_arrays` has made, by id. Readers get views of them.
 _shared_arrays: WeakValueDictionary[int, Any] = WeakValueDictionary()
+_COPY_HOOKS = ("__copy__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
 
 
 def own_copy(value: Any) -> Any:
@@ -149,10 +150,30 @@ class _ArraySharer(Copier):
         return duplicate
 
 
+class _Blank(NamedTuple):
+    """Stands for a dataclass or a model in `Copies`. Its copy is an instance that has no attributes yet."""
+
+    cls: type
+
+    def copy(self) -> Any:
+        return object.__new__(self.cls)
+
+
+def _is_plain_record(cls: Any) -> bool:
+    """Whether it is a dataclass or a model with no code of its own for making a copy."""
+    if kind_of(cls).copying != "attributes" or cls.__new__ is not object.__new__:
+        return False
+    hooks = [getattr(cls, name, None) for name in _COPY_HOOKS]
+    return all(getattr(hook, "__module__", None) in (None, "dataclasses", "pydantic.main") for hook in hooks)
+
+
 class Copies:
     """Makes many copies of one value, each several times as fast as `own_copy`. The value must not change meanwhile.
 
-    Most of a copy's time goes into finding the lists and dicts in a value, so this class finds them only once.
+    Most of a copy's time goes into finding the containers in a value, so this class finds them only once.
+
+    Readers cannot share a copy until one of them writes: a plain list or dict does not report a change. Nor can they
+    take turns with one copy: `==` misses some changes (1 to True, the order of keys), and a reader may keep a part.
     """
 
     def __init__(self, value: Any) -> None:
@@ -161,14 +182,20 @@ class Copies:
         self._positions: dict[int, int] = {}
         # A container's position, a key in it, and the position of the container under that key.
         self._links: list[tuple[int, Any, int]] = []
-        # A container's position, a key in it, and the part there, for other data that needs a copy, such as a model.
+        # The position of a dataclass or a model, and that of a dict of its slots.
+        self._records: list[tuple[int, int]] = []
+        # A container's position, a key in it, and the part there, for other data that needs a copy, such as a table.
         self._others: list[tuple[int, Any, Any]] = []
         trial = Copier()
         for position, container in enumerate(self._containers):  # the loop adds to this list
+            if type(container) not in (dict, list):
+                continue
             for key, part in container.items() if type(container) is dict else enumerate(container):
-                if type(part) in (dict, list):
+                if type(part) in ATOMS:
+                    continue
+                if type(part) in (dict, list, set) or _is_plain_record(type(part)):
                     self._links.append((position, key, self._position_of(part)))
-                elif type(part) not in ATOMS and trial.copy(part) is not part:
+                elif trial.copy(part) is not part:
                     self._others.append((position, key, part))
 
     @classmethod
@@ -176,11 +203,15 @@ class Copies:
         """Copies whose NumPy arrays are read-only and share their memory, as suits a large search index."""
         return cls(_ArraySharer().copy(value))
 
-    def _position_of(self, container: Any) -> int:
-        if id(container) not in self._positions:
-            self._positions[id(container)] = len(self._containers)
-            self._containers.append(container)
-        return self._positions[id(container)]
+    def _position_of(self, part: Any) -> int:
+        if id(part) not in self._positions:
+            position = self._positions[id(part)] = len(self._containers)
+            if type(part) in (dict, list, set):
+                self._containers.append(part)
+            else:
+                self._containers.append(_Blank(type(part)))
+                self._records.append((position, self._position_of(slots_of(part))))
+        return self._positions[id(part)]
 
     def make(self) -> Any:
         with _gc_paused():
@@ -191,6 +222,10 @@ class Copies:
             copier = Copier(dict(zip(self._positions, copies[1:], strict=True)))
             for position, key, part in self._others:
                 copies[position][key] = copier.copy(part)
+        set_attribute = object.__setattr__  # the class may be frozen
+        for record, slots in self._records:
+            for name, part in copies[slots].items():
+                set_attribute(copies[record], name, part)
         return copies[0][0]
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -2,8 +2,9 @@ import gc
 import heapq
 import random
 import sqlite3
+import threading
 from collections import OrderedDict, defaultdict, deque, namedtuple
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 from pydantic import BaseModel
 
 from flownb import Flow, FlowContext
+from tests.values import generated
 
 Pair = namedtuple("Pair", "left right")
 
@@ -191,6 +193,59 @@ def test_an_items_copy_keeps_the_shape_of_data_that_holds_a_part_twice():
     flow = Flow()
     flow.step(look, each=lambda ctx: range(2))
     assert flow.run({"a": loop, "box": Box(loop)}).result == [True, True]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_item_and_a_step_read_the_same_value_for_any_kind_of_data(seed):
+    chance = random.Random(seed)
+    flow = Flow()
+    flow.step(lambda ctx: repr(generated.picture(ctx.input)), name="alone")
+    flow.step(lambda ctx: repr(generated.picture(ctx.input)), name="items", each=lambda ctx: range(2))
+    for _ in range(40):
+        ctx = flow.run(generated.made(generated.recipe(chance)))
+        assert ctx["items"] == [ctx["alone"]] * 2
+
+
+def test_an_items_change_to_a_models_hidden_state_reaches_no_other_item():
+    class Order(BaseModel, extra="allow"):
+        total: int = 0
+        _seen: list = []
+
+    def change(ctx):
+        order = ctx.input
+        before = sorted(order.model_fields_set), dict(order.model_extra), list(order._seen), order.total
+        order.total = order.added = 1
+        order._seen.append(ctx.item)
+        return before
+
+    flow = Flow()
+    flow.step(change, each=lambda ctx: range(3))
+    assert flow.run(Order()).result == [([], {}, [], 0)] * 3
+
+
+def test_an_items_copy_keeps_the_shape_of_records_that_hold_each_other():
+    def look(ctx):
+        mine, (again,) = ctx.input
+        return mine is again is mine.part.part[0] is not model
+
+    model = Model(part=None)
+    model.part = Box([model])
+    flow = Flow()
+    flow.step(look, each=lambda ctx: range(2))
+    assert flow.run([model, (model,)]).result == [True, True]
+
+
+def test_a_class_with_a_copy_method_makes_each_items_copy():
+    @dataclass
+    class Guarded:
+        lock: Any = field(default_factory=threading.Lock)
+
+        def __copy__(self):
+            return Guarded()
+
+    flow = Flow()
+    flow.step(lambda ctx: ctx.input.lock.acquire(blocking=False), name="locked", each=lambda ctx: range(3))
+    assert flow.run(Guarded()).result == [True] * 3
 
 
 @pytest.mark.parametrize("cache", [False, True])
