@@ -91,6 +91,11 @@ class Entry:
         return sum(round.status != "skipped" for round in (*self.earlier, self))
 
     @property
+    def logs(self) -> list[StepLog]:
+        """The log of each round that has one. A round that a Goto jumped over has none."""
+        return [round.log for round in (*self.earlier, self) if round.log is not None]
+
+    @property
     def latest_calls(self) -> Sequence[Call]:
         """The calls of the latest round alone."""
         return self.calls[sum(len(round.calls) for round in self.earlier) :]

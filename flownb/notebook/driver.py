@@ -1,7 +1,7 @@
 """Chooses which of a draft's steps run, and tracks what they use while they do.
 
-A notebook runs its steps on the input and on the examples. The two subclasses differ in how they execute a group of
-steps and store its results: `InputDriver` makes one run on the calling thread, and `ExamplesDriver` makes a batch.
+`InputDriver` executes the steps as one run on the calling thread, where a failed step holds up only those that read it.
+`ExamplesDriver` executes them as a batch, where a failed step ends its row. Both start from stored results.
 """
 
 from __future__ import annotations
@@ -14,13 +14,16 @@ from threading import Event
 
 from flownb.calls.open_call import both
 from flownb.core.errors import StepError
+from flownb.core.run import Run
+from flownb.core.running.places import count_asked
 from flownb.core.running.side_by_side import group_from
 from flownb.core.step import Step
+from flownb.core.trail import Entry, Trail
 from flownb.dependencies.needs import note_databases
 from flownb.dependencies.watching import Watch, watching
-from flownb.llm.gateway import Gateway
+from flownb.llm.gateway import gateway_of
 from flownb.notebook.background import unless_stopped
-from flownb.notebook.draft import Draft
+from flownb.notebook.draft import Draft, StepProgress
 from flownb.notebook.staleness.reached import checked_variables_of
 from flownb.notebook.staleness.review import Review
 from flownb.notebook.staleness.variables import VariablesNow
@@ -77,6 +80,11 @@ class StepDriver(ABC):
         group = group_from(list(steps.values()), list(steps).index(due[0]))
         return list(takewhile(lambda name: name in due, (step.name for step in group)))
 
+    def _steps_up_to(self, name: str) -> list[Step]:
+        """The steps of a run that ends at the named one. The earlier steps are there for a Goto to go back to."""
+        steps = self.draft.plan.steps
+        return list(steps.values())[: list(steps).index(name) + 1]
+
     @contextmanager
     def _tracking_run(self) -> Iterator[None]:
         """Wraps one run. Afterwards, the variables that its steps may have changed are fingerprinted again."""
@@ -102,7 +110,21 @@ class StepDriver(ABC):
         self._executed.add(name)
         return watching(self._watches[name])
 
-    def _stoppable(self, gateway: Gateway) -> Gateway:
+    def _stoppable(self, run: Run) -> Run:
         if self.stop is None:
-            return gateway
-        return gateway.staged(send=both(unless_stopped, gateway.stages.send))
+            return run
+        gateway = gateway_of(run)
+        return run._replace(stop=self.stop, gateway=gateway.staged(send=both(unless_stopped, gateway.stages.send)))
+
+    def _show_progress(self, progress: StepProgress | None) -> None:
+        self.draft.progress = progress
+        self.workspace.notify()
+
+
+def carry_over(entry: Entry, trail: Trail) -> None:
+    """Put a stored entry on a trail, as if its step had just run there."""
+    trail.add(entry)
+    if entry.earlier:
+        trail.rounds[entry.step] = sum(round.status != "skipped" for round in entry.earlier)
+    for log in entry.logs:
+        count_asked(trail.asked, log)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import replace
 from threading import Event
 from typing import TYPE_CHECKING
 
@@ -13,15 +12,15 @@ from flownb.core.errors import StepError, is_stop
 from flownb.core.run import Run
 from flownb.core.running.runner import advance, take_steps
 from flownb.core.running.side_by_side import group_from
-from flownb.core.scope import Scope, StepLog
+from flownb.core.scope import Scope
 from flownb.core.step import Step
 from flownb.core.trail import NOTHING, Entry, Trail
 from flownb.dependencies.watching import Watch
 from flownb.llm.gateway import gateway_of
 from flownb.notebook.draft import Draft, Slot, StepProgress
-from flownb.notebook.driver import StepDriver
+from flownb.notebook.driver import StepDriver, carry_over
 from flownb.notebook.magics.hints import cache_hint, goto_hints
-from flownb.notebook.staleness.loops import tie_together
+from flownb.notebook.staleness.loops import noting_loop
 from flownb.notebook.staleness.review import Review
 from flownb.notebook.step_output import Output, capturing
 from flownb.recording.records import EffectPolicy
@@ -96,19 +95,18 @@ class InputDriver(StepDriver):
         """The steps start from the `review` of those before them. A Goto to an earlier step runs the whole loop."""
         draft = self.draft
         review = review or draft.review(names[0])
-        trail = Trail(review.entries, dict(review.asked))
+        trail = Trail()
         for entry in review.entries:
-            if entry.earlier:
-                trail.rounds[entry.step] = entry.rounds if entry.status == "skipped" else entry.rounds - 1
+            carry_over(entry, trail)
 
         def take(step: Step, run: Run, trail: Trail) -> Entry:
             slot, step = draft.slots[step.name], self._prepare(step.name, review.now)
-            draft.progress, slot.output = StepProgress(step.name), []
-            self.workspace.notify()
+            slot.output = []
+            self._show_progress(StepProgress(step.name))
             with self._capturing(slot.output), self._tracking_step(step.name):
                 return advance(step, run, trail)
 
-        run = self._start(len(review.entries) + len(names), draft.slots[names[0]], fresh, effects)
+        run = self._start(names, fresh, effects)
         try:
             # Parallel steps stop capturing in any order, so an outer capture restores the real streams.
             with self._tracking_run(), self._capturing([]):
@@ -124,19 +122,19 @@ class InputDriver(StepDriver):
         """Only a panel's run captures output. A cell shows its own."""
         return capturing(output, self.workspace.shell) if self.stop else nullcontext()
 
-    def _start(self, step_count: int, first: Slot, fresh: bool, effects: EffectPolicy) -> Run:
+    def _start(self, names: list[str], fresh: bool, effects: EffectPolicy) -> Run:
         draft = self.draft
-        run = draft.plan.start(list(draft.plan.steps.values())[:step_count], draft.input, pins=draft.pins, fresh=fresh)
+        run = draft.plan.start(self._steps_up_to(names[-1]), draft.input, pins=draft.pins, fresh=fresh)
         if draft.runs_on_first_example and effects != "replay":
             effects = "withhold"
-        return run._replace(
-            gateway=self._stoppable(gateway_of(run)._replace(effects=effects)),
+        run = run._replace(
+            gateway=gateway_of(run)._replace(effects=effects),
             keeps_logs=True,
             later_steps=None,
-            stop=self.stop,
             on_text=self._show_text if self.workspace.watchers else None,
-            conversation=Script({first.name: draft.lines(first)}),
+            conversation=Script({names[0]: draft.lines(draft.slots[names[0]])}),
         )
+        return self._stoppable(run)
 
     def _show_text(self, scope: Scope, text: str) -> None:
         progress, (*_, own) = self.draft.progress, scope.outwards()
@@ -148,12 +146,10 @@ class InputDriver(StepDriver):
     def _store_all(self, entries: list[Entry], *, is_refresh: bool) -> None:
         by_step = {entry.step: entry for entry in entries}
         slots = [slot for slot in self.draft.slots.values() if slot.name in by_step]
-        old_loops = [slot.loop for slot in slots if slot.loop is not None and by_step[slot.name].earlier]
-        for slot in slots:
-            if slot.pin is None:
-                self._store(slot, by_step[slot.name], is_refresh)
-        if any(entry.earlier for entry in entries):
-            tie_together(self.draft.slots, [slot.name for slot in slots], old_loops)
+        with noting_loop(self.draft.slots, {slot.name: [by_step[slot.name]] for slot in slots}):
+            for slot in slots:
+                if slot.pin is None:
+                    self._store(slot, by_step[slot.name], is_refresh)
 
     def _store(self, slot: Slot, entry: Entry, is_refresh: bool) -> None:
         old = slot.outcome
@@ -162,12 +158,9 @@ class InputDriver(StepDriver):
             if entry.earlier:
                 slot.due = slot.due or "its loop was cut short"
             return
-        entry.log = entry.log or StepLog()  # a step that a Goto jumped over has no log
         review = self.draft.review(slot.name)
-        watch = self._watches.get(slot.name) or Watch()
-        outcome = review.outcome(slot.definition, entry, watch)
-        for round in entry.earlier:
-            outcome.used.update(review.outcome(slot.definition, replace(round, log=round.log or StepLog()), watch).used)
+        watch = self._watches.get(slot.name) or Watch()  # a step that a Goto jumped over has none
+        outcome = review.outcome(slot.definition, entry, [entry], watch)
         if old and old.entry.value is not NOTHING and old.fingerprint.digest != outcome.fingerprint.digest:
             slot.previous = old.entry.value
         slot.outcome, slot.loop, slot.due = outcome, None, self._outdated

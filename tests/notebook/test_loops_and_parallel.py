@@ -10,6 +10,7 @@ DRAFT = "%%flowstep draft --prompt\n{% if review is defined %}Mend {{ review }}{
 CRITIC = "%%flowstep critic --prompt\nJudge it"
 REVIEW = "%%flowstep review\nGoto('draft', ctx['critic']) if ctx.round < ROUNDS else 'good'"
 FINAL = "%%flowstep final\nctx['draft']"
+ONE_EXAMPLE = "from flownb import Goto\nfrom flownb.notebook import examples_frame", "%flow examples [1]"
 
 
 @pytest.fixture
@@ -120,3 +121,43 @@ def test_a_loop_does_not_hide_a_step_that_fails_in_its_first_round(nb):
     nb.fails("%%flowstep a\nctx['again']")
     nb.run("%%flowstep again\nGoto('a', 1) if ctx.round < 2 else 2")
     assert nb.statuses == {"a": "stale", "again": "stale"}
+
+
+def on_examples(nb, step):
+    frame = nb.value("examples_frame()")
+    return frame[frame["step"] == step]["value"].tolist()
+
+
+def test_an_example_counts_the_rounds_of_a_skipped_step_as_the_input_does(nb):
+    nb.run(*ONE_EXAMPLE)
+    nb.run("%%flowstep a\nctx.round", "%%flowstep b --when \"ctx['a'] % 2\"\nctx.round")
+    nb.run(*(f"%%flowstep {name}\nGoto('a') if ctx.round == 1 else 0" for name in ("inner", "outer")))
+    assert on_examples(nb, "b") == [nb.values["b"]] == [2]
+
+
+def test_a_loop_in_which_every_example_fails_runs_again_from_its_start(nb):
+    nb.run(*ONE_EXAMPLE)
+    nb.run("%%flowstep a\nctx.round", "%%flowstep b\n1 / (2 - ctx['a'])")
+    nb.fails("%%flowstep again\nGoto('a') if ctx.round == 1 else 0")
+    nb.run("%%flowstep again\n0")
+    assert on_examples(nb, "a") == [nb.values["a"]] == [1]
+    assert on_examples(nb, "again") == [0]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_after_any_edits_the_input_and_an_equal_example_hold_what_a_run_gives(nb, seed):
+    chance = random.Random(seed)
+    bodies = {
+        "a": ["\nctx.round", "\nctx.round * STEP", "\nGoto('c', 0) if ctx.round == 2 else ctx.round"],
+        "b": ["\nctx.round", " --when \"ctx['a'] % 2\"\nctx.round"],
+        "c": ["\nctx.round", "\nGoto('a') if ctx.round == 1 else ctx['a']", "\nGoto('b') if ctx.round < 3 else 0"],
+        "d": ["\nctx.round", "\nGoto('a') if ctx.round == 1 else ctx['a']", "\nGoto('c') if ctx.round == 1 else 0"],
+    }
+    nb.run(*ONE_EXAMPLE, "STEP = 1")
+    nb.run(*(f"%%flowstep {name}{options[0]}" for name, options in bodies.items()))
+    for _ in range(12):
+        name = chance.choice("abc")
+        nb.run(f"STEP = {chance.randint(1, 3)}", f"%%flowstep {name}{chance.choice(bodies[name])}")
+        nb.run(f"%%flowstep d{chance.choice(bodies['d'])}")
+        for step, value in nb.value("dict(flow.run(1).results)").items():
+            assert on_examples(nb, step) == [nb.values[step]] == [value], step

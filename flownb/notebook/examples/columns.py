@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 from flownb.batch.results.target import Target
-from flownb.core.scope import StepLog
 from flownb.core.trail import NOTHING, Entry
 from flownb.dependencies.watching import Watch
 from flownb.evaluation.verdicts import Verdicts
@@ -91,19 +90,10 @@ class Columns(Draft):
         slot, names = self.slots[name], list(self.slots)
         entries = [entry for entry in column.entries if entry]
         values = [NOTHING if entry is None else entry.value for entry in column.entries]
-        whole = Entry(name, "ok", values, log=_merged_log(entries))
+        # One log is enough to tell that two steps now send the same request.
+        whole = Entry(name, "ok", values, log=next((log for entry in entries for log in entry.logs), None))
         whole.calls = [call for entry in entries for call in entry.calls]
-        outcome = self.review(name).outcome(slot.definition, whole, watch)
+        outcome = self.review(name).outcome(slot.definition, whole, entries, watch)
         earlier = [step for step in names[: names.index(name)] if self.slots[step].pin is None]
         column.after = Detours().union(*(self.of[step].detours for step in earlier))
         self.of[name], slot.outcome, slot.due, slot.loop = column, outcome, due, None
-
-
-def _merged_log(entries: Sequence[Entry]) -> StepLog:
-    logs = [round.log for entry in entries for round in (*entry.earlier, entry) if round.log]
-    providers = {(step, id(named)): (step, named) for log in logs for step, named in log.providers}
-    merged = StepLog()
-    merged.reads = {read for log in logs for read in log.reads}
-    merged.providers = list(providers.values())
-    merged.asked = logs[0].asked if logs else {}  # one row is enough to tell that two steps now send the same request
-    return merged

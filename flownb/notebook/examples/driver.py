@@ -11,9 +11,7 @@ from flownb.batch.results.target import Target
 from flownb.batch.rows import Row
 from flownb.batch.table import Table
 from flownb.core.calls import Call
-from flownb.core.errors import Stopped
 from flownb.core.run import Run
-from flownb.core.running.places import count_asked
 from flownb.core.running.runner import Take
 from flownb.core.step import Step
 from flownb.core.trail import NOTHING, Entry, Trail
@@ -22,11 +20,11 @@ from flownb.evaluation.judge import Judge
 from flownb.evaluation.verdicts import Verdicts
 from flownb.evaluation.withheld import advance_or_withhold, entry_in, job_without_effects
 from flownb.notebook.draft import StepProgress
-from flownb.notebook.driver import StepDriver
+from flownb.notebook.driver import StepDriver, carry_over
 from flownb.notebook.examples.columns import Column
 from flownb.notebook.examples.examples import Examples
 from flownb.notebook.examples.view import summary
-from flownb.notebook.staleness.loops import tie_together
+from flownb.notebook.staleness.loops import noting_loop
 from flownb.notebook.step_output import Output, capturing, redirected_to
 from flownb.values.equality import equal_for_rows
 
@@ -63,8 +61,7 @@ class ExamplesDriver(StepDriver):
                         if target.step in names[:end] and self.draft.slots[target.step].pin is None:
                             self._judge(target, failed_too)
             finally:
-                self.draft.progress = None
-                self.workspace.notify()
+                self._show_progress(None)
 
     def summary(self, step: str | None = None, *, rows: bool = True) -> tuple[Html, list[str]]:
         return summary(self.examples, self._calls, step, rows)
@@ -85,8 +82,7 @@ class ExamplesDriver(StepDriver):
     def _run(self, names: list[str]) -> None:
         """Each row starts from its stored results of the earlier steps. A Goto back runs the loop for that row only."""
         columns, inputs, pins = self.examples.columns, self.examples.inputs, self.draft.pins
-        now, order = columns.review().now, list(self.draft.slots)
-        order = order[: order.index(names[-1]) + 1]
+        now, order = columns.review().now, [step.name for step in self._steps_up_to(names[-1])]
         stored = {name: columns.of[name].entries for name in order if name not in names and name not in pins}
         outputs: dict[tuple[str, int], Output] = {}
 
@@ -94,7 +90,8 @@ class ExamplesDriver(StepDriver):
             row = run.input  # the job's inputs are row numbers
             is_first_round = step.name not in trail.positions
             if is_first_round and step.name in stored and (entry := stored[step.name][row]):
-                return _carry_over(entry, trail)
+                carry_over(entry, trail)
+                return None if entry.status == "failed" else entry
             with redirected_to(outputs.setdefault((step.name, row), [])), self._tracking_step(step.name):
                 return advance_or_withhold(step, run._replace(input=inputs[row]), trail)
 
@@ -105,17 +102,16 @@ class ExamplesDriver(StepDriver):
         finished = all(row.finished for row in rows)
         # A loop may have gone back to steps before those that were due.
         changed = order[min(map(order.index, {*names, *self._executed} - pins.keys())) :]
-        old_loops = [loop for name in changed if name not in names and (loop := columns.slots[name].loop)]
-        for name in changed:
-            if name not in pins:
-                printed = [outputs.get((name, row), []) for row in range(len(rows))]
-                column = Column([entry_in(row, name) for row in rows], printed, job.plan.run.dry)
-                columns.store(name, column, self._watches[name], self._outdated if finished else _CUT_SHORT)
-                self._calls[name] += _new_calls(name, rows, stored.get(name, [None] * len(rows)))
-        if any(entry.earlier for name in names for entry in columns.of[name].entries if entry):
-            tie_together(columns.slots, changed, old_loops)
+        results = {name: [entry_in(row, name) for row in rows] for name in changed}
+        with noting_loop(columns.slots, results):
+            for name in changed:
+                if name not in pins:
+                    printed = [outputs.get((name, row), []) for row in range(len(rows))]
+                    column = Column(results[name], printed, job.plan.run.dry)
+                    columns.store(name, column, self._watches[name], self._outdated if finished else _CUT_SHORT)
+                    self._calls[name] += _new_calls(name, rows, stored.get(name, [None] * len(rows)))
         if not finished:
-            raise job.stop.signal or Stopped("The run was stopped.")
+            raise job.why_stopped()
 
     def _judge(self, target: Target, failed_too: bool) -> None:
         """If the target's scorer is a Judge, ask it about the results on which it has given no verdict."""
@@ -134,26 +130,14 @@ class ExamplesDriver(StepDriver):
             self._calls[target.step] += sheet.calls
         if self._job is not None and self._job.stop.is_set():
             stored[target] = version, earlier | {key: one for key, one in verdicts.items() if one.right is not None}
-            raise self._job.stop.signal or Stopped("The run was stopped.")
+            raise self._job.why_stopped()
         stored[target] = version, earlier | verdicts
 
     def _start(self, name: str, steps: Sequence[Step], take: Take | None = None) -> Job:
-        self.draft.progress = StepProgress(name, f"on {len(self.examples.inputs)} examples")
-        self.workspace.notify()
+        self._show_progress(StepProgress(name, f"on {len(self.examples.inputs)} examples"))
         plan = self.draft.plan
-        self._job = job_without_effects(plan, steps, {}, take, lambda run: run._replace(stop=self.stop, listeners=()))
-        self._job.change(gateway=self._stoppable(self._job.gateway))
+        self._job = job_without_effects(plan, steps, {}, take, lambda run: self._stoppable(run)._replace(listeners=()))
         return self._job
-
-
-def _carry_over(entry: Entry, trail: Trail) -> Entry | None:
-    """Put a stored entry on a row's trail, as if its step had just run."""
-    trail.add(entry)
-    if entry.earlier:
-        trail.rounds[entry.step] = entry.rounds - 1
-    for log in filter(None, (round.log for round in (*entry.earlier, entry))):
-        count_asked(trail.asked, log)
-    return None if entry.status == "failed" else entry
 
 
 def _new_calls(name: str, rows: Sequence[Row], stored: Sequence[Entry | None]) -> list[Call]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from flownb.core.trail import Entry
     from flownb.notebook.draft import Slot
     from flownb.notebook.staleness.review import Review
 
@@ -18,14 +20,23 @@ class Loop:
     steps: list[str]
 
 
-def tie_together(slots: Mapping[str, Slot], repeated: list[str], earlier: list[Loop]) -> None:
-    """Give one Loop to the steps that have just been repeated, and to the steps of their `earlier` loops."""
-    names = list(slots)
-    members = {*repeated, *(name for loop in earlier for name in loop.steps)}
-    first = min(map(names.index, members & slots.keys()))
-    loop = Loop(names[first : names.index(repeated[-1]) + 1])
-    for name in loop.steps:
-        slots[name].loop = loop
+@contextmanager
+def noting_loop(slots: Mapping[str, Slot], results: Mapping[str, Sequence[Entry | None]]) -> Iterator[None]:
+    """Wraps the storing of a run's `results`, which are each step's entries by row, in the order of the steps.
+
+    If any row went round a loop, the steps then share one Loop, along with the steps of the loops that they were in.
+    """
+    repeated = [name for name, entries in results.items() if any(entry and entry.earlier for entry in entries)]
+    old_loops = [loop for name in repeated if (loop := slots[name].loop)]
+    yield
+    if repeated:
+        names = list(slots)
+        members = {*results, *(name for loop in old_loops for name in loop.steps)}
+        first = min(map(names.index, members & slots.keys()))
+        last = names.index(list(results)[-1])
+        loop = Loop(names[first : last + 1])
+        for name in loop.steps:
+            slots[name].loop = loop
 
 
 def stale_with_their_loops(slots: Mapping[str, Slot], review: Review) -> dict[str, str]:

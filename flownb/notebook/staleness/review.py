@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -137,7 +137,7 @@ class Review:
             self._results[slot.name] = self._held(f"pin {slot.name}", entry.value)
         elif outcome is not None and entry.value is not NOTHING:
             self._results[slot.name] = outcome.fingerprint
-        for log in filter(None, (round.log for round in (*entry.earlier, entry))):
+        for log in entry.logs:
             count_asked(self.asked, log)
         self.entries.append(entry)
         if self._conversation or entry.memory or entry.goto or entry.status == "waiting":
@@ -253,20 +253,27 @@ class Review:
             found.names |= request.names - {entry.step for entry in self.entries}
         return found
 
-    def outcome(self, definition: Definition, entry: Entry, watch: Watch) -> Outcome:
-        """The outcome of a step that has just run. This review must cover exactly the steps before it."""
-        assert entry.log is not None
+    def outcome(self, definition: Definition, entry: Entry, rows: Sequence[Entry], watch: Watch) -> Outcome:
+        """The outcome of a step that has just run. This review must cover exactly the steps before it.
+
+        The outcome holds `entry`, and depends on whatever the step used in any round of any of the `rows`.
+        """
+        logs = [log for row in rows for log in row.logs]
+        reads = {read for log in logs for read in log.reads}
+        earlier_rounds = [round for row in rows for round in row.earlier]
+        has_effects = definition.step.effect or any(round.effects for round in (*rows, *earlier_rounds))
         value = self.now.of(entry.result)
-        providers = [key for key in dict.fromkeys(_provider_keys(entry.log)) if self._provider(key) is not _NO_STAND_IN]
+        providers = [key for key in dict.fromkeys(_provider_keys(logs)) if self._provider(key) is not _NO_STAND_IN]
         values = [
             *([Dependency("held", entry.step)] if definition.holds_objects else []),
-            *(Dependency(kind) for kind in ("input", "config") if kind in entry.log.reads),
-            *(Dependency("step", name) for name in sorted(map(str, entry.log.reads.difference(RESERVED)))),
+            *(Dependency(kind) for kind in ("input", "config") if kind in reads),
+            *(Dependency("step", name) for name in sorted(map(str, reads.difference(RESERVED)))),
         ]
         # These may bring code with them, such as the methods of an earlier result.
         held = [*map(self._provider, providers), *filter(None, map(self._value, values))]
         further = {name for found in held for name in found.names}
-        classes = (re.split(r"\W", cls.__qualname__)[0] for cls in value.classes)  # `Order.Line`, `Page[int]`
+        returned = value.classes | self.now.of([round.result for round in earlier_rounds]).classes
+        classes = (re.split(r"\W", cls.__qualname__)[0] for cls in returned)  # `Order.Line`, `Page[int]`
         looked_up = watch.names(self.now.namespace.get("__name__")) - {"ctx"}
         own = variables_of(definition, self._draft.slots, self.now)
         variables = list(dict.fromkeys([*own, *self.now.reached([*further, *classes, *looked_up])]))
@@ -274,11 +281,11 @@ class Review:
             *(key for key in providers if key.kind == "provider"),
             *(Dependency("variable", name) for name in variables),
             *providers,
-            *([Dependency("dry run")] if entry.effects or definition.step.effect else []),  # it skips effects
+            *([Dependency("dry run")] if has_effects else []),  # it skips effects
             *values,
-            *(Dependency(kind) for kind in ("result", "trail") if kind in entry.log.reads),
+            *(Dependency(kind) for kind in ("result", "trail") if kind in reads),
             *([Dependency("beside")] if definition.step.parallel else []),
-            *(Dependency("request", digest) for digest in entry.log.asked),
+            *(Dependency("request", digest) for log in entry.logs for digest in log.asked),
             Dependency("conversation", entry.step),
             *(Dependency("written", path) for path in _paths_read(watch) if path in self._written),
         ]
@@ -311,8 +318,9 @@ def _paths_read(watch: Watch) -> Iterator[str]:
             yield os.path.abspath(file.path)
 
 
-def _provider_keys(log: StepLog) -> Iterator[Dependency]:
-    for name, named in log.providers:
-        spec = named if named is None or isinstance(named, str) else OWN
-        yield Dependency("provider", named=spec)
-        yield Dependency("stand-in", name or "", spec)
+def _provider_keys(logs: Sequence[StepLog]) -> Iterator[Dependency]:
+    for log in logs:
+        for name, named in log.providers:
+            spec = named if named is None or isinstance(named, str) else OWN
+            yield Dependency("provider", named=spec)
+            yield Dependency("stand-in", name or "", spec)
