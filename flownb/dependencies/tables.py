@@ -41,7 +41,7 @@ class TableVersions:
     def parts(self, table: Any) -> Any:
         """Data that stands for the table in a fingerprint."""
         labels = list(table.columns) if table.ndim == 2 else table.name
-        heading = labels, list(table.index.names), table.shape
+        heading = labels, list(table.index.names), table.shape, *_rare_settings(table)
         if table.size <= SMALL:
             return heading, cells_of(table)
         arrays = [table.index, *(block.values for block in table._mgr.blocks)]
@@ -53,6 +53,14 @@ class TableVersions:
             mark = known.mark if known and table.equals(known.copy) else self._mark(table)
             known = self._known[id(table)] = _Version(table.copy(deep=not shallow), arrays, mark)
         return heading, known.mark
+
+
+def _rare_settings(table: Any) -> list[tuple[str, Any]]:
+    """Only those that are set. The keys of stored results are made of the heading, so a default must add nothing."""
+    settings = {"freq": getattr(table.index, "freqstr", None), "attrs": table.attrs}
+    if table.ndim == 2 and any(name is not None for name in table.columns.names):
+        settings["column names"] = list(table.columns.names)
+    return [(name, value) for name, value in settings.items() if value]
 
 
 def cells_of(table: Any) -> Any:

@@ -48,3 +48,18 @@ def test_a_cached_step_runs_again_exactly_when_its_input_differs(seed):
     for number, plan in enumerate([*range(seed, len(LEAVES), 3), *(recipe(chance) for _ in range(30))]):
         other = altered(chance, plan)
         assert [is_cached(number, one) for one in (plan, other, plan)] == [False, False, True], (plan, other)
+
+
+def test_a_cached_step_runs_again_for_a_table_that_differs_only_in_its_settings():
+    flow = Flow(recording="calls.db")
+    flow.step(lambda ctx: (ctx.input.columns.name, ctx.input.index.freqstr, ctx.input.attrs), name="about", cache=True)
+    plain = pd.DataFrame({"n": [1, 2]}, index=pd.DatetimeIndex(["2024-01-01", "2024-01-02"]))
+    with_unit = plain.copy()
+    with_unit.attrs["unit"] = "kg"
+    tables = plain, plain.rename_axis(columns="year"), plain.asfreq("D"), with_unit
+    assert [flow.run(table).result for table in tables] == [
+        (None, None, {}),
+        ("year", None, {}),
+        (None, "D", {}),
+        (None, None, {"unit": "kg"}),
+    ]
