@@ -12,7 +12,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from math import sqrt
 from statistics import StatisticsError, fmean, linear_regression
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -22,6 +21,7 @@ from flownb.calls.prices import BATCH, Mode, mode_asked, price_of
 from flownb.clients.provider import ClientProvider
 from flownb.core.calls import Call, Usage, total
 from flownb.core.formatting import counted
+from flownb.core.shares import wilson
 from flownb.llm.gateway import gateway_of
 from flownb.providers.choice import choose, is_offline
 from flownb.recording.call_records import length_asked, length_of, usage_of
@@ -198,18 +198,12 @@ def _rates(step: Step, known: Sequence[Entry], *, undecided: bool, by_item: bool
     counts = [len(entry.calls) / ((entry.item_count or 1) if by_item else 1) for entry in known if entry.calls]
     if known:
         share, calls = len(counts) / len(known), fmean(counts or [1])  # the share of rows that make any call
-        low, high = _likely_shares(share, len(known)) if undecided or 0 < share < 1 else (share, share)
+        low, high = wilson(len(counts), len(known)) if undecided or 0 < share < 1 else (share, share)
         return [share * calls, low * calls, high * calls], f"as in {counted(len(known), 'row')} that got there"
     rates = [1.0, 0.0 if undecided or step.kind != "prompt" else 1.0, 1.0]
     if step.each is not None and not by_item:
         return rates, "which is a guess until some rows have been mapped: its number of items is not known"
     return rates, "assuming one call" + (" and that its condition holds" if undecided else "")
-
-
-def _likely_shares(seen: float, rows: int) -> tuple[float, float]:
-    """Wilson's interval, of about 95%."""
-    middle, spread = seen * rows + 2, 2 * sqrt(seen * (1 - seen) * rows + 1)
-    return (middle - spread) / (rows + 4), (middle + spread) / (rows + 4)
 
 
 def _priced(

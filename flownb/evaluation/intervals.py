@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from flownb.core.shares import Z, wilson
+
 Scores = NDArray[np.float64]
 
 _TAILS = (0.025, 0.975)
-_Z = NormalDist().inv_cdf(_TAILS[1])
 _RESAMPLES = 4000
 # With this many rows the mean is close to normally distributed, so resampling is not needed.
 _MANY = 2000
@@ -25,13 +25,11 @@ class Interval(NamedTuple):
 
 
 def mean_score(scores: Scores) -> Interval:
-    """For right-or-wrong scores, Wilson's (1927) interval, which is valid at 0% and 100%. Otherwise a bootstrap."""
+    """For right-or-wrong scores, Wilson's interval. Otherwise a bootstrap."""
     scores = scores[~np.isnan(scores)]
     if not len(scores) or not _is_binary(scores):
         return _bootstrap(scores)
-    right, rows = scores.sum(), len(scores)
-    centre, half_width = right + _Z**2 / 2, _Z * math.sqrt(right * (rows - right) / rows + _Z**2 / 4)
-    return _around(scores, *np.clip(np.array([centre - half_width, centre + half_width]) / (rows + _Z**2), 0, 1))
+    return _around(scores, *wilson(scores.sum(), len(scores)))
 
 
 def paired_difference(scores: Scores, baseline: Scores) -> Interval:
@@ -42,7 +40,7 @@ def paired_difference(scores: Scores, baseline: Scores) -> Interval:
         return _bootstrap(gains)
     # Half a row in each of the four cells, so that agreement on a few rows does not give a zero width.
     won, lost, rows = (gains > 0).sum() + 0.5, (gains < 0).sum() + 0.5, len(gains) + 2
-    centre, half_width = won - lost, _Z * math.sqrt(won + lost - (won - lost) ** 2 / rows)
+    centre, half_width = won - lost, Z * math.sqrt(won + lost - (won - lost) ** 2 / rows)
     return _around(gains, *np.clip(np.array([centre - half_width, centre + half_width]) / rows, -1, 1))
 
 
@@ -54,7 +52,7 @@ def _bootstrap(values: Scores) -> Interval:
     if len(values) < 2:
         return Interval(*values)
     if len(values) >= _MANY:
-        t = _Z + (_Z**3 + _Z) / (4 * (len(values) - 1))  # Student's t, to six places with this many rows
+        t = Z + (Z**3 + Z) / (4 * (len(values) - 1))  # Student's t, to six places with this many rows
         half_width = t * values.std(ddof=1) / math.sqrt(len(values))
         return _around(values, values.mean() - half_width, values.mean() + half_width)
     resamples = np.random.default_rng(0).choice(values, (_RESAMPLES, len(values)))

@@ -137,7 +137,7 @@ def test_it_gives_a_range_where_a_condition_waits_on_an_answer(server):
     usage = edited.map(range(100)).usage
     assert estimate.cost_range[0] < usage.cost < estimate.cost_range[1]
     narrower = edited.estimate(range(1100))
-    assert (narrower.new_calls, narrower.calls_range) == (1030, (1010, 1086))
+    assert (narrower.new_calls, narrower.calls_range) == (1030, (1010, 1085))
 
 
 def test_a_condition_on_the_input_alone_leaves_no_doubt(server, echoing):
