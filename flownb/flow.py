@@ -41,7 +41,7 @@ class Flow:
         provider: What answers its model calls: a Provider, or a spec such as "openai:MODEL", "none" or "tools:yaml".
         config: Settings that steps read from `ctx.config`.
         recording: A path or a Recording, where calls and effects are kept to be replayed. `False` for none.
-        listeners: Functions that hear each Event of a run.
+        listeners: Functions that are called with each Event of a run.
         input_type: What an input is validated as when it comes as JSON, or as a row of `flownb map`.
     """
 
@@ -92,11 +92,11 @@ class Flow:
             output: A type that the result is validated as.
             **options: What every step takes. `when` is a function of the context that says whether it runs; `each`
                 gives items to run it on, one by one; `fallback` is tried after an error; `provider` is the step's own;
-                `effect=True` makes it happen at most once, and `key`, a function of the context, says which order it is
-                for; `cache=True` keeps its result until something that it uses changes; `parallel=True` starts it
-                together with the step before it; `volatile=True` keeps an export from comparing it. `depends` lists the
-                files, folders, globs and values that it uses in ways that flownb cannot see, or functions of the
-                context that give them.
+                `effect=True` makes it happen at most once, and `key`, a function of the context, gives the id of what
+                it acts on, such as an order's; `cache=True` keeps its result until something that it uses changes;
+                `parallel=True` starts it together with the step before it; `volatile=True` keeps an export from
+                comparing it. `depends` lists the files, folders, globs and values that it uses in ways that flownb
+                cannot see, or functions of the context that give them.
         """
         if fn is None:
             return lambda function: self.step(function, name=name, output=output, **options)
@@ -181,7 +181,7 @@ class Flow:
         Args:
             name: The step's name.
             template: Its system prompt.
-            output: The type of the result, which the model hands over once it has heard enough.
+            output: The type of the result, which the model hands over once it knows enough.
             tools: What the model may call. One that returns Done or Goto ends the step.
             memory: Steps that name the same memory go on from each other's messages.
             history: Given the context and the memory, gives the messages that the model is shown.
@@ -244,7 +244,7 @@ class Flow:
         return events_of(partial(self._plan.run, input, **options))
 
     def astream(self, input: Any = None, **options: Unpack[RunOptions]) -> AsyncIterator[Event]:
-        """As `stream`, in the way of `arun`."""
+        """As `stream`, without blocking the event loop."""
         return async_events_of(partial(self._plan.run, input, **options))
 
     @blocking
@@ -288,7 +288,7 @@ class Flow:
             return imap_flow(self._plan, data, options)
 
     async def amap(self, data: Iterable[Any], **options: Unpack[MapOptions]) -> Batch:
-        """As `map`, in the way of `arun`."""
+        """As `map`, without blocking the event loop."""
         return await without_blocking(partial(self._map, data, options))
 
     def _map(self, data: Iterable[Any], options: MapOptions, watch: Watch | None) -> Batch:

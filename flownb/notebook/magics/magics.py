@@ -58,7 +58,7 @@ class FlowMagics(Magics):
             --each EXPR        run once for each item, as ctx.item; sees ctx
             --fallback FN      a function of ctx, or a list of them, tried after an error
             --effect           it changes the outside world, so it happens at most once
-            --key EXPR         which order its effects are for, such as ctx.input["id"]
+            --key EXPR         the id of what its effects act on, such as ctx.input["id"]
             --volatile         it gives a different value each time
             --cache            Python: keep the result until something that it uses changes
             --depends LIST     files, folders, globs and values that flownb cannot see it use; sees ctx
