@@ -14,7 +14,7 @@ from flownb.core.context import scope_of
 from flownb.core.errors import Unanswered, UsageError, describe
 from flownb.core.events import Event
 from flownb.core.run import Run
-from flownb.core.system.files import make_folder_for
+from flownb.core.system.files import append_whole, make_folder_for
 from flownb.core.system.locks import locks_for
 from flownb.core.system.secrets import redacted_json
 from flownb.core.trail import NOTHING, shared_steps
@@ -53,20 +53,14 @@ class RunLog:
 
 
 def append(path: Path, data: bytes) -> None:
-    """Append all of the data or none of it. Half a line, as from a full disk, would make the file unreadable."""
+    """Append all of the data or none of it, taking turns with other processes."""
     locks = locks_for(path, out_of_git=True)
     if not locks.file.exists():
         make_folder_for(locks.file)
     locks.acquire("write")
     try:
         with path.open("ab", buffering=0) as file:
-            end = file.tell()
-            try:
-                while data:
-                    data = data[file.write(data) :]
-            except BaseException:
-                file.truncate(end)
-                raise
+            append_whole(file, data)
     finally:
         locks.release("write")
 

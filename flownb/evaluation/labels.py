@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from flownb.batch.results.target import Target
 from flownb.core.errors import UsageError
-from flownb.core.system.files import FileState, state_of
+from flownb.core.system.files import MERGE_MARKERS, FileState, state_of
 from flownb.core.system.secrets import redact
 from flownb.core.trail import NOTHING
 from flownb.evaluation.matching import matches
@@ -222,7 +222,7 @@ class Labels:
                 return dict(line)
             case {"version": 2, "step": str(), "input": _, "at": str(), "replaces": list()} if "undoes" not in line:
                 return dict(line)
-            case _ if text.startswith((b"<<<<<<<", b"=======", b">>>>>>>")):
+            case _ if text.startswith(MERGE_MARKERS):
                 problem = "marks a merge conflict. Delete the marks, and keep the lines of both sides"
             case _ if self.path.suffix != ".jsonl":
                 problem = "is not a label. Labels are in FLOW.labels.jsonl, which the grid and `%flow label` write"

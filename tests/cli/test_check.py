@@ -68,6 +68,7 @@ def test_a_check_that_cannot_finish_does_not_pass(check):
     [
         ('{"version": 1, "st', "Line 6 of tickets.labels.jsonl is not a label"),
         ("=======", "merge conflict"),
+        ("||||||| base", "merge conflict"),
         ({"version": 3}, "newer flownb"),
         ({"step": "lable"}, "no step 'lable'. Did you mean 'label'"),
         ({"right": "fraud"}, "'fraud' of the input 'other' is no longer a valid Literal['cards', 'loans']"),

@@ -6,8 +6,11 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import FileIO
 from pathlib import Path
 from typing import NamedTuple
+
+MERGE_MARKERS = (b"<<<<<<<", b"|||||||", b"=======", b">>>>>>>")  # how the lines that git adds to a conflict begin
 
 
 class FileState(NamedTuple):
@@ -47,6 +50,19 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, text: str) -> None:
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8", newline="")
+
+
+def append_whole(file: FileIO, data: bytes, *, durable: bool = False) -> None:
+    """Append all of the data or none of it. Half a line, as from a full disk, would make the file unreadable."""
+    end = file.seek(0, os.SEEK_END)
+    try:
+        while data:
+            data = data[file.write(data) :]
+        if durable:
+            sync_to_disk(file.fileno())
+    except BaseException:
+        file.truncate(end)
+        raise
 
 
 def sync_to_disk(descriptor: int) -> None:

@@ -10,14 +10,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from flownb.core.system.files import FileState, size_of, state_of, sync_to_disk, write_atomically
+from flownb.core.system.files import MERGE_MARKERS, FileState, append_whole, size_of, state_of, write_atomically
 from flownb.recording.keys import DURABLE
 from flownb.recording.records import Record, as_json
 from flownb.recording.stores.store import VERSION, Store
 
 _HEADER = {"flownb": "recording", "version": VERSION}
 _TAIL = 4096  # bytes
-_MERGE_MARKERS = (b"<<<<<<<", b"|||||||", b"=======", b">>>>>>>")
 _HOW_TO_MERGE = (
     "Delete the markers' lines, and keep the records of both sides. To have git do that, put the file's name and "
     "`merge=union` on a line of .gitattributes."
@@ -48,15 +47,7 @@ class LinesStore(Store):
                 text = f"\n{text}"
             data = text.encode()
             file.truncate(self._end)
-            try:
-                unwritten = data
-                while unwritten:
-                    unwritten = unwritten[file.write(unwritten) :]
-                if any(record.key.startswith(DURABLE) for record in records):
-                    sync_to_disk(file.fileno())
-            except OSError:
-                file.truncate(self._end)
-                raise
+            append_whole(file, data, durable=any(record.key.startswith(DURABLE) for record in records))
             self._records.update((record.key, record) for record in records)
             self._count_as_read(data)
             self._seen = state_of(self.path)
@@ -128,7 +119,7 @@ class LinesStore(Store):
                     raise ValueError
             except (ValueError, KeyError, TypeError, RecursionError):
                 place = f"line {self._lines + number}"
-                if line.startswith(_MERGE_MARKERS):
+                if line.startswith(MERGE_MARKERS):
                     raise self._faults.unusable(f"{place} is one of git's merge markers", _HOW_TO_MERGE) from None
                 is_torn_record = has_header and number == len(lines) and line.startswith(b'{"key":'[: len(line)])
                 if not is_torn_record:
