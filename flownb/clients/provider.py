@@ -39,6 +39,10 @@ class ClientProvider(Provider):
     def complete(self, request: Request) -> Reply:
         return Reply() if self.fetch is None else self.fetch()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The client stays in its process. A Dask driver gives its copy a `fetch` that asks the worker."""
+        return vars(self) | {"fetch": None}
+
     @property
     def trail_name(self) -> str:
         return self.name

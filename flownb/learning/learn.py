@@ -35,7 +35,6 @@ from flownb.learning.report import StudentReport
 from flownb.learning.rounds import ActiveLearning, CannotCertify, check_size
 from flownb.llm.actions import PromptAction
 from flownb.plan import Plan
-from flownb.providers.adapters.adapter import ProviderAdapter
 from flownb.providers.choice import choose
 from flownb.providers.provider import MOST_TEXTS, EmbeddingProvider, Provider
 from flownb.values.types import name_of
@@ -98,12 +97,12 @@ def _has_labels(step: Step) -> bool:
     return "enum" in schema or schema.get("type") == "boolean"
 
 
-def _without_student(provider: Provider, step: str) -> Provider:
+def _without_student(provider: Any, step: str) -> Any:
     """A student must learn from the model, and not from an earlier student of its step."""
-    if not isinstance(provider, ProviderAdapter):
+    if not provider.is_adapter:
         return provider
     inner = _without_student(provider.delegate, step)
-    if isinstance(provider, LearnedProvider) and provider.step == step:
+    if provider.student_of == step:
         return inner
     if inner is not provider.delegate:
         provider = copy(provider)

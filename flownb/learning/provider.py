@@ -97,6 +97,7 @@ class LearnedProvider(ProviderAdapter):
     def __init__(self, delegate: Provider, lesson: Lesson, embed: Embedder = None) -> None:
         super().__init__(delegate)
         self._lesson, self._embed = lesson, embed
+        self.student_of = self.step
         self._monitor = Monitor(lesson.identity(), lesson.about.report.agree)
 
     @property

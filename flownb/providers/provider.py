@@ -70,6 +70,8 @@ class Provider(ABC):
     uses_own_client: bool = False
     # Set by ProviderAdapter: the provider passes requests on to its `delegate`.
     is_adapter: bool = False
+    # The step that this adapter may answer in place of its `delegate`. `learn` leaves it out, to ask the model.
+    student_of: str | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -63,6 +63,20 @@ def test_another_model_is_a_change_but_an_adapter_or_a_backup_is_not(student, se
         assert triage(provider).run(EASY, recording="calls.db").result == "returns" and server.count == 1
 
 
+@pytest.mark.parametrize(("step", "is_left_out"), [("route", True), ("another", False)])
+def test_learn_leaves_out_any_adapter_that_is_a_student_of_the_step(step, is_left_out):
+    class Own(ProviderAdapter):
+        student_of = step
+
+    own = Own(Router())
+    learned = triage(ProviderAdapter(own)).learn(["too few rows"])
+    assert learned.delegate.delegate is (own.delegate if is_left_out else own)
+
+
+def test_learn_leaves_out_the_steps_earlier_student(student):
+    assert triage(student).learn(["too few rows"]).delegate is student.delegate
+
+
 def test_among_backups_the_models_answer_is_paid_for_once(student, server):
     student.delegate = FallbackProvider(student.delegate, "openai:gpt-4o")
     flow = triage(FallbackProvider(student, "openai:gpt-4.1"))

@@ -24,7 +24,6 @@ from flownb.batch.rows import NOT_STARTED, Row, RowPlan, Task, ThreadRunner, dra
 from flownb.calls.open_call import Next, OpenCall, passing
 from flownb.calls.replay import Replay, SharedAnswers
 from flownb.calls.stages import Stages
-from flownb.clients.provider import ClientProvider
 from flownb.core.calls import Call, Reply
 from flownb.core.errors import Stopped, UsageError, describe
 from flownb.core.running.stop import Stop
@@ -121,8 +120,8 @@ class _Channel:
     def send(self, call: OpenCall, next: Next) -> Reply:
         attempt = call.attempt and replace(call.attempt, shared=SharedPlace())  # the place is taken here
         question = CallRequest(call.provider, call.request, call.place, attempt, call.turn, call.is_inner)
-        if isinstance(call.provider, ClientProvider):
-            question = question._replace(provider=replace(call.provider, fetch=None), worker=self._address)
+        if call.provider.uses_own_client:
+            question = question._replace(worker=self._address)
         answer = self.ask(question)
         while isinstance(answer, MaySend):
             answer = self.ask(send_here(call, answer.ticket))
