@@ -18,6 +18,7 @@ When a record leaves it open whether the effect happened, flownb refuses to run 
     effect.py    performs, replays or refuses one effect; start here
     identity.py  the key of an effect, with data.py
     lookup.py    finds its record, with history.py for records under other keys
+    rewording.py doubts an effect that may be an earlier release's in other words
     states.py    the fields of a record, and when it may be replayed
     advice.py    the errors and notes that tell a person how to settle it
     folders.py   guards against opening another recording because the working directory changed

@@ -20,12 +20,13 @@ from flownb.core.scope import Scope
 from flownb.core.step import Action
 from flownb.core.stored import revive
 from flownb.core.system.awaiting import awaited
+from flownb.core.system.secrets import redact
 from flownb.core.trail import Trail
 from flownb.recording.keys import EFFECT
 from flownb.recording.records import Record
 from flownb.values.equality import dumped, times_the_same
 from flownb.values.kinds import ATOMS, DATACLASS, MODEL, kind_of
-from flownb.values.text import canonical, digest, own_text
+from flownb.values.text import as_text, canonical, digest, own_text, text_or_type
 
 Data = dict[str, Any]
 BRIEF = 200  # the characters of an input that a record shows
@@ -104,16 +105,27 @@ def data_shown_in(record: Record) -> Data | None:
     Each way to read that text is tried. A reading is right only if it gives the record's own key.
     """
     about = record.about
-    readings = [_possible_values(about.get(part)) for part in ("input", "item", "arguments")]
+    readings = [possible_values(about.get(part)) for part in ("input", "item", "arguments")]
     for row, occurrence, input, value, arguments in product(range(3), range(3), *readings):
-        item = [value, occurrence] if "item" in about else None
-        parts = [about.get("flow"), about.get("step"), input, row, item, about.get("tool"), arguments]
-        if record.key == EFFECT + digest(parts):
+        if record.key == unkeyed_key(about, input, row, value, occurrence, arguments):
+            item = [value, occurrence] if "item" in about else None
             return {"input": input, "item": item, "arguments": [arguments, None], "call": 0}
     return None
 
 
-def _possible_values(text: str | None) -> list[Any]:
+def unkeyed_key(about: Mapping[str, Any], input: Any, row: int, value: Any, occurrence: int, arguments: Any) -> str:
+    """The key that a record without an `identity` has, if this is its data."""
+    item = [value, occurrence] if "item" in about else None
+    return EFFECT + digest([about.get("flow"), about.get("step"), input, row, item, about.get("tool"), arguments])
+
+
+def brief(value: Any) -> str:
+    """What a record shows of an input, an item or arguments."""
+    return redact(as_text(value, text_or_type))[:BRIEF]
+
+
+def possible_values(text: str | None) -> list[Any]:
+    """The values that `brief` shows as this text."""
     if text is None:
         return [None]
     if len(text) >= BRIEF:  # it was cut short

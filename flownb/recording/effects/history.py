@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from flownb.recording.effects.data import data_shown_in, difference, id_of_data, shape_of
+from flownb.recording.effects.rewording import Rewordings
 from flownb.recording.effects.states import Answer, is_recorded
 from flownb.recording.keys import EFFECT, Names
 from flownb.recording.records import EffectStore, Record
@@ -55,6 +56,7 @@ class History:
         self._unfinished: dict[str, set[str]] = defaultdict(set)
         # The flow's other steps, by the digest of their code.
         self.steps_by_code: dict[str, set[str]] = defaultdict(set)
+        self.rewordings = Rewordings()
 
         # A `key` function may give a different id for stored JSON than for the real input, as when it formats a date.
         # So it is run on recorded data only if both agree for the present effect.
@@ -73,6 +75,7 @@ class History:
         key, answer = record.key, record.answer
         if not is_recorded(answer):
             return
+        self.rewordings.add(record)
         identity = answer.get("identity") or _identity_shown_in(record)
         is_current = identity["key"] == self.key_version
         id = identity["id"] if is_current else None

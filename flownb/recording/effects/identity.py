@@ -10,13 +10,12 @@ from typing import Any
 from flownb.core.errors import WrongType
 from flownb.core.reach import code_digest
 from flownb.core.scope import Scope
-from flownb.core.system.secrets import redact
-from flownb.recording.effects.data import BRIEF, data_of, key_version, keyed_id, shape_of
+from flownb.recording.effects.data import brief, data_of, key_version, keyed_id, shape_of
 from flownb.recording.effects.states import Answer
 from flownb.recording.keys import Names, effect_keys, keyed_effect_key
 from flownb.recording.records import NOTEBOOK_ORIGINS, Origins
 from flownb.values.equality import dumped, times_the_same
-from flownb.values.text import NotData, as_text, digest, own_text, text_or_type
+from flownb.values.text import NotData, digest, own_text
 
 UNSEEN_CODE = digest(None)  # the `code` of a prompt or a callable object, which has no bytecode to digest
 
@@ -89,10 +88,23 @@ class EffectIdentity:
             "id": self.id,
             "input": next(iter(self.input_keys), self.key),
             "order": self.tool and (self._id_with(None, 0) or effect_keys(scope, self.names, None)[0]),
+            "row": scope.shared(f"row {self.tool}", self._row) if self.has_parts else None,
             "shape": scope.shared("shape", lambda: shape_of(dumped(scope.run.input)[0])),
             "data": data,
             "digest": digest(data),
         }
+
+    @property
+    def has_parts(self) -> bool:
+        """Whether it has arguments or an item, so that its step may have other effects for the same input."""
+        return self.tool is not None or self.scope.item is not None
+
+    def _row(self) -> str | None:
+        """The same for all of the step's items, and all calls of the tool, for one input."""
+        try:
+            return effect_keys(self.scope.afresh(None), self.names, None)[0]
+        except NotData:  # `input_keys` reports that, unless the step has a key
+            return None
 
     @cached_property
     def input_keys(self) -> list[str]:
@@ -117,17 +129,13 @@ class EffectIdentity:
         """What tells this effect from the step's others, for a person to read."""
         scope, case = self.scope, {}
         if scope.run.input is not None:
-            case["input"] = scope.shared("case", partial(_brief, scope.run.input))
+            case["input"] = scope.shared("case", partial(brief, scope.run.input))
         if scope.item is not None and scope.item.value is not None:
-            case["item"] = _brief(scope.item.value)
+            case["item"] = brief(scope.item.value)
         if self.arguments is not None:
-            case["arguments"] = _brief(self.arguments)
+            case["arguments"] = brief(self.arguments)
         return case
 
     @property
     def subject(self) -> str:
         return self.scope.subject if self.tool is None else f"Tool {self.tool!r}"
-
-
-def _brief(value: Any) -> str:
-    return redact(as_text(value, text_or_type))[:BRIEF]

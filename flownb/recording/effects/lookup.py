@@ -34,8 +34,9 @@ def look_up(effect: EffectIdentity, store: EffectStore, *, writes: bool) -> Answ
         answer = effect.origins.under_another_name(effect, store)
     else:
         answer = _under_a_former_name(effect, history, store)
-    if answer is None and (doubt := history.doubt(effect, store, was_asked=own is not None)):
-        answer = {"state": "doubtful", "version": VERSION, "doubt": doubt}
+    for find_doubt in (history.doubt, history.rewordings.doubt):
+        if answer is None and (doubt := find_doubt(effect, store, was_asked=own is not None)):
+            answer = {"state": "doubtful", "version": VERSION, "doubt": doubt}
     if answer is not None and writes:
         answer |= {"identity": effect.identity}
         put(effect, store, answer)
