@@ -91,13 +91,18 @@ class Server:
         """Stop listening and end every connection, as if the service had gone away."""
         self._listener.shutdown()
         self._listener.server_close()
-        for connection in list(self._listener.connections):
+        for connection in self.connections:
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
 
     @property
     def count(self):
         return len(self.requests)
+
+    @property
+    def connections(self):
+        """The sockets that are open now."""
+        return set(self._listener.connections)
 
     @property
     def prompts(self):

@@ -23,6 +23,7 @@ from flownb.core.errors import FlownbError, Unavailable, UsageError
 from flownb.core.system.secrets import redact, remember_key
 from flownb.providers.failures import BrokenOff, Json, ServiceSaid, excerpt, explain, out_of_credit
 from flownb.providers.in_progress import call_in_progress
+from flownb.providers.openai.connections import LendingClient
 from flownb.providers.openai.deadline import JSON_LINES, is_stream, limit_reading, note_sending
 from flownb.providers.openai.endpoint import Endpoint
 from flownb.providers.rate_limits import quota_is_spent, report_headers, report_rate_limit, retry_after
@@ -30,10 +31,13 @@ from flownb.providers.retries import FailedInStream
 
 T = TypeVar("T")
 
-# The SDK keeps 100 idle connections, so a wider batch would pay for a new handshake again and again.
-_LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=1000)
+_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 # A new client reads these, so a change to any of them needs a new client.
-_CLIENT_VARIABLES = ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_CUSTOM_HEADERS", "SSL_CERT_FILE", "SSL_CERT_DIR")
+_CLIENT_VARIABLES = (
+    *("OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_CUSTOM_HEADERS", "SSL_CERT_FILE", "SSL_CERT_DIR"),
+    *_PROXY_VARIABLES,
+    *map(str.lower, _PROXY_VARIABLES),
+)
 _NO_KEY = "none"  # the SDK insists on one
 _MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 _lock = threading.Lock()
@@ -103,7 +107,7 @@ class OpenAIService:
             url = self.base_url + path
             response = self.client.post(url, cast_to=httpx2.Response, body=body, options=options, stream=streamed)
         assert not isinstance(response, openai.Stream)
-        report_headers(response.headers)
+        report_headers(dict(response.headers.items()))  # httpx2 scans every header for each lookup
         return response
 
     def _pieces(self, response: httpx2.Response, collector: StreamCollector) -> Iterator[str]:
@@ -216,7 +220,7 @@ def _client(endpoint: Endpoint, key: str, *settings: object) -> openai.OpenAI:
             api_key=key or _NO_KEY,
             default_query=dict(endpoint.query),
             on_retry=_on_retry,
-            http_client=openai.DefaultHttpxClient(limits=_LIMITS, event_hooks=hooks),
+            http_client=LendingClient(hooks),
         )
     except httpx2.InvalidURL as error:
         raise UsageError(
