@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import re
+from functools import lru_cache
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -52,10 +53,13 @@ class Reader:
         self._validator, self._wrapped = validator, wrapped
         self._schema = validator.json_schema(schema_generator=_WithDecimals)
         self._definitions = self._schema.get("$defs", {})
+        # A batch gets the same few labels again and again. Other types may be mutable, or run the user's validators.
+        is_label = validator.core_schema["type"] in ("literal", "bool")
+        self._value_in = lru_cache(maxsize=128)(self._read) if is_label else self._read
 
     def read(self, text: str) -> Any:
         try:
-            return self._read(text.strip())
+            return self._value_in(text.strip())
         except RecursionError:
             raise Invalid("it is nested too deeply") from None
 

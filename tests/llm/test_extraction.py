@@ -1,10 +1,10 @@
 import datetime
 from dataclasses import dataclass
 from enum import Enum
-from typing import Literal
+from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, field_validator
+from pydantic import AfterValidator, BaseModel, field_validator
 
 from flownb import Recording, StepError
 from tests.support.server import refusal, tool_call
@@ -120,3 +120,17 @@ def test_a_type_without_a_schema_is_refused_before_any_call(server, in_step):
     with pytest.raises(StepError, match="cannot be asked for a Plain"):
         in_step(lambda llm: llm.extract(Plain, "Read"))
     assert server.count == 0
+
+
+def test_equal_replies_are_each_validated_and_share_no_value(server, in_step):
+    seen = []
+    checked = Annotated[Literal["yes", "no"], AfterValidator(lambda label: seen.append(label) or label)]
+    server.say({"value": "yes"}, {"value": "yes"}, {"value": ["yes"]}, {"value": ["yes"]})
+
+    def ask(llm):
+        labels = [llm.extract(checked, "Is it?") for _ in range(2)]
+        llm.extract(list[Literal["yes", "no"]], "Are they?").append("no")
+        return labels, llm.extract(list[Literal["yes", "no"]], "Are they?")
+
+    assert in_step(ask) == (["yes", "yes"], ["yes"])
+    assert seen == ["yes", "yes"]
