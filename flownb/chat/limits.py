@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from flownb.core.errors import UsageError
+from flownb.values.kinds import ATOMS
 
 MAX_BODY = 1_000_000  # bytes of an HTTP request
 MAX_DEPTH = 64
@@ -37,7 +38,8 @@ def check_key(key: Any) -> None:
 def check_depth(value: Any, subject: str) -> None:
     level = [value]
     for _ in range(MAX_DEPTH + 1):
-        containers = {id(part): part for part in level if isinstance(part, (list, tuple, Mapping))}
+        parts = (part for part in level if type(part) not in ATOMS)  # the check for a Mapping is slow
+        containers = {id(part): part for part in parts if isinstance(part, (list, tuple, Mapping))}
         if not containers:
             return
         level = []
