@@ -54,7 +54,7 @@ def estimate_flow(flow: Plan, data: Any, options: MapOptions) -> Estimate:
     plan = job.plan
     repeats = [plan.share and bool(occurrence) for occurrence in occurrences(table.inputs)]
     forecast = Forecast(plan.run, batch.rows, repeats, unsent.providers, job.defer)
-    steps = [found for position in range(len(plan.run.steps)) if (found := forecast.of(position))]
+    steps = [found for position in range(len(plan.run.steps)) for found in forecast.of(position)]
     parts = [step.expected for step in steps]
     calls, cost = _calls_and_cost(parts)
     fewest_calls, low = _calls_and_cost([step.least for step in steps])

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from statistics import StatisticsError, fmean, linear_regression
 from typing import TYPE_CHECKING, NamedTuple
@@ -25,7 +25,7 @@ from flownb.core.shares import wilson
 from flownb.llm.gateway import gateway_of
 from flownb.providers.choice import choose, is_offline
 from flownb.recording.call_records import length_asked, length_of, usage_of
-from flownb.recording.keys import CALL
+from flownb.recording.keys import CALL, VECTOR
 
 if TYPE_CHECKING:
     from flownb.batch.rows import Row
@@ -102,11 +102,32 @@ class Forecast:
     providers: Mapping[str, Provider]
     defer: bool
 
-    def of(self, position: int) -> StepForecast | None:
-        """The forecast for the step at a position, or `None` if that step needs no new call."""
+    def of(self, position: int) -> list[StepForecast]:
+        """The forecasts for the step at a position: none if it needs no new call, and two if it embeds and asks."""
         step = self.run.steps[position]
         pairs = zip(self.rows, self.repeats, strict=True)
         reached = [(row.entries[position], repeat) for row, repeat in pairs if position < len(row.entries)]
+        kinds = {self._is_for_vectors(call) for entry, _ in reached for call in entry.calls}
+        if step.kind == "prompt":
+            kinds.add(False)
+        if len(kinds) < 2:
+            groups = [reached]
+        else:  # vectors cost a small part of what text does, so an average of the two would be far off
+            groups = [[(self._only(entry, kind), repeat) for entry, repeat in reached] for kind in (True, False)]
+        return [found for group in groups if (found := self._of_entries(step, group))]
+
+    def _is_for_vectors(self, call: Call) -> bool:
+        provider = self.providers.get(call.provider)
+        return (call.key or "").startswith(VECTOR) or (provider is not None and provider.answers_with_vectors)
+
+    def _only(self, entry: Entry, vectors: bool) -> Entry:
+        """The entry with only its calls for vectors, or only its others. It has ended if those are all answered."""
+        calls = [call for call in entry.calls if self._is_for_vectors(call) == vectors]
+        has_ended = entry.status == "waiting" and calls and not unanswered(calls) and unanswered(entry.calls)
+        return replace(entry, calls=calls, earlier=(), status="ok" if has_ended else entry.status)
+
+    def _of_entries(self, step: Step, reached: Sequence[tuple[Entry, bool]]) -> StepForecast | None:
+        """`reached` has the step's entry in each row, with whether that row repeats an earlier one."""
         ran = [entry for entry, _ in reached if entry.status != "waiting"]
         asking = [entry for entry, _ in reached if entry.status == "waiting" and entry.latest_calls]
         blocked = [(entry, repeat) for entry, repeat in reached if entry.status == "waiting" and not entry.latest_calls]
