@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from flownb.providers.openai import OpenAIProvider
     from flownb.providers.vendors.provider import VendorProvider
     from flownb.run_log import RunLog
+    from flownb.shots.shots import Shots
     from flownb.tools.marks import prompt, resource, tool
     from flownb.tools.mcp import MCPTools
     from flownb.tracing import Tracing
@@ -78,6 +79,7 @@ __all__ = [
     "Request",
     "RunLog",
     "SessionConflict",
+    "Shots",
     "StepError",
     "ToolCall",
     "ToolsProvider",
@@ -105,6 +107,7 @@ _LAZY: dict[str, str] = {
     "OpenAIProvider": "flownb.providers.openai",
     "RunLog": "flownb.run_log",
     "SessionConflict": "flownb.chat.errors",
+    "Shots": "flownb.shots.shots",
     "ToolsProvider": "flownb.providers.offline.yaml_tools",
     "Tracing": "flownb.tracing",
     "Turn": "flownb.chat.turn",

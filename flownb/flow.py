@@ -28,7 +28,9 @@ if TYPE_CHECKING:
     from flownb.batch.results.batch import Batch
     from flownb.evaluation.comparison import Comparison
     from flownb.evaluation.scoring import Scorer
-    from flownb.learning.provider import Embedder, LearnedProvider
+    from flownb.learning.provider import LearnedProvider
+    from flownb.providers.provider import Embedder
+    from flownb.shots.shots import Shots
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -116,6 +118,7 @@ class Flow:
         files: Callable[[FlowContext], Any] | None = None,
         params: Settings = None,
         rounds: int | None = None,
+        shots: Shots | None = None,
         vars: Settings = None,
         **options: Unpack[StepOptions],
     ) -> None:
@@ -130,6 +133,7 @@ class Flow:
             files: A function of the context that gives the paths or bytes of images and PDFs.
             params: Sent to the model as they are, such as `{"temperature": 0}`.
             rounds: How often the model may call tools before it must have answered (16).
+            shots: Labelled examples, of which the model is shown the most similar.
             vars: Further values for the templates.
             **options: As for `step`.
         """
@@ -140,6 +144,10 @@ class Flow:
         action = PromptAction(
             Template(template, vars), instructions, output, _checked_tools(tools), files, params, rounds
         )
+        if shots is not None:
+            from flownb.shots.picker import with_shots
+
+            action = with_shots(action, shots, name, has_items=options.get("each") is not None)
         self._plan.add(step_of(name, "prompt", action, output, options))
 
     def yaml(

@@ -36,10 +36,13 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 from flownb import FallbackProvider, Flow, Goto, LearnedProvider, OpenAIProvider, ProviderAdapter, ProviderError
+from flownb import Shots
 
 model = OpenAIProvider("gpt-4o-mini", price=(1, 2))
 broken = OpenAIProvider({UNKNOWN_MODEL!r}, price=(1, 2))
 locked = OpenAIProvider("locked", price=(1, 2))
+
+by_wording = Shots([("a", "first"), ("a b", "second"), ("c", "third")], k=2)
 
 inner = Flow("inner")
 inner.prompt("said", "Inner {{{{ input }}}}")
@@ -130,6 +133,7 @@ ASKING = {
     "inner_flow_in_a_thread": Asking("in_a_thread(inner.run, ctx.input).result"),
     "own_client": Asking("ask_own_client(f'Client {ctx.input}')"),
     "generator": Asking("(ctx.llm.ask(f'Part {part} of {ctx.input}') for part in 'ab')"),
+    "shots": Asking("Like {{ input }}", is_prompt=True, options={"shots": "by_wording"}),
     "keyed": Asking("Key {{ input }}", is_prompt=True, options={"key": "ctx.input"}),
 }
 

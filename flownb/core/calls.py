@@ -25,6 +25,8 @@ class Request:
     output_schema: dict[str, Any] | None = None
     params: dict[str, Any] = field(default_factory=dict)
     step: str | None = None
+    # How many examples come before the prompt, each as a user's message and an assistant's.
+    shots: int = field(default=0, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,7 +27,7 @@ class Interval(NamedTuple):
 def mean_score(scores: Scores) -> Interval:
     """For right-or-wrong scores, Wilson's interval. Otherwise a bootstrap."""
     scores = scores[~np.isnan(scores)]
-    if not len(scores) or not _is_binary(scores):
+    if not len(scores) or not is_binary(scores):
         return _bootstrap(scores)
     return _around(scores, *wilson(scores.sum(), len(scores)))
 
@@ -36,7 +36,7 @@ def paired_difference(scores: Scores, baseline: Scores) -> Interval:
     """Over the rows that both have scored. For right-or-wrong scores, the interval of Agresti and Min (2005)."""
     both = ~np.isnan(scores - baseline)
     gains = (scores - baseline)[both]
-    if not len(gains) or not (_is_binary(scores[both]) and _is_binary(baseline[both])):
+    if not len(gains) or not (is_binary(scores[both]) and is_binary(baseline[both])):
         return _bootstrap(gains)
     # Half a row in each of the four cells, so that agreement on a few rows does not give a zero width.
     won, lost, rows = (gains > 0).sum() + 0.5, (gains < 0).sum() + 0.5, len(gains) + 2
@@ -44,7 +44,7 @@ def paired_difference(scores: Scores, baseline: Scores) -> Interval:
     return _around(gains, *np.clip(np.array([centre - half_width, centre + half_width]) / rows, -1, 1))
 
 
-def _is_binary(scores: Scores) -> bool:
+def is_binary(scores: Scores) -> bool:
     return bool(np.isin(scores, (0.0, 1.0)).all())
 
 

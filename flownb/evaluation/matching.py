@@ -18,7 +18,7 @@ from flownb.values.equality import equal
 from flownb.values.text import as_data, text_or_type
 
 _EMPTY: tuple[Any, ...] = (None, "", [], {})
-_UNREADABLE = (ValueError, TypeError, SyntaxError, ArithmeticError, RecursionError)
+UNREADABLE = (ValueError, TypeError, SyntaxError, ArithmeticError, RecursionError)
 # A string or a number in a printed list, and the space after it if the next item follows with no comma.
 _ITEM = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[\w.]+)(\s+(?=[-'"\w]))?""")
 
@@ -52,8 +52,8 @@ def is_nothing(value: Any) -> bool:
 def expected_fields(expected: Any) -> Mapping[Any, Any]:
     """The fields of an expected dict or model, which may be written as text. Any other value has none."""
     if isinstance(expected, str) and expected.lstrip().startswith("{"):
-        with suppress(*_UNREADABLE):
-            expected = _parsed_if_text(expected)
+        with suppress(*UNREADABLE):
+            expected = parsed_if_text(expected)
     return {} if expected is NOTHING else fields_in(expected)
 
 
@@ -86,8 +86,8 @@ def comparable(result: Any, expected: Any) -> tuple[Any, Any] | None:
             return Decimal(str(result)), Decimal(str(expected))
         pair = as_data(result, text_or_type), as_data(expected, text_or_type)
         if isinstance(pair[0], str) != isinstance(pair[1], str):
-            pair = _parsed_if_text(pair[0]), _parsed_if_text(pair[1])
-    except _UNREADABLE:
+            pair = parsed_if_text(pair[0]), parsed_if_text(pair[1])
+    except UNREADABLE:
         return None
     return pair if type(pair[0]) is type(pair[1]) or all(isinstance(part, Real) for part in pair) else None
 
@@ -98,7 +98,7 @@ def _as_datetime(value: Any) -> datetime:
     return datetime.fromisoformat(value)
 
 
-def _parsed_if_text(data: Any) -> Any:
+def parsed_if_text(data: Any) -> Any:
     """Reads JSON, and a list or a dict as pandas writes it to a CSV file."""
     if not isinstance(data, str):
         return data

@@ -23,6 +23,8 @@ class Example(NamedTuple):
     label: Label | None = None
     # False for an input of a labels file, whose position there is not its row in the grid.
     is_numbered: bool = True
+    # It is scored apart from the others, and never listed.
+    held_out: bool = False
 
 
 @dataclass(slots=True)

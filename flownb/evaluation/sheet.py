@@ -23,6 +23,7 @@ from flownb.core.errors import UsageError, WrongType
 from flownb.core.step import Step
 from flownb.core.stored import revive
 from flownb.core.trail import NOTHING, Entry
+from flownb.evaluation.holdout import copy_key
 from flownb.evaluation.judge import Judge, step_of_judge
 from flownb.evaluation.labels import key_of
 from flownb.evaluation.matching import expected_fields, is_nothing, matches
@@ -90,7 +91,12 @@ class Sheet:
 
     @cached_property
     def counted(self) -> list[ScoredRow]:
-        return [mark for mark in self.marks if mark.row not in self.repeats]
+        return [mark for mark in self.marks if mark.row not in self.repeats and not mark.example.held_out]
+
+    @cached_property
+    def held_out(self) -> list[ScoredRow]:
+        """Copies of an input count once, since they are no independent evidence."""
+        return list({copy_key(mark.example.input): mark for mark in self.marks if mark.example.held_out}.values())
 
     @cached_property
     def type(self) -> Any:

@@ -7,12 +7,15 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import Literal, get_args, get_origin
 
+import numpy as np
+
 from flownb.core.formatting import aligned, counted
 from flownb.core.trail import NOTHING
 from flownb.display.html import Html, div, escape, span
 from flownb.display.previews import brief
 from flownb.display.style import badge
 from flownb.display.tables import cell_text, named_table
+from flownb.evaluation.intervals import is_binary, mean_score
 from flownb.evaluation.labels import Label
 from flownb.evaluation.matching import is_nothing, matches
 from flownb.evaluation.scored_row import KINDS, ScoredRow
@@ -57,6 +60,8 @@ def _score_line(sheet: Sheet, moved: str) -> str:
 
 
 def remarks_of(sheet: Sheet) -> Iterator[str]:
+    if sheet.held_out and (sheet.counts["scored"] or any(mark.right is not None for mark in sheet.held_out)):
+        yield _held_out_line(sheet.held_out)
     entries = [mark.entry for mark in sheet.marks]
     yield from dict.fromkeys(f"Skipped: {entry.note}." for entry in entries if isinstance(entry, Withheld))
     if sheet.repeats:
@@ -76,10 +81,10 @@ def remarks_of(sheet: Sheet) -> Iterator[str]:
     if missing := [score.reason for score, _ in verdicts if score.right is None and score.reason]:
         yield f"The judge gave no verdict on {counted(len(missing), 'row')}: {brief(missing[0], 300)}"
     if (labels := get_args(sheet.type)) and get_origin(sheet.type) is Literal:
-        wanted = (mark.expected for mark in sheet.marks if mark.right is False and mark.expected is not NOTHING)
+        wanted = (mark.expected for mark in sheet.counted if mark.right is False and mark.expected is not NOTHING)
         if odd := [value for value in wanted if not any(matches(label, value) for label in labels)]:
             yield f"The step cannot give the expected value of {counted(len(odd), 'row')}, such as {odd[0]!r:.60}."
-    values = [mark.value for mark in sheet.marks if mark.value is not NOTHING]
+    values = [mark.value for mark in sheet.marks if mark.value is not NOTHING and not mark.example.held_out]
     if sheet.counts["scored"] < len(values) / 2:
         spread = Counter(brief(value, 200) for value in values)
         if len(spread) > _MOST_VALUES and all(type(value) in (int, float) for value in values):
@@ -91,6 +96,19 @@ def remarks_of(sheet: Sheet) -> Iterator[str]:
             if len(spread) > len(common):
                 common.append(counted(len(spread) - len(common), "other value"))
             yield " · ".join(common)
+
+
+def _held_out_line(marks: Sequence[ScoredRow]) -> str:
+    scores = np.array([mark.score for mark in marks if mark.right is not None])
+    if not len(scores):
+        return f"Held out: {counted(len(marks), 'example')}, not scored yet. Label them in `%flow show`."
+    mean, low, high = mean_score(scores)
+    if is_binary(scores):
+        line = f"{scores.sum():.0f} of {len(scores)} right, {mean:.0%} (95% interval: {low:.0%} to {high:.0%})"
+    else:
+        line = f"mean {mean:.3g} on {counted(len(scores), 'row')} (95% interval: {low:.3g} to {high:.3g})"
+    counts = {"failed": sum(mark.failed for mark in marks), "not scored": len(marks) - len(scores)}
+    return " · ".join([f"Held out: {line}", *(f"{count} {word}" for word, count in counts.items() if count)])
 
 
 def fields_of(sheet: Sheet) -> list[dict[str, str]]:

@@ -56,8 +56,11 @@ class Export:
             raise UsageError(f"{path} cannot be written: {error.strerror}. Choose another place.") from None
         if written_by_steps.paths is not None:  # so that the export does not make a step that names `__file__` stale
             written_by_steps.paths.update(map(os.path.abspath, self.files))
-        module, *tests = self.files
-        written = [f"Tests: `pytest {tests[0]}`, on the calls in {tests[1]}."] if tests else []
+        module, *others = self.files
+        tests, calls = files_of_tests(module)
+        written = [f"Shots: {path}, which must stay beside it." for path in others if path not in (tests, calls)]
+        if tests in others:
+            written.append(f"Tests: `pytest {tests}`, on the calls in {calls}.")
         return redact("\n".join([f"Exported {self.subject} to {module}.", *self.remarks, *written]))
 
     def compare(self) -> str:
@@ -115,7 +118,7 @@ def prepare(notebook: NotebookSource, path: Path, needs: Needs, *, tests: bool) 
             f"The module passed its check, but the generated {test} would fail ({error}). A step may depend on a "
             "real key or on how often it has run. Mend that, or export without --tests."
         )
-    files = {path: stamped(module.text)}
+    files = {path: stamped(module.text)} | {path.with_name(file.name): text for file, text in module.shipped.items()}
     if tests:
         if redact(text) != text:
             raise ExportRefused("The input or a result holds a key, which a test would hold too. Take it out of them.")

@@ -1,4 +1,7 @@
-"""Turns a text into TF-IDF features: words, word pairs and character n-grams. Changing this breaks saved students."""
+"""Turns a text into TF-IDF features: words, word pairs and character n-grams.
+
+Saved students and the choice of shots both rest on these terms, so they cannot change.
+"""
 
 from __future__ import annotations
 
@@ -34,13 +37,13 @@ class Vocabulary:
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> Vocabulary:
-        counts = Counter(chain.from_iterable(dict.fromkeys(chain(*_terms(text))) for text in texts))
+        counts = Counter(chain.from_iterable(dict.fromkeys(chain(*terms_of(text))) for text in texts))
         common = {term: count for term, count in counts.most_common(_MOST_TERMS) if count > 1}
         rarity = 1 + np.log((1 + len(texts)) / (1 + np.array([*common.values(), 0])))
         return cls(list(common), rarity.astype(np.float32))
 
     def read(self, text: str) -> Features:
-        columns, values = map(np.concatenate, zip(*map(self._weighed, _terms(text)), strict=True))
+        columns, values = map(np.concatenate, zip(*map(self._weighed, terms_of(text)), strict=True))
         known = columns >= 0
         return Features(columns[known], values[known], float(values[known] @ values[known]))
 
@@ -52,7 +55,7 @@ class Vocabulary:
         return columns, values / np.sqrt(2 * values @ values)
 
 
-def _terms(text: str) -> tuple[list[str], list[str]]:
+def terms_of(text: str) -> tuple[list[str], list[str]]:
     words = _WORD.findall((text if len(text) <= 2 * _END else f"{text[:_END]} {text[-_END:]}").casefold())
     return [*words, *map(" ".join, pairwise(words))], list(chain.from_iterable(map(_pieces, words)))
 

@@ -29,14 +29,14 @@ from flownb.learning.audit import audit_size
 from flownb.learning.classifier import unit
 from flownb.learning.features import Numbers
 from flownb.learning.lesson import About, Lesson
-from flownb.learning.provider import Embedder, LearnedProvider, name_of_embedder
+from flownb.learning.provider import LearnedProvider, name_of_embedder
 from flownb.learning.question import Frame, marks_of
 from flownb.learning.report import StudentReport
 from flownb.learning.rounds import ActiveLearning, CannotCertify, check_size
 from flownb.llm.actions import PromptAction
 from flownb.plan import Plan
 from flownb.providers.choice import choose
-from flownb.providers.provider import MOST_TEXTS, EmbeddingProvider, Provider
+from flownb.providers.provider import MOST_TEXTS, Embedder, Provider, check_embedder
 from flownb.values.types import name_of
 
 _SAMPLE = 20_000  # a larger table is sampled down to this many rows
@@ -47,8 +47,7 @@ def learn_flow(
 ) -> LearnedProvider:
     if not isinstance(agree, Real) or not 0.5 <= agree < 1:
         raise UsageError(f"`agree` is a share from 0.5 to below 1, such as 0.95, not {agree!r}.")
-    if not isinstance(embed, EmbeddingProvider | str | None):
-        raise UsageError(f"`embed` takes an object with a method embed(texts), or a model's name, not {embed!r:.80}.")
+    check_embedder(embed)
     steps = _steps_until(plan, name or options.get("until"))
     step, own = steps[-1], options.get("provider") or plan.provider
     model = choose(own, step.provider, plan.namespace)
@@ -147,7 +146,11 @@ class _Teacher:
     def _requests(self) -> list[Request]:
         """The request of each row that reaches the step. The other rows are dropped."""
         name, title = self._step.name, f"{self._job.plan.run.flow} (reading the rows)"
-        job = self._job_for([*self._earlier, replace(self._step, provider=_PlaceholderProvider())])
+        action = self._step.action
+        assert isinstance(action, PromptAction)
+        # A student reads a row's own text, without the shots.
+        step = replace(self._step, action=replace(action, shots=None), provider=_PlaceholderProvider())
+        job = self._job_for([*self._earlier, step])
         results, _ = collect(job, Table(self._inputs), title)
         if self._lacks_earlier_answers(results):
             self._run(self._job_for(self._earlier), self._inputs, "earlier steps", whole=True)
@@ -158,9 +161,8 @@ class _Teacher:
         if not found:
             error = next((f" The first error: {row.error}" for row in results.rows if row.error), "")
             raise UsageError(f"No row reaches step {name!r}.{error}")
-        first, action = next(iter(found)), self._step.action
-        assert isinstance(action, PromptAction)
-        self._lesson.about.marks = marks_of(found[first], action.template, results.context(first), self._step.provider)
+        first, model = next(iter(found)), self._step.provider
+        self._lesson.about.marks = marks_of(found[first], action.template, results.context(first), model, action.shots)
         self._inputs = [self._inputs[at] for at in found]
         return list(found.values())
 

@@ -28,15 +28,13 @@ from flownb.llm.gateway import gateway_of
 from flownb.llm.reading import Invalid
 from flownb.providers.adapters.adapter import ProviderAdapter
 from flownb.providers.choice import resolve
-from flownb.providers.provider import EmbeddingProvider, Provider
+from flownb.providers.provider import Embedder, Provider
 from flownb.providers.thinking import without_thinking
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from flownb.providers.in_progress import CallInProgress
-
-Embedder = EmbeddingProvider | str | None
 
 _NOTES = {
     "agreed": "left to the model as an audit: the student agreed",
@@ -119,7 +117,7 @@ class LearnedProvider(ProviderAdapter):
 
     def complete(self, request: Request) -> Reply:
         call, last = self.call_in_progress, request.messages[-1]
-        is_repair = any(message["role"] == "assistant" for message in request.messages)
+        is_repair = sum(message["role"] == "assistant" for message in request.messages) > request.shots
         if call is None or request.step != self.step or last.get("embed") or is_repair or self.answers_offline:
             return super().complete(request)
         try:
@@ -160,7 +158,9 @@ class LearnedProvider(ProviderAdapter):
         about, classifier = self._lesson.about, self._lesson.classifier
         if classifier is None or about.frame is None or about.report.findings is None:
             raise _ForTheModel("the student is not certified")
-        for what, mark in marks_of(request, call.template, call.context, self.delegate).items():
+        step = scope_of(call.context).step
+        shots = getattr(step and step.action, "shots", None)
+        for what, mark in marks_of(request, call.template, call.context, self.delegate, shots).items():
             if mark != about.marks[what]:
                 raise _ForTheModel(f"{what} changed since the student learned")
         if (text := about.frame.inside(request)) is None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
-from flownb.core.calls import Request, text_of
+from flownb.core.calls import Message, Request, text_of
 from flownb.providers.adapters.adapter import innermost
 from flownb.recording.keys import without_credentials
 from flownb.values.text import as_data, digest, text_or_type
@@ -16,12 +16,15 @@ from flownb.values.text import as_data, digest, text_or_type
 if TYPE_CHECKING:
     from flownb.core.context import FlowContext
     from flownb.providers.provider import Provider
+    from flownb.shots.picker import Picker
     from flownb.templates import Template
 
 _SETTING = re.compile(r"""\bconfig(?:\.get\(["']|\.|\[["'])(\w+)""")
 
 
-def marks_of(request: Request, template: Template | None, ctx: FlowContext, model: Provider) -> dict[str, str]:
+def marks_of(
+    request: Request, template: Template | None, ctx: FlowContext, model: Provider, shots: Picker | None
+) -> dict[str, str]:
     """Digests of the model, labels, parameters and prompt. Each key begins the note that reports a change."""
     model, wording = innermost(model), None
     # A service's address is left out, since it differs on a Dask worker and where an export is tested.
@@ -38,6 +41,8 @@ def marks_of(request: Request, template: Template | None, ctx: FlowContext, mode
         "the parameters have": params,
         "the prompt has": [wording, request.tools, has_files],
     }
+    if shots is not None:
+        parts["the prompt has"].append(shots.digest)
     return {change: digest(as_data(part, text_or_type)) for change, part in parts.items()}
 
 
@@ -72,4 +77,11 @@ def _common_words(texts: list[str]) -> str:
 
 
 def _whole(request: Request) -> str:
-    return "\n".join(f"{message['role']}: {text_of(message.get('content'))}" for message in request.messages)
+    """The request's text, without its shots."""
+    messages: list[Message] = []
+    for message in request.messages:
+        if message["role"] == "assistant":
+            del messages[-1:]
+        else:
+            messages.append(message)
+    return "\n".join(f"{message['role']}: {text_of(message.get('content'))}" for message in messages)

@@ -17,6 +17,7 @@ from flownb.tools.marks import tool_variables
 from flownb.tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
+    from flownb.shots.picker import Picker
     from flownb.templates import Template
     from flownb.tools.yaml_request import YamlRequest
 
@@ -30,6 +31,7 @@ class PromptAction:
     files: Any
     params: Mapping[str, Any] | None
     rounds: int | None
+    shots: Picker | None = None
 
     def __post_init__(self) -> None:
         checked_rounds(self.rounds)
@@ -39,7 +41,10 @@ class PromptAction:
         return self.template.text
 
     def __call__(self, ctx: FlowContext) -> Any:
-        prompt, llm = self.template.render(ctx), StepLLM(scope_of(ctx), self.template)
+        prompt: list[Message] = [{"role": "user", "content": self.template.render(ctx)}]
+        if self.shots is not None:
+            prompt[:0] = self.shots.messages(ctx)
+        llm = StepLLM(scope_of(ctx), self.template, shots=len(prompt) // 2)
         options: dict[str, Any] = {
             "system": None if self.system is None else self.system.render(ctx),
             "tools": self.tools,

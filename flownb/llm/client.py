@@ -26,9 +26,10 @@ _ROLES = ("system", "developer", "user", "assistant", "tool")
 class StepLLM:
     """A step's model calls. Each gives `None` under NoneProvider, whatever its type says."""
 
-    def __init__(self, scope: Scope, template: Template | None = None) -> None:
+    def __init__(self, scope: Scope, template: Template | None = None, shots: int = 0) -> None:
         self._scope = scope
         self._template = template
+        self._shots = shots
 
     def ask(self, prompt: Prompt, **options: Unpack[AskOptions]) -> str:
         """The model's answer as text, after any tools that it calls.
@@ -63,7 +64,9 @@ class StepLLM:
             files = () if files is None else files
         messages = _messages(prompt, options.get("system"), files)
         tools, rounds = Toolbox(options.get("tools")), options.get("rounds")
-        return ToolLoop(scope, provider, messages, tools, params, template=self._template, rounds=rounds)
+        return ToolLoop(
+            scope, provider, messages, tools, params, template=self._template, rounds=rounds, shots=self._shots
+        )
 
 
 def _messages(prompt: Any, system: str | None, files: Any) -> list[Message]:

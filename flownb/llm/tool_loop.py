@@ -60,6 +60,7 @@ class ToolLoop:
     schema: dict[str, Any] | None = None
     template: Template | None = None
     rounds: int | None = None
+    shots: int = 0
     # In a chat step, a tool ends the loop by returning Done or Goto.
     may_end: bool = False
     # See OpenCall.
@@ -92,6 +93,7 @@ class ToolLoop:
             output_schema=self.schema,
             params=dict(self.params or {}),
             step=self.scope.step_name,
+            shots=self.shots,
         )
         stages = stages_of(self.scope.run)
         call = stages.new_call(

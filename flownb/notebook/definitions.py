@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
+from numbers import Number
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -19,12 +21,17 @@ from flownb.sources.records import StepSource
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+    from flownb.shots.picker import Picker
+    from flownb.shots.shots import Shots
+
 
 class Definition:
     """A step's source, with the Step that was last built from it and the notebook's variables."""
 
-    def __init__(self, source: StepSource, shell: InteractiveShell) -> None:
-        self.source = source
+    def __init__(self, source: StepSource, shell: InteractiveShell, shots_for: Callable[[str, int], Shots]) -> None:
+        """`shots_for` gives what `--shots N` stands for, by the step's name and that number."""
+        self.source, self._shots_for = source, shots_for
+        self._shots_are_labels = False
         self._namespace = shell.user_ns
         is_cell_of_python = source.kind == "python" and source.body
         self._function = _compile(source, shell) if is_cell_of_python else source.function
@@ -37,6 +44,13 @@ class Definition:
         if self.source.flags or self.source.options:
             self.step = self._build()
         return self.step
+
+    def label_picker(self, *, now: bool = False) -> Picker | None:
+        """If the step has `--shots N`, what picks them: from the labels as they were at its last build, or `now`."""
+        picker: Picker | None = getattr(self.step.action, "shots", None) if self._shots_are_labels else None
+        if picker is None or not now:
+            return picker
+        return replace(picker, shots=self._shots_for(self.source.name, picker.shots.k))
 
     @cached_property
     def names(self) -> set[str]:
@@ -63,6 +77,14 @@ class Definition:
         options = {name: self._latest(value) for name, value in source.options.items()}
         for flag, code in source.flags.items():
             options[flag] = evaluate(code, self._namespace, f"Step {source.name!r}, --{flag}")
+        self._shots_are_labels = isinstance(options.get("shots"), Number)
+        if self._shots_are_labels:
+            if "each" in options:
+                raise UsageError(
+                    f"Step {source.name!r} has --each, and its labels are of whole lists, so they cannot be its shots. "
+                    "Give pairs of an item and its answer: --shots Shots(pairs)."
+                )
+            options["shots"] = self._shots_for(source.name, options["shots"])
         if self._function is not None:
             flow.step(self._function, name=source.name, **options)
         else:

@@ -30,9 +30,11 @@ from flownb.values.copies import own_copy
 
 if TYPE_CHECKING:
     from flownb.notebook.examples.examples import Examples
+    from flownb.notebook.examples.shots import DraftShots
     from flownb.notebook.step_output import Output
     from flownb.notebook.talk import Talk
     from flownb.notebook.workspace import Workspace
+    from flownb.shots.shots import Shots
 
 Setting = Literal["input", "config", "provider"]
 
@@ -94,6 +96,9 @@ class Draft:
         self.fingerprints = {"input": now.of(None), "config": now.of({})}
         self.progress: StepProgress | None = None
         self.examples: Examples | None = None
+        # The same, but kept after `%flow examples off`, which must not change the steps' shots.
+        self.latest_examples: Examples | None = None
+        self._shots: DraftShots | None = None
         # The latest conversation that was finished in a chat panel. An export turns it into the chat steps' script.
         self.talk: Talk | None = None
         # Whether `%flow use` has named the flow, and whether it was a plain Flow before that.
@@ -111,6 +116,11 @@ class Draft:
     def slots(self) -> dict[str, Slot]:
         """The steps that are on the page, in order."""
         return self.lineup.slots
+
+    @property
+    def inputs(self) -> Sequence[Any]:
+        """The inputs that the steps' outcomes are for."""
+        return [self.input]
 
     @property
     def pins(self) -> dict[str, Any]:
@@ -160,6 +170,12 @@ class Draft:
             raise UsageError(f"Flow {self.name!r} has no examples. Set some first: %flow examples DATA")
         return self.examples
 
+    def shots_for(self, step: str, count: int) -> Shots:
+        from flownb.notebook.examples.shots import DraftShots
+
+        self._shots = self._shots or DraftShots(self)
+        return self._shots.of(step, count)
+
     def set(self, setting: Setting, code: str) -> None:
         """Set the input, the config or the provider to the value of some Python source. The input may be `--row N`."""
         if setting == "input" and (row := re.match(r"--row\b[\s=]*([^#]*)", code)):
@@ -175,8 +191,9 @@ class Draft:
         self.settings[setting] = Expression(code.strip(), self.workspace.cells.current)
 
     def take_first_example(self) -> None:
-        """Use the first example as the input, because the user has set none."""
-        self.set("input", "--row 0")
+        """Use the first example as the input, because the user has set none. A held-out row is not to be shown."""
+        held_out = self.examples_in_use().held_out
+        self.set("input", f"--row {held_out.index(False) if False in held_out else 0}")
         self._first_example = self.settings["input"]
 
     @property
@@ -219,7 +236,7 @@ class Draft:
 
     def define(self, source: StepSource, *, after: str | None = None) -> Slot:
         """Add a step or replace it in place. If its definition is refused, the flow stays as it was."""
-        definition = Definition(source, self.workspace.shell)
+        definition = Definition(source, self.workspace.shell, self.shots_for)
         checked_variables_of(definition, self.slots, self.workspace.variables.now())
         if after is not None:
             self._check_move(source.name, after)

@@ -123,4 +123,7 @@ def _source_of(variable: str, draft: Draft) -> FlowSource:
     comments = {step.name: comment_above(step.cell) for step in steps}
     entries = draft.review().entries
     looked_up = {name for slot in draft.slots.values() if slot.outcome for name in slot.outcome.looked_up}
-    return FlowSource(variable, draft.name, steps, entries, dict(draft.settings), comments, draft.taken_over, looked_up)
+    pickers = {name: slot.definition.label_picker(now=True) for name, slot in draft.slots.items()}
+    shots = {name: [(shot.input, shot.answer) for shot in one.pool.shots] for name, one in pickers.items() if one}
+    settings = dict(draft.settings)
+    return FlowSource(variable, draft.name, steps, entries, settings, comments, draft.taken_over, looked_up, shots)

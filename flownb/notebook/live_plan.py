@@ -16,6 +16,7 @@ from flownb.core.step import Step
 from flownb.notebook.magics.arguments import evaluate
 from flownb.notebook.staleness.batches import FlowChanges
 from flownb.notebook.staleness.reached import checked_variables_of
+from flownb.notebook.staleness.shots import digests_of_shots
 from flownb.notebook.tracebacks import short_errors
 from flownb.plan import Plan, Scoring
 from flownb.sources.records import StepSource
@@ -74,6 +75,11 @@ class LivePlan(Plan):
 
     def variables(self) -> set[str]:
         return {name for slot in self.draft.slots.values() for name in slot.definition.names}
+
+    def fingerprint_parts(self, namespace: Mapping[str, Any]) -> tuple[Any, set[str]]:
+        parts, names = super().fingerprint_parts(namespace)
+        shots = digests_of_shots(self.draft.slots.values())
+        return (parts, shots) if shots else parts, names
 
     def scoring(self, name: str) -> Scoring:
         """How a step or a field is scored now. What `%flow score` was given is evaluated again."""

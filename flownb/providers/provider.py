@@ -44,6 +44,15 @@ class EmbeddingProvider(Protocol):
     def embed(self, texts: Sequence[str]) -> Vectors: ...
 
 
+# What `embed=` takes: an object that makes vectors, or the name of a model at the step's provider.
+Embedder = EmbeddingProvider | str | None
+
+
+def check_embedder(embed: object) -> None:
+    if not isinstance(embed, Embedder):
+        raise UsageError(f"`embed` takes an object with a method embed(texts), or a model's name, not {embed!r:.80}.")
+
+
 class Provider(ABC):
     """Subclass this and write `complete`.
 

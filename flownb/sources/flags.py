@@ -32,6 +32,7 @@ STEP_FLAGS = {
     "files": Flag("function", ("prompt",)),
     "params": Flag("expression", ("prompt", "chat")),
     "rounds": Flag("expression", ("prompt", "chat")),
+    "shots": Flag("expression", ("prompt",)),
     "memory": Flag("text", ("chat",)),
     "history": Flag("expression", ("chat",)),
     "say": Flag("expression", ("chat",), is_option=False),

@@ -74,6 +74,8 @@ class FlowSource:
     taken_over: bool = False
     # The variables that its steps looked up at run time, through `eval` or a pandas query.
     looked_up: Collection[str] = ()
+    # For each step with `--shots N`: the inputs and right answers that it picks from.
+    shots: Mapping[str, Sequence[tuple[Any, Any]]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,6 +26,7 @@ from flownb.export.checking.guard import RESTART, prevented_action, remedy_for
 from flownb.export.checking.snapshots import Snapshots, alike, contrast
 from flownb.export.refusal import ExportRefused
 from flownb.export.writing.module import Module
+from flownb.export.writing.python_source import quoted
 from flownb.export.writing.tests_file import PLACEHOLDER, files_of_tests
 from flownb.sources.records import NotebookSource
 
@@ -52,7 +53,8 @@ class Check:
             recording = Path(scratch, files_of_tests(self._path)[1].name)
             recording.write_text(calls, encoding="utf-8")
             with_code = not self._module.keys  # taking a key out changes the code
-            job = CheckJob(self._path, self._module.text, self._notebook.flow.variable, recording, variables, with_code)
+            text = self._reading_from(Path(scratch))
+            job = CheckJob(self._path, text, self._notebook.flow.variable, recording, variables, with_code)
             keys = dict.fromkeys(self._module.keys_read, PLACEHOLDER) | (settings or {})
             lines = dict(self._notebook.lines)
             found = self._ask(replace(job, example=self._example(), lines=lines, tests=tests, placeholders=keys))
@@ -61,6 +63,14 @@ class Check:
         self._compare_scorers(found["scorers"], job)
         self.needs = Needs(*found["needs"])
         return dict(found.get("tests", {}))
+
+    def _reading_from(self, folder: Path) -> str:
+        """The module's text with full paths to copies of its shipped files, since those are not written yet."""
+        text = self._module.text
+        for path, content in self._module.shipped.items():
+            (folder / path.name).write_text(content, encoding="utf-8")
+            text = text.replace(quoted(path.name), quoted(str(folder / path.name)))
+        return text
 
     def _example(self) -> bytes:
         for subject, value in [("The input", self._notebook.input), *self._kept.items()]:

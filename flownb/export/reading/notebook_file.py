@@ -97,7 +97,7 @@ def _names_in(command: str, rest: str) -> list[str]:
         return []
     code = rest.strip()
     if command in ("examples", "score"):
-        code = re.split(r"\s--(?:column|expected|blank)\b", code)[0].strip()
+        code = re.split(r"\s--(?:column|expected|blank|holdout)\b", code)[0].strip()
     if command == "score":
         code = code.partition(" ")[2].strip()  # after the step's name
     try:

@@ -21,13 +21,14 @@ from flownb.export.writing.imports import ImportBlock
 from flownb.export.writing.measured import measured_value
 from flownb.export.writing.python_source import quoted, text_literal
 from flownb.export.writing.secrets import KeyRemover
+from flownb.export.writing.shots_file import with_shots_in_files
 from flownb.export.writing.stand_ins import stand_ins_for
 from flownb.sources.body import awaits
 from flownb.sources.records import Cell, NotebookSource
 from flownb.sources.scoping import Function, declared_global, local_names
 from flownb.sources.statements import Statement, environment_read, joined, parsed, statements_of
 
-_SUPPLIED = "import os\nfrom flownb import Flow, FlowContext"
+_SUPPLIED = "import os\nfrom pathlib import Path\nfrom flownb import Flow, FlowContext, Shots"
 _IN_IPYTHON_ONLY = ("display", "get_ipython", "__IPYTHON__")
 
 
@@ -41,6 +42,8 @@ class Module:
     history: list[Statement]
     # The keys that were taken out, by the environment variables that it reads instead.
     keys: dict[str, str]
+    # The files that it reads from its own folder, and that are written with it.
+    shipped: dict[Path, str]
 
     @property
     def keys_read(self) -> list[str]:
@@ -63,6 +66,7 @@ class Module:
 def write_module(notebook: NotebookSource, classes: Iterable[str], path: Path) -> Module:
     """`classes` are those of the example's input, which whoever calls the flow will need."""
     keys = KeyRemover(notebook.namespace)
+    notebook, shots = with_shots_in_files(notebook, path)
     by_cell = {cell: statements_of(cell) for cell in notebook.cells}
     history = [statement for statements in by_cell.values() for statement in statements]
     variables = {flow.variable for flow in notebook.flows}
@@ -106,7 +110,8 @@ def write_module(notebook: NotebookSource, classes: Iterable[str], path: Path) -
     docstring = f'"""Flow {quoted(notebook.flow.name)}, exported from a notebook by flownb."""'
     text = f"{docstring}\n\n{_imports(sliced, body, path)}{gap}{body}\n"
     read = {name: key for name, key in keys.variables.items() if name in environment_read(text)}
-    return Module(text, order, sliced, history, read)
+    shipped = {file: lines for file, lines in shots.items() if quoted(file.name) in text}
+    return Module(text, order, sliced, history, read, shipped)
 
 
 def _generated(

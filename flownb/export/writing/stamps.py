@@ -12,6 +12,7 @@ from pathlib import Path
 from flownb.core.errors import UsageError
 from flownb.export.refusal import ExportRefused
 from flownb.export.writing.python_source import tokens
+from flownb.export.writing.shots_file import SHOTS_SUFFIX, is_unedited_shots
 from flownb.sources.scoping import Function
 from flownb.sources.statements import parse
 
@@ -86,10 +87,13 @@ def text_of(path: Path) -> str | None:
 
 def check_replaceable(path: Path, new: str) -> None:
     old = text_of(path)
-    if not old or (path.suffix == ".jsonl" and old.replace(" ", "").startswith(_RECORDING)):
+    if not old:
+        return
+    if path.suffix == ".jsonl" and (old.replace(" ", "").startswith(_RECORDING) or is_unedited_shots(old)):
         return
     if not is_unedited(old) and not says_the_same(old, new):
-        cause = "has been edited since it was exported" if _STAMP.search(old) else "is not an export"
+        is_export = _STAMP.search(old) or path.name.endswith(SHOTS_SUFFIX)
+        cause = "has been edited since it was exported" if is_export else "is not an export"
         raise ExportRefused(
             f"{path} {cause}, so it was not replaced. Carry what you want to keep into the notebook, then add "
             f"--force; or export under another name. This would change:\n{difference(path, old, new)}"

@@ -60,6 +60,10 @@ class Columns(Draft):
         self.verdicts: dict[Target, tuple[object, Verdicts]] = {}
         self.hold("input", inputs)
 
+    @property
+    def inputs(self) -> list[Any]:
+        return self.input  # type: ignore[no-any-return]
+
     def review(self, until: str | None = None) -> Review:
         """First copies the steps and the pins from the real draft."""
         slots, detours = {}, Detours()

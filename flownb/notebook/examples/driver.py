@@ -96,7 +96,9 @@ class ExamplesDriver(StepDriver):
                 return advance_or_withhold(step, run._replace(input=inputs[row]), trail)
 
         with self._tracking_run():
-            job = self._start(names[0], [self._prepare(name, now) for name in order], take)
+            steps = [self._prepare(name, now) for name in order]
+            self.examples.check_shots(steps)
+            job = self._start(names[0], steps, take)
             job.change(pins=pins)
             rows = job.run(Table(range(len(inputs))), names[0], keep_bar=False).rows
         finished = all(row.finished for row in rows)

@@ -9,7 +9,6 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from flownb.batch.job import Job
@@ -20,6 +19,7 @@ from flownb.core.formatting import counted
 from flownb.core.step import Step
 from flownb.core.stored import revive, to_stored
 from flownb.core.trail import NOTHING, Entry
+from flownb.evaluation.holdout import checked_share, is_held_out
 from flownb.evaluation.judge import Judge, checked_scoring
 from flownb.evaluation.labels import Label, Labels, Line, key_of
 from flownb.evaluation.matching import expected_of, matches
@@ -28,6 +28,8 @@ from flownb.evaluation.sheet import Sheet, scored_sheet
 from flownb.evaluation.verdicts import Verdicts
 from flownb.notebook.draft import Draft
 from flownb.notebook.examples.columns import Column, Columns
+from flownb.notebook.examples.labels import LabelsBeside
+from flownb.notebook.examples.shots import check_none_held_out
 from flownb.plan import Scoring
 from flownb.values.copies import own_copy
 from flownb.values.types import name_of
@@ -57,32 +59,45 @@ def _read(data: Any, column: str | None, expected: Mapping[Target, str]) -> tupl
 
 class Examples:
     def __init__(
-        self, draft: Draft, data: Any, column: str | None, expected: Mapping[Target, str], blank: str | None = None
+        self,
+        draft: Draft,
+        data: Any,
+        column: str | None,
+        expected: Mapping[Target, str],
+        blank: str | None = None,
+        holdout: float | None = None,
     ) -> None:
         """Keeps the results of the draft's previous examples, if the inputs are the same."""
         self._blank = checked_scoring(None, blank).blank
         inputs, self.expected = _read(data, column, expected)
         self.draft, self._keys = draft, list(map(key_of, inputs))
+        self.holdout = None if holdout is None else checked_share(holdout)
+        self.held_out = [is_held_out(input, self.holdout) for input in inputs]
         self._input_column, self._expected_columns = column, set(map(plain, expected.values()))
         self.columns = Columns(draft, inputs)
         earlier = draft.examples
         if earlier and earlier.columns.fingerprints["input"].digest == self.columns.fingerprints["input"].digest:
             self.columns = earlier.columns
-        notebook = Path(draft.workspace.cells.page.path or "").absolute()
-        self._folder = notebook.parent if notebook.is_file() else Path.cwd()
-        self._labels = Labels(self._folder)  # a placeholder: the `labels` property sets the file's path
+        self._labels = LabelsBeside(draft)
         self._sheets: dict[Target, tuple[tuple[Any, ...], object, Sheet]] = {}
 
     @property
     def inputs(self) -> list[Any]:
-        return self.columns.input  # type: ignore[no-any-return]
+        return self.columns.inputs
 
     @property
     def labels(self) -> Labels:
-        path = self._folder / f"{self.draft.name}.labels.jsonl"
-        if self._labels.path != path:  # the flow may be named late
-            self._labels = Labels(path)
-        return self._labels
+        return self._labels.file
+
+    def expected_pairs(self, target: Target) -> dict[str, tuple[Any, Any]]:
+        """Each input that has an expected value, with that value, by the input's key."""
+        blank = self._blank or self.draft.plan.scorers.get(str(target), Scoring()).blank
+        rows = zip(self._keys, self.inputs, self.expected.get(target, ()), strict=False)
+        return {
+            key: (input, None if value is NOTHING else value)
+            for key, input, value in rows
+            if blank or value is not NOTHING
+        }
 
     def row(self, text: str) -> int:
         if not re.fullmatch(r"\d{1,9}", text) or int(text) >= len(self.inputs):
@@ -99,6 +114,11 @@ class Examples:
         if seen := [label for label in columns if plain(label) in self._expected_columns - {plain(hidden)}]:
             remedy = f"To keep them from it, add .drop(columns={seen!r}) to the data."
             print(f"flownb: The flow will see the expected values in these rows. {remedy}", file=sys.stderr)
+
+    def check_shots(self, steps: Iterable[Step]) -> None:
+        if self.holdout is not None:
+            for step in steps:
+                check_none_held_out(step, self.holdout)
 
     def scorers(self, target: Target) -> tuple[dict[str, Scoring], list[object]]:
         """The scorers of a target and of its fields, with a version that changes whenever their scores may change."""
@@ -142,15 +162,16 @@ class Examples:
         verdicts: Verdicts,
         job_for: Callable[[Step], Job] | None = None,
     ) -> Sheet:
-        step, examples = self.draft.slot(target.step).definition.step, self._examples(target)
+        step, examples = self.draft.slot(target.step).definition.step, self.of(target)
         return scored_sheet(target, step, examples, entries, scorers, job_for, verdicts=verdicts, labelled_too=True)
 
-    def _examples(self, target: Target) -> list[Example]:
+    def of(self, target: Target) -> list[Example]:
         labels: Mapping[str, Label] = {}
         with suppress(UsageError):  # the sheets report a damaged file
             labels = self.labels.read().get(target, {})
         expected = expected_of(target, self.expected) or [None] * len(self.inputs)
-        return list(map(Example, self.inputs, expected, map(labels.get, self._keys)))
+        rows = zip(self.inputs, expected, self._keys, self.held_out, strict=True)
+        return [Example(input, value, labels.get(key), held_out=held) for input, value, key, held in rows]
 
     def sheets(self, *steps: str) -> list[Sheet]:
         """The sheets of these steps, or of all.
@@ -186,7 +207,7 @@ class Examples:
                 return sheet
         column = column or Column([None] * len(self.inputs))
         if column.dry:
-            sheet = Sheet.of(target, step, self._examples(target), column.entries, scorers)
+            sheet = Sheet.of(target, step, self.of(target), column.entries, scorers)
         else:
             sheet = self.scored(target, column.entries, scorers, verdicts)
         sheet.since(None if column.before is None else self.scored(target, column.before.entries, scorers, verdicts))

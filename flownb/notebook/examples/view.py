@@ -95,4 +95,7 @@ def frame_of(examples: Examples) -> pd.DataFrame:
 
     rows = [row_of(sheet, sheet.marks[row]) for row in range(len(examples.inputs)) for sheet in sheets]
     columns = enumerate(_FRAME.items())
-    return pd.DataFrame({name: pd.Series([row[at] for row in rows], dtype=kind) for at, (name, kind) in columns})
+    frame = pd.DataFrame({name: pd.Series([row[at] for row in rows], dtype=kind) for at, (name, kind) in columns})
+    return (
+        frame if examples.holdout is None else frame.assign(held_out=[examples.held_out[row] for row in frame["row"]])
+    )

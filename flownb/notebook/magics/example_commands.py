@@ -26,13 +26,13 @@ if TYPE_CHECKING:
 
 @command
 def examples(workspace: Workspace, given: Arguments) -> None:
-    """examples EXPR [--column C] [--expected STEP=COLUMN ...] [--blank none]: Have each step's cell also run on these
-    rows, and score it against those columns. `off` ends it."""
+    """examples EXPR [--column C] [--expected STEP=COLUMN ...] [--blank none] [--holdout SHARE]: Have each step's cell
+    also run on these rows, and score it against those columns. --holdout sets a share aside. `off` ends it."""
     from flownb.batch.results.target import Target
     from flownb.notebook.examples.examples import Examples
 
     draft = workspace.current
-    code, flags = code_and_flags(given.words[0], "%flow examples", ("column", "expected", "blank"))
+    code, flags = code_and_flags(given.words[0], "%flow examples", ("column", "expected", "blank", "holdout"))
     if code == "off":
         draft.examples = None
         workspace.publish(draft)
@@ -57,14 +57,18 @@ def examples(workspace: Workspace, given: Arguments) -> None:
         workspace.publish(draft)
         print("The table has no rows, so the flow now has no examples.")
         return
-    made = Examples(draft, data, columns[0], expected, _blank(flags))
+    made = Examples(draft, data, columns[0], expected, _blank(flags), _holdout(flags))
     labels = sum(map(len, made.labels.read().values()))
-    draft.examples, chosen = made, draft.settings.get("input")
+    draft.examples = draft.latest_examples = made
+    chosen = draft.settings.get("input")
     if chosen is None or chosen.code.startswith("--row"):
         draft.take_first_example()
     workspace.publish(draft)
     kept = f", and {counted(labels, 'label')} in {made.labels.path.name}" if labels else ""
-    print(f"{counted(len(made.inputs), 'example')}{kept}. Each step's cell runs on them, and so does `%flow run`.")
+    held = "" if made.holdout is None else f", of which {sum(made.held_out)} held out"
+    print(
+        f"{counted(len(made.inputs), 'example')}{held}{kept}. Each step's cell runs on them, and so does `%flow run`."
+    )
 
 
 @command
@@ -121,6 +125,14 @@ def score(workspace: Workspace, given: Arguments) -> None:
 
 def _blank(flags: Mapping[str, list[str]]) -> Any:
     return " ".join(flags["blank"]) if "blank" in flags else None
+
+
+def _holdout(flags: Mapping[str, list[str]]) -> Any:
+    """A number if the flag's words are one. `Examples` refuses anything else."""
+    if "holdout" not in flags:
+        return None
+    words = " ".join(flags["holdout"])
+    return float(words) if re.fullmatch(r"\d*\.?\d+", words) else words
 
 
 def _value_of(code: str, workspace: Workspace) -> Any:

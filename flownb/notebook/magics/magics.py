@@ -53,6 +53,7 @@ class FlowMagics(Magics):
             --system TEXT      a template for the system prompt
             --files EXPR       images or PDFs, as paths or bytes; sees ctx
             --params DICT      sent to the model as it is
+            --shots N          show the model the N most similar labelled examples
             --provider P       this step's own provider, a spec or an object
             --when EXPR        skip the step if this is false; sees ctx
             --each EXPR        run once for each item, as ctx.item; sees ctx

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from flownb.notebook.staleness.outside import first_few
 from flownb.notebook.staleness.reached import variables_of
+from flownb.notebook.staleness.shots import digests_of_shots
 from flownb.providers.choice import resolve
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ class FlowChanges:
         for slot in self._slots():
             marks[f"step {slot.name!r}"] = now.of(slot.definition.step).digest
             marks |= {name: now.at(name).digest for name in variables_of(slot.definition, draft.slots, now)}
-        return marks
+        return {**digests_of_shots(self._slots()), **marks}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # unpickles as None, since a pickled batch has no notebook to follow

@@ -25,6 +25,7 @@ from flownb.dependencies.watching import Watch
 from flownb.notebook.staleness.imports import Import, outdated_import
 from flownb.notebook.staleness.outside import first_few
 from flownb.notebook.staleness.reached import code_of, variables_of
+from flownb.notebook.staleness.shots import shots_now, shots_of
 from flownb.notebook.staleness.variables import VariablesNow
 from flownb.providers.adapters.adapter import innermost
 from flownb.providers.choice import choose, is_dry, is_offline, resolve
@@ -55,6 +56,7 @@ _REASONS = {
     "beside": "the steps that it starts with changed",
     "request": "the steps before it make its request more or less often",
     "conversation": "the conversation before it changed",
+    "shots": "its shots changed",
 }
 
 
@@ -213,6 +215,8 @@ class Review:
                 return is_dry(self._flow_provider)
             case "request":  # how often earlier steps sent the same request, which is part of its key
                 return self.asked.get(key.name, 0)
+            case "shots":
+                return shots_now(self._draft.slots[key.name].definition, self._draft.inputs)
             case "conversation":
                 return situation(self._draft.slots[key.name].definition.step, self._conversation)
             case _:  # "provider" or "stand-in"
@@ -296,6 +300,8 @@ class Review:
         step, code = definition.step, self.now.of(code_of(definition.step))
         outside = Outside.of([code, sources, *reached], watch)
         outcome = Outcome(entry, value, {key: self.state_of(key) for key in keys}, live, outside, imports)
+        if picker := definition.label_picker():  # as the step was built, since a label may have come during the run
+            outcome.used[Dependency("shots", entry.step)] = shots_of(picker, self._draft.inputs)
         outcome.looked_up = looked_up
         outcome.written = {path: File(path, "content").mark() for path in list(watch.written)}
         # A refresh would only replay an effect, and a volatile step is not expected to stay the same.

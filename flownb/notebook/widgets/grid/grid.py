@@ -212,8 +212,10 @@ def _cell(mark: ScoredRow, stale: bool) -> Html:
     outcome, status = outcome_of(mark), mark.entry.status if mark.entry else ""
     text = status if mark.value is NOTHING else brief(mark.value, 100)
     tone = "ok" if mark.right else TONES.get(outcome, "skipped" if mark.value is NOTHING else "")
-    sign = SIGNS[tone] if outcome else ""
     tags = [outcome] if outcome in ("broken", "fixed", "changed") else []
+    if mark.example.held_out:  # it is there to be labelled, and not to tune the prompt by
+        outcome, tone, tags = "", "", ["held out"]
+    sign = SIGNS[tone] if outcome else ""
     if mark.judge_differs:
         tags.append(f"judge: {_VERDICTS[not mark.labelled]}")
     if mark.example.label is not None:

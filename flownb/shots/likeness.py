@@ -1,0 +1,56 @@
+"""Ranks texts by how much wording they share with another: the cosine of their sets of words and character n-grams.
+
+Rare terms get no extra weight. That would make each score depend on all the examples, so one new label would change
+the shots of unrelated rows, and their calls would be paid for again. Shots are in the keys of recorded calls, so the
+ranking is a stored format.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import chain
+from zlib import crc32
+
+import numpy as np
+
+from flownb.learning.features import Numbers, terms_of
+
+# A long text keeps the terms with the lowest hashes. All texts then keep the same ones, and a search stays quick.
+_MOST_TERMS = 400
+
+
+class WordIndex:
+    """For each term, the positions of the texts that have it."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        hashes = list(map(_hashed_terms, texts))
+        sizes = np.array(list(map(len, hashes)), np.intp)
+        terms = np.concatenate([np.zeros(0, np.uint32), *hashes])
+        order = terms.argsort()
+        self._terms, self._texts = terms[order], np.repeat(np.arange(len(texts)), sizes)[order]
+        self._lengths = np.sqrt(np.maximum(sizes, 1))
+
+    def scores(self, text: str) -> Numbers:
+        terms = _hashed_terms(text)
+        starts, ends = self._terms.searchsorted(terms), self._terms.searchsorted(terms, "right")
+        found = [self._texts[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+        shared = np.bincount(np.concatenate([self._texts[:0], *found]), minlength=len(self._lengths))
+        scores: Numbers = shared / self._lengths
+        return scores
+
+
+@lru_cache(maxsize=2048)  # a notebook indexes its examples again after each label
+def _hashed_terms(text: str) -> Numbers:
+    hashes = {crc32(term.encode(errors="replace")) for term in set(chain(*terms_of(text)))}
+    return np.array(sorted(hashes)[:_MOST_TERMS], np.uint32)
+
+
+def highest(scores: Numbers, count: int) -> list[int]:
+    """The positions of the highest scores, the best first. Of equal scores, the earlier comes first."""
+    if count < len(scores):
+        (positions,) = np.nonzero(scores >= np.partition(scores, -count)[-count])
+    else:
+        positions = np.arange(len(scores))
+    ranked: list[int] = positions[np.argsort(-scores[positions], kind="stable")][:count].tolist()
+    return ranked

@@ -1,0 +1,115 @@
+"""A step's examples in the form in which they are sent, and the search among them."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+from flownb.core.errors import WrongType
+from flownb.core.stored import adapter, revive
+from flownb.evaluation.holdout import copy_key
+from flownb.evaluation.matching import UNREADABLE, parsed_if_text
+from flownb.learning.features import Numbers
+from flownb.llm.extraction import extraction_of
+from flownb.shots.likeness import WordIndex, highest
+from flownb.values.text import as_data, as_text, digest, text_or_type
+
+# An input and its right answer, both as JSON data.
+Pair = tuple[Any, Any]
+
+
+class Shot(NamedTuple):
+    input: Any
+    answer: Any
+    # The two messages that show it to the model.
+    question: str
+    reply: str
+
+
+class Pool:
+    """`output` is the step's type. If its templates read only some `keys` of the input, a shot shows only those."""
+
+    def __init__(self, pairs: Sequence[Pair], output: Any, keys: Collection[str]) -> None:
+        self._keys = keys
+        # The answers that the step could not give. Their examples are left out.
+        self.invalid: list[Any] = []
+        copies: defaultdict[str, list[Shot]] = defaultdict(list)
+        for input, given in pairs:
+            try:
+                answer, reply = _as_reply(given, output)
+            except WrongType:
+                self.invalid.append(given)
+            else:
+                shown = self._part_read(input)
+                copies[copy_key(shown)].append(Shot(shown, answer, self.question(shown), reply))
+        # Copies count once, and not at all if their answers differ. Sorting makes the order of `pairs` irrelevant.
+        agreed = sorted(key for key, shots in copies.items() if len({shot.reply for shot in shots}) == 1)
+        self.shots = [min(copies[key], key=lambda shot: shot.question) for key in agreed]
+        self._positions = {key: position for position, key in enumerate(agreed)}
+        # The examples' vectors, by what made them and where they are recorded. See `vectors.py`.
+        self.vectors: dict[Any, Any] = {}
+        self._by_wording = lru_cache(maxsize=1024)(self._search_wording)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest([[shot.question, shot.reply] for shot in self.shots])
+
+    def question(self, input: Any) -> str:
+        part = self._part_read(input)
+        if len(self._keys) == 1 and isinstance(part, dict) and part.keys() == set(self._keys):
+            (part,) = part.values()
+        return as_text(part)
+
+    def nearest(self, input: Any, count: int, scores: Numbers | None = None) -> tuple[Shot, ...]:
+        """The most similar first, by `scores` or else by wording. The input itself and its copies are left out."""
+        own = self._positions.get(copy_key(self._part_read(input)))
+        if scores is None:
+            return self._by_wording(self.question(input), own, count)
+        return self._best(scores, own, count)
+
+    def _search_wording(self, question: str, own: int | None, count: int) -> tuple[Shot, ...]:
+        return self._best(self._index.scores(question), own, count)
+
+    def _best(self, scores: Numbers, own: int | None, count: int) -> tuple[Shot, ...]:
+        return tuple(self.shots[position] for position in highest(scores, count + 1) if position != own)[:count]
+
+    @cached_property
+    def _index(self) -> WordIndex:
+        return WordIndex([shot.question for shot in self.shots])
+
+    def _part_read(self, input: Any) -> Any:
+        data = as_data(input, text_or_type)
+        if not isinstance(data, dict) or data.keys().isdisjoint(self._keys):
+            return data
+        return {key: part for key, part in data.items() if key in self._keys}
+
+
+def _as_reply(given: Any, output: Any) -> tuple[Any, str]:
+    """An answer as the step's type holds it, and as a model would have to write it. Raises WrongType if it is none."""
+    if output is None:
+        if given is None:
+            raise WrongType
+        return given, as_text(given)
+    validator = adapter(output)
+    value = _validated(given, output)
+    spelled = validator.dump_python(value, mode="json", by_alias=True)
+    reply = {"value": spelled} if extraction_of(output).wrapped else spelled
+    return as_data(value), json.dumps(reply, ensure_ascii=False)
+
+
+def _validated(given: Any, output: Any) -> Any:
+    if given is None:  # which `revive` lets through
+        with suppress(ValueError):
+            return adapter(output).validate_python(None)
+        raise WrongType
+    try:
+        return revive(given, output)
+    except WrongType:
+        with suppress(*UNREADABLE):  # a table holds a list, a dict or a number as text
+            if isinstance(given, str):
+                return _validated(parsed_if_text(given), output)
+        raise
