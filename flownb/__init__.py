@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from flownb.chat.turn import Turn
     from flownb.evaluation.comparison import Comparison
     from flownb.evaluation.judge import Judge
+    from flownb.improving.improvement import Improvement
     from flownb.learning.provider import LearnedProvider
     from flownb.providers.adapters.fallback import FallbackProvider
     from flownb.providers.offline.yaml_tools import ToolsProvider
@@ -63,6 +64,7 @@ __all__ = [
     "FlowEngine",
     "FlownbError",
     "Goto",
+    "Improvement",
     "Judge",
     "LearnedProvider",
     "MCPTools",
@@ -101,6 +103,7 @@ _LAZY: dict[str, str] = {
     "Estimate": "flownb.batch.estimate",
     "FallbackProvider": "flownb.providers.adapters.fallback",
     "FlowEngine": "flownb.chat.engine",
+    "Improvement": "flownb.improving.improvement",
     "Judge": "flownb.evaluation.judge",
     "MCPTools": "flownb.tools.mcp",
     "LearnedProvider": "flownb.learning.provider",

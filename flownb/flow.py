@@ -6,6 +6,7 @@ import sys
 from collections import ChainMap
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator, Mapping
 from functools import partial
+from os import PathLike
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from flownb.batch.results.batch import Batch
     from flownb.evaluation.comparison import Comparison
     from flownb.evaluation.scoring import Scorer
+    from flownb.improving.improvement import Improvement
     from flownb.learning.provider import LearnedProvider
     from flownb.providers.provider import Embedder
     from flownb.shots.shots import Shots
@@ -372,6 +374,34 @@ class Flow:
 
         with self._plan.running_on(data, options):
             return learn_flow(self._plan, data, step, agree, embed, options)
+
+    def improve(
+        self,
+        data: Iterable[Any] | PathLike[str],
+        *,
+        expected: Hashable | None = None,
+        step: str | None = None,
+        writer: ProviderLike = None,
+        holdout: float | None = None,
+        **options: Unpack[MapOptions],
+    ) -> Improvement:
+        """Look for a better prompt, and test it on rows that the search never saw. It changes and performs nothing.
+
+        Args:
+            data: As for `map`, or the path of a labels file.
+            expected: The column of right answers. Without one, the flow's scorer for the step must judge each row.
+            step: The prompt step, or a field of its result to score. By default, the only prompt step.
+            writer: The model that rewrites the prompt. By default, the step's own.
+            holdout: The share of rows to set aside for the test (0.3).
+            **options: As for `map`. The budget covers the search, the writer, any judge and the test.
+        """
+        from flownb.core.system.extras import require
+
+        require("`improve`", "improve", "gepa")
+        from flownb.improving.improve import improve_flow
+
+        with self._plan.running_on(data, {**options, "expected": expected}):
+            return improve_flow(self._plan, data, expected, step, writer, holdout, options)
 
     def __repr__(self) -> str:
         return f"<Flow {self.name!r}: {' → '.join(self.steps) or 'no steps yet'}>"

@@ -209,7 +209,7 @@ class Plan:
         return self.loaded_from or script_module(self.namespace)
 
     def running(self, *, turn: bool = False) -> AbstractContextManager[None]:
-        """A context manager around every run. The notebook's subclass overrides this and the next three methods."""
+        """A context manager around every run. The notebook's subclass overrides this and the next four methods."""
         return nullcontext()
 
     def running_on(self, data: Any, options: Mapping[str, Any]) -> AbstractContextManager[None]:
@@ -219,6 +219,10 @@ class Plan:
     def make_batch(self, make: Callable[[], T], options: Mapping[str, Any]) -> T:
         """Wraps `map`. The notebook uses it to let the batch tell when it is out of date."""
         return make()
+
+    def held_out_share(self) -> float | None:
+        """The share of rows that a notebook's examples hold out."""
+        return None
 
     def variables(self) -> set[str]:
         """The notebook's variables that its steps' flags name, for the staleness of a step that runs this flow."""

@@ -46,6 +46,9 @@ class Template:
         """The names that it may take from earlier steps or from `vars`."""
         return self._compiled.names.difference(RESERVED)
 
+    def reads(self, name: str) -> bool:
+        return name in self._compiled.names
+
     def render(self, ctx: FlowContext) -> str:
         return str(self._fill(self._compiled.text.render, ctx))
 

@@ -19,7 +19,17 @@ from flownb import FlowContext
 PAGE = Path(__file__).resolve().parents[1] / "docs/reference/api.md"
 MODULES = ("flownb", "flownb.notebook", "flownb.serving")
 # Users are given these, or only match them, so their constructors are not shown.
-NOT_CONSTRUCTED = {"Batch", "Call", "Comparison", "EmbeddingProvider", "Estimate", "Event", "Turn", "ctx.llm"}
+NOT_CONSTRUCTED = {
+    "Batch",
+    "Call",
+    "Comparison",
+    "EmbeddingProvider",
+    "Estimate",
+    "Event",
+    "Improvement",
+    "Turn",
+    "ctx.llm",
+}
 # Other parts of flownb call these, so they have no underscore.
 INTERNAL = {"Recording.open", "ToolsProvider.beside"}
 OPENING = """# Python API

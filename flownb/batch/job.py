@@ -78,6 +78,8 @@ class Job:
     defer: bool = False
     # Gives each input's identity, by which equal rows are found.
     identify: Callable[[Iterable[Any]], list[Identity]] = identities_of
+    # A bar that several runs share, and that the caller closes. By default, each run has its own.
+    progress: ProgressBar | None = None
 
     @classmethod
     def for_flow(cls, plan: Plan, options: MapOptions, watch: Watch | None = None) -> Job:
@@ -139,12 +141,13 @@ class Job:
     def run(self, table: Table, title: str | None = None, *, keep_bar: bool = True) -> Results:
         run, started = self.plan.run, monotonic()
         rows: list[Row] = []
-        progress = ProgressBar(title or run.flow, len(table), self.pace, shown=run.parent is None)
+        progress = self.progress or ProgressBar(title or run.flow, len(table), self.pace, shown=run.parent is None)
         self.drain([table.inputs], len(table), lambda _, ended: rows.extend(ended), progress)
         rows += [NOT_STARTED] * (len(table) - len(rows))
         stopped = None if all(row.finished for row in rows) else self.stop.reason
         results = Results.of(run, table, rows, stopped, monotonic() - started)
-        progress.close(results.summary if keep_bar and progress.shown else None)
+        if self.progress is None:
+            progress.close(results.summary if keep_bar and progress.shown else None)
         return results
 
     def drain(

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from difflib import ndiff
+from typing import Any, NamedTuple
 
 from flownb.core.formatting import aligned
+from flownb.display.changes import change_html
 from flownb.display.html import div, shown
 from flownb.display.previews import brief
 from flownb.display.style import styled
@@ -25,7 +27,14 @@ class TextTable:
         self.rows = [[table_cell(cell) for cell in line] for line in (header, *lines)]
 
 
-Block = str | TextTable
+class Change(NamedTuple):
+    """A text before and after an edit."""
+
+    before: str
+    after: str
+
+
+Block = str | TextTable | Change
 
 
 def table_cell(value: Any, longest: int = 300) -> str:
@@ -38,6 +47,9 @@ def as_plain_text(blocks: Iterable[Block]) -> str:
     for block in blocks:
         if isinstance(block, TextTable):
             lines += [f"  {line}".rstrip() for line in aligned(block.rows)]
+        elif isinstance(block, Change):
+            marked = ndiff(shown(block.before).splitlines(), shown(block.after).splitlines())
+            lines += [f"  {line}".rstrip() for line in marked if not line.startswith("?")]
         else:
             lines.append(shown(block))
     return "\n".join(lines)
@@ -50,4 +62,6 @@ def as_html(blocks: Iterable[Block]) -> str:
 def _as_html(block: Block) -> str:
     if isinstance(block, TextTable):
         return table(block.rows[0], block.rows[1:])
+    if isinstance(block, Change):
+        return change_html(*block)
     return div({Title: "title", Alert: "alert"}.get(type(block), ""), block)

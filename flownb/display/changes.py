@@ -38,6 +38,11 @@ def change_pages(before: Any, after: Any) -> Pages:
     return paged(_lines(before, after), "prose" if type(before) is type(after) is str else "tree")
 
 
+def change_html(before: str, after: str) -> Html:
+    """A text with its removed and added words marked, for an output that has no pages."""
+    return div("boxed prose", element("pre", "text", *_marked(before, after)))
+
+
 def change_text(before: Any, after: Any) -> str:
     """In one line: the fields that changed and, in a long text, only the words that did, with a few around them."""
     old, new = _fields(before), _fields(after)

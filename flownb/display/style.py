@@ -59,6 +59,8 @@ font-variant-numeric:tabular-nums}
 .fnb.fnb table.fnb-trail :is(th,td):first-child{padding-left:6px}
 .fnb .fnb-examples+*{margin-top:10px;padding-top:8px;border-top:1px solid var(--line)}
 .fnb.fnb table.fnb-marks{margin:2px 0 4px}.fnb .fnb-marks .fnb-c-was{color:var(--faint)}
+.fnb :is(del,ins){padding:1px 2px;border-radius:3px}.fnb del{margin-right:3px;background:rgb(239 68 68/18%)}
+.fnb ins{background:rgb(22 163 74/20%);text-decoration:none}
 .fnb .fnb-old{opacity:.55}
 .fnb summary{cursor:pointer;display:list-item}.fnb summary::marker{color:var(--faint);font-size:10px}
 .fnb summary .fnb-dim{margin-left:10px}.fnb>details{margin:4px 0}.fnb details>div{padding-left:14px}

@@ -13,14 +13,15 @@ from flownb.batch.results.pairing import pairs_of
 from flownb.batch.results.results import Results
 from flownb.batch.results.target import Target
 from flownb.batch.rows import NOT_STARTED, Row
-from flownb.batch.table import Table, cells, find_column
+from flownb.batch.table import Table
 from flownb.calls.budget import Budget
 from flownb.core.calls import Spend
 from flownb.core.errors import UsageError
 from flownb.core.formatting import counted, dollars
 from flownb.core.step import Step
-from flownb.core.trail import NOTHING, Entry
+from flownb.core.trail import Entry
 from flownb.evaluation.comparison import Comparison, Variant
+from flownb.evaluation.dataset import labelled_rows
 from flownb.evaluation.judge import checked_scoring
 from flownb.evaluation.scored_row import Example
 from flownb.evaluation.scoring import Scorer
@@ -29,7 +30,6 @@ from flownb.evaluation.withheld import entry_in
 from flownb.plan import Plan, Scoring, as_config
 from flownb.providers.choice import is_offline, resolve
 from flownb.providers.provider import Provider
-from flownb.values.kinds import is_instance
 
 
 def compare_flow(
@@ -52,7 +52,7 @@ def compare_flow(
             "There is nothing to score by. Name a column of right answers in `expected`, or give a `score`."
         )
     # Every variant is checked before the first is paid for.
-    budget, (table, labels, notes) = budget_of(options), _labelled_rows(data, options.get("column"), expected, scoring)
+    budget, (table, labels, notes) = budget_of(options), labelled_rows(data, options.get("column"), expected, scoring)
     examples = list(map(Example, table.inputs, labels))
     ready = {
         name: _prepare_variant(flow, name, variant, step, table, options, budget) for name, variant in variants.items()
@@ -85,33 +85,6 @@ def compare_flow(
             f"This scores the last step, {first.step!r}. To score the step {expected!r}, pass step={expected!r}."
         )
     return Comparison(scored, notes + _judge_notes([variant.sheet for variant in scored.values()]))
-
-
-def _labelled_rows(
-    data: Any, column: Hashable | None, expected: Hashable | None, scoring: Scoring
-) -> tuple[Table, list[Any], list[str]]:
-    """The rows that have a label, their labels, and a note of those that have none."""
-    if not isinstance(expected, Hashable) or is_instance(expected, "pandas", "Series"):
-        raise UsageError("`expected` is the name of a column of the data. Add the values to the data as a column.")
-    table = Table.of(data, column, hidden=expected)
-    if expected is None:
-        return table, [None] * len(table), []
-    labels = cells(table.frame.iloc[:, find_column(table.frame, expected)])
-    kept = [at for at, label in enumerate(labels) if label is not None]
-    if len(kept) == len(labels):
-        return table, labels, []
-    if all(isinstance(labels[at], float) and labels[at].is_integer() for at in kept):  # pandas' integers with gaps
-        labels = [None if label is None else int(label) for label in labels]
-    if scoring.blank:
-        return table, [NOTHING if label is None else label for label in labels], []
-    if not kept:
-        raise UsageError(f"The column {expected!r} is empty. Label some rows, or give a `score` and no `expected`.")
-    note = (
-        f"{counted(len(labels) - len(kept), 'row')} with no {expected!r} left out, and not paid for. "
-        "If a blank means that the right answer is nothing, pass blank='none'."
-    )
-    labels = [labels[at] for at in kept]
-    return Table([table.inputs[at] for at in kept], table.frame.iloc[kept]), labels, [note]
 
 
 def _target_of(flow: Plan, name: str, variant: Any, step: str | None, options: MapOptions) -> Target:

@@ -64,13 +64,13 @@ class Comparison(Mapping[str, Batch]):
             cost = total((call.price for row in finished for call in row.calls if call.paid or call.replayed), 0.0)
             rows.append(
                 {
-                    **_columns("score", score),
-                    **_columns("difference", _difference(variant, variants[0])),
+                    **score.columns("score"),
+                    **_difference(variant, variants[0]).columns("difference"),
                     "rows": len(finished),
                     "failures": sum(row.error is not None for row in finished),
                     "cost": math.nan if cost is None else cost,
                     "latency": median(sum(map(_latency, row.entries)) for row in finished) if finished else math.nan,
-                    **_columns("from_best", _difference(variant, best)),
+                    **_difference(variant, best).columns("from_best"),
                 }
             )
         return pd.DataFrame(rows, index=pd.Index(list(self), name="variant", tupleize_cols=False))
@@ -120,9 +120,11 @@ class Comparison(Mapping[str, Batch]):
         lines = [
             (
                 name,
-                _with_interval(row, "score", ""),
-                _with_interval(row, "difference", "+") if position else "",
-                _with_interval(row, "from_best", "+") if row["from_best_low"] or row["from_best_high"] else "best",
+                Interval.in_row(row, "score").text(),
+                Interval.in_row(row, "difference").text("+") if position else "",
+                Interval.in_row(row, "from_best").text("+")
+                if row["from_best_low"] or row["from_best_high"]
+                else "best",
                 f"{row['rows']:,.0f}",
                 f"{row['failures']:,.0f}",
                 "unknown" if math.isnan(row["cost"]) else dollars(row["cost"]),
@@ -151,17 +153,6 @@ class Comparison(Mapping[str, Batch]):
 
 def _difference(variant: Variant, other: Variant) -> Interval:
     return Interval(0.0, 0.0, 0.0) if variant is other else paired_difference(variant.scores, other.scores)
-
-
-def _columns(name: str, interval: Interval) -> dict[str, float]:
-    return dict(zip((name, f"{name}_low", f"{name}_high"), interval, strict=True))
-
-
-def _with_interval(row: Any, name: str, sign: str) -> str:
-    mean, low, high = row[name], row[f"{name}_low"], row[f"{name}_high"]
-    if math.isnan(mean):
-        return ""
-    return f"{mean:{sign}.3f}" + ("" if math.isnan(low) else f" ({low:{sign}.3f} to {high:{sign}.3f})")
 
 
 def _latency(entry: Entry) -> float:

@@ -1,9 +1,9 @@
-"""The rows that `flownb check` scores: those of a labels file, or those of a table, with or without labels."""
+"""The rows to score: those of a labels file, or those of a table, with or without labels."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,14 +12,16 @@ from typing import Any
 from flownb.batch.files.formats import Columns, Source
 from flownb.batch.files.inputs import inputs_in
 from flownb.batch.results.target import Target
-from flownb.batch.table import find_column
+from flownb.batch.table import Table, cells, find_column
 from flownb.core.errors import UsageError
+from flownb.core.formatting import counted
 from flownb.core.stored import input_from
 from flownb.core.trail import NOTHING
 from flownb.evaluation.labels import Label, Labels, key_of
 from flownb.evaluation.matching import expected_of
 from flownb.evaluation.scored_row import Example
-from flownb.plan import Plan
+from flownb.plan import Plan, Scoring
+from flownb.values.kinds import is_instance
 
 
 def holds_labels(path: Path) -> bool:
@@ -97,3 +99,30 @@ class Dataset:
             return {at: Example(inputs[at], None, labels[key], is_numbered=False) for at, key in keys if key in labels}
         expected = expected_of(target, self.expected) or [None] * len(inputs)
         return {at: Example(input, expected[at], labels.get(key_of(input))) for at, input in enumerate(inputs)}
+
+
+def labelled_rows(
+    data: Any, column: Hashable | None, expected: Hashable | None, scoring: Scoring
+) -> tuple[Table, list[Any], list[str]]:
+    """The rows that have a label, their labels, and a note of those that have none."""
+    if not isinstance(expected, Hashable) or is_instance(expected, "pandas", "Series"):
+        raise UsageError("`expected` is the name of a column of the data. Add the values to the data as a column.")
+    table = Table.of(data, column, hidden=expected)
+    if expected is None:
+        return table, [None] * len(table), []
+    labels = cells(table.frame.iloc[:, find_column(table.frame, expected)])
+    kept = [at for at, label in enumerate(labels) if label is not None]
+    if len(kept) == len(labels):
+        return table, labels, []
+    if all(isinstance(labels[at], float) and labels[at].is_integer() for at in kept):  # pandas' integers with gaps
+        labels = [None if label is None else int(label) for label in labels]
+    if scoring.blank:
+        return table, [NOTHING if label is None else label for label in labels], []
+    if not kept:
+        raise UsageError(f"The column {expected!r} is empty. Label some rows, or give a `score` and no `expected`.")
+    note = (
+        f"{counted(len(labels) - len(kept), 'row')} with no {expected!r} left out, and not paid for. "
+        "If a blank means that the right answer is nothing, pass blank='none'."
+    )
+    labels = [labels[at] for at in kept]
+    return Table([table.inputs[at] for at in kept], table.frame.iloc[kept]), labels, [note]

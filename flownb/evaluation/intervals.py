@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,20 @@ class Interval(NamedTuple):
     mean: float = math.nan
     low: float = math.nan
     high: float = math.nan
+
+    @classmethod
+    def in_row(cls, row: Any, name: str) -> Interval:
+        """From a summary's row that has the `columns` of this name."""
+        return cls(*(row[column] for column in cls().columns(name)))
+
+    def columns(self, name: str) -> dict[str, float]:
+        return {name: self.mean, f"{name}_low": self.low, f"{name}_high": self.high}
+
+    def text(self, sign: str = "") -> str:
+        if math.isnan(self.mean):
+            return ""
+        ends = "" if math.isnan(self.low) else f" ({self.low:{sign}.3f} to {self.high:{sign}.3f})"
+        return f"{self.mean:{sign}.3f}{ends}"
 
 
 def mean_score(scores: Scores) -> Interval:

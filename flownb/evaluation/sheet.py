@@ -131,7 +131,7 @@ class Sheet:
         """Give the rows their verdicts. With `job_for`, the judge is asked for those that `verdicts` lacks."""
         cases = {}
         for mark in self.marks:
-            if mark.labelled is None and mark.has_result and self._is_for_scorer(mark):
+            if mark.labelled is None and mark.has_result and self.is_for_scorer(mark):
                 cases[mark.row] = self._case(mark)
             elif mark.labelled is not None and mark.has_result and labelled_too:
                 cases[mark.row] = self._case(mark)._replace(expected=self._from_table(mark.example))
@@ -159,7 +159,7 @@ class Sheet:
     def _case(self, mark: ScoredRow) -> Case:
         return Case(mark.name, mark.example.input, mark.value, mark.expected)
 
-    def _is_for_scorer(self, mark: ScoredRow) -> bool:
+    def is_for_scorer(self, mark: ScoredRow) -> bool:
         """With a scorer and no column of expected values, the scorer judges every row by its result alone."""
         return mark.expected is not NOTHING or (self.scoring.scorer is not None and mark.example.expected is None)
 
@@ -168,10 +168,10 @@ class Sheet:
         if (labelled := mark.labelled) is not None:
             return float(labelled)
         if mark.failed:
-            return 0.0 if self._is_for_scorer(mark) or mark.example.label else math.nan
+            return 0.0 if self.is_for_scorer(mark) or mark.example.label else math.nan
         if mark.value is NOTHING:  # a skipped step is scored only where something, or nothing, is expected
             return math.nan if mark.expected is NOTHING else float(mark.expected is None)
-        if not self._is_for_scorer(mark):
+        if not self.is_for_scorer(mark):
             return math.nan
         if isinstance(scorer, Judge):
             return math.nan if mark.verdict is None else mark.verdict.value

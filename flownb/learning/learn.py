@@ -34,6 +34,7 @@ from flownb.learning.question import Frame, marks_of
 from flownb.learning.report import StudentReport
 from flownb.learning.rounds import ActiveLearning, CannotCertify, check_size
 from flownb.llm.actions import PromptAction
+from flownb.llm.extraction import is_label
 from flownb.plan import Plan
 from flownb.providers.choice import choose
 from flownb.providers.provider import MOST_TEXTS, Embedder, Provider, check_embedder
@@ -71,14 +72,14 @@ def learn_flow(
 
 def _steps_until(plan: Plan, name: str | None) -> list[Step]:
     if name is None:
-        fit = [step.name for step in plan.steps_to_run() if step.kind == "prompt" and _has_labels(step)]
+        fit = [step.name for step in plan.steps_to_run() if step.kind == "prompt" and is_label(step.output)]
         if len(fit) != 1:
             found = f"Choose one of {', '.join(fit)} with `step=`" if fit else f"Flow {plan.name!r} has none"
             raise UsageError(f"`learn` is for a prompt step whose output is a Literal, an enum or a bool. {found}.")
         name = fit[0]
     steps = plan.steps_to_run(until=name)
     step, action = steps[-1], steps[-1].action
-    if not isinstance(action, PromptAction) or not _has_labels(step):
+    if not isinstance(action, PromptAction) or not is_label(step.output):
         given = f"gives {name_of(step.output or str)}" if step.kind == "prompt" else "is no prompt step"
         raise UsageError(
             f"`learn` is for a prompt step whose output is a Literal, an enum or a bool, and {name!r} {given}."
@@ -89,11 +90,6 @@ def _steps_until(plan: Plan, name: str | None) -> list[Step]:
     if effect := next((earlier.name for earlier in steps if earlier.effect), None):
         raise UsageError(f"`learn` performs no effect, and {effect!r} is one. Put effects after {name!r}.")
     return steps
-
-
-def _has_labels(step: Step) -> bool:
-    schema = {} if step.output is None else adapter(step.output).json_schema()
-    return "enum" in schema or schema.get("type") == "boolean"
 
 
 def _without_student(provider: Any, step: str) -> Any:

@@ -47,6 +47,12 @@ def extraction_of(expected: Any) -> Extraction:
         ) from None
 
 
+def is_label(output: Any) -> bool:
+    """Whether a type is one of a few values: a Literal, an enum or a bool."""
+    schema = {} if output is None else adapter(output).json_schema()
+    return "enum" in schema or schema.get("type") == "boolean"
+
+
 def extract(loop: ToolLoop, expected: Any, retries: int) -> Any:
     """Ask for a value of the type, and send each validation error back for repair."""
     extraction = extraction_of(expected)

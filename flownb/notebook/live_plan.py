@@ -73,6 +73,10 @@ class LivePlan(Plan):
         follow_changes(batch, changes)
         return batch
 
+    def held_out_share(self) -> float | None:
+        examples = self.draft.latest_examples
+        return None if examples is None else examples.holdout
+
     def variables(self) -> set[str]:
         return {name for slot in self.draft.slots.values() for name in slot.definition.names}
 

@@ -44,7 +44,7 @@ class Pool:
             except WrongType:
                 self.invalid.append(given)
             else:
-                shown = self._part_read(input)
+                shown = part_read(input, self._keys)
                 copies[copy_key(shown)].append(Shot(shown, answer, self.question(shown), reply))
         # Copies count once, and not at all if their answers differ. Sorting makes the order of `pairs` irrelevant.
         agreed = sorted(key for key, shots in copies.items() if len({shot.reply for shot in shots}) == 1)
@@ -59,14 +59,14 @@ class Pool:
         return digest([[shot.question, shot.reply] for shot in self.shots])
 
     def question(self, input: Any) -> str:
-        part = self._part_read(input)
+        part = part_read(input, self._keys)
         if len(self._keys) == 1 and isinstance(part, dict) and part.keys() == set(self._keys):
             (part,) = part.values()
         return as_text(part)
 
     def nearest(self, input: Any, count: int, scores: Numbers | None = None) -> tuple[Shot, ...]:
         """The most similar first, by `scores` or else by wording. The input itself and its copies are left out."""
-        own = self._positions.get(copy_key(self._part_read(input)))
+        own = self._positions.get(copy_key(part_read(input, self._keys)))
         if scores is None:
             return self._by_wording(self.question(input), own, count)
         return self._best(scores, own, count)
@@ -81,11 +81,13 @@ class Pool:
     def _index(self) -> WordIndex:
         return WordIndex([shot.question for shot in self.shots])
 
-    def _part_read(self, input: Any) -> Any:
-        data = as_data(input, text_or_type)
-        if not isinstance(data, dict) or data.keys().isdisjoint(self._keys):
-            return data
-        return {key: part for key, part in data.items() if key in self._keys}
+
+def part_read(input: Any, keys: Collection[str]) -> Any:
+    """An input as data. Of a dict that has some of the keys, only those."""
+    data = as_data(input, text_or_type)
+    if not isinstance(data, dict) or data.keys().isdisjoint(keys):
+        return data
+    return {key: part for key, part in data.items() if key in keys}
 
 
 def _as_reply(given: Any, output: Any) -> tuple[Any, str]:

@@ -213,7 +213,8 @@ def write_json(path, data):
 def serve_lab(folder, front_end="jupyterlab"):
     """JupyterLab with none of the developer's settings, and a browser. The server's files go in `folder`."""
     program = require(shutil.which("chromium"), "This test needs a browser: run `apt-get install chromium`.")
-    folder, port, token = Path(folder), free_port(), secrets.token_hex(16)
+    # A streamed text that ends as a secret begins is held back, so the token begins as no test's text ends.
+    folder, port, token = Path(folder), free_port(), f"_{secrets.token_hex(16)}"
     (folder / "notebooks").mkdir(parents=True)
     for plugin, values in SETTINGS.items():
         write_json(folder / f"settings/@jupyterlab/{plugin}.jupyterlab-settings", values)

@@ -126,6 +126,8 @@ def results_have_types(table: pd.DataFrame) -> None:
     assert_type(flow.estimate(["a"], defer=True, rpm=500, tpm=1e5).cost_range, tuple[float, float] | None)
     assert_type(assert_type(flow.compare(table, {"a": "none"}, expected="team"), Comparison).summary, pd.DataFrame)
     assert_type(assert_type(flow.learn(table, column="text", agree=0.9), LearnedProvider).share, float)
+    assert_type(assert_type(flow.improve(table, expected="team", budget=1), flownb.Improvement).better, bool)
+    flow.prompt("shown", "Hi", shots=flownb.Shots([("Hi", "Hello")], k=1))
     with FlowEngine([flow], store=":memory:") as engine:
         assert_type(assert_type(engine.run("orders", "Hi"), Turn).reply, str)
 

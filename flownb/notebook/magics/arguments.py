@@ -31,7 +31,7 @@ class Arguments:
 
 def parse(line: str, magic: str, values: tuple[str, ...] = (), switches: tuple[str, ...] = ()) -> Arguments:
     """Split a line into words, flags with values, and switches. Quotes around a whole word or value are taken off."""
-    found, words = Arguments(), _words(line)
+    found, words = Arguments(), words_of(line)
     for word in words:
         if not word.startswith("--"):
             found.words.append(_unquoted(word))
@@ -57,7 +57,7 @@ def code_and_flags(line: str, magic: str, known: tuple[str, ...]) -> tuple[str, 
     code: list[str] = []
     flags: dict[str, list[str]] = {}
     words = code  # the list that the next word goes into
-    for word in _words(line):
+    for word in words_of(line):
         flag, _, value = word.partition("=")
         if not re.fullmatch(r"--[a-z]+", flag):
             words.append(word if words is code else _unquoted(word))
@@ -71,7 +71,7 @@ def code_and_flags(line: str, magic: str, known: tuple[str, ...]) -> tuple[str, 
     return " ".join(code), flags
 
 
-def _words(line: str) -> Iterator[str]:
+def words_of(line: str) -> Iterator[str]:
     """Split at spaces that are outside quotes and brackets, up to a comment."""
     word, depth = "", 0
     for piece in re.findall(f"{_STRING.pattern}|.", f"{line} ", re.DOTALL):

@@ -193,14 +193,19 @@ def reset(workspace: Workspace, given: Arguments) -> None:
     show_trail(workspace.current)
 
 
+def dollars_in(word: str) -> float | None:
+    """A budget as it is written on a magic's line."""
+    try:
+        return None if word.lower() in ("off", "none") else float(word.removeprefix("$"))
+    except ValueError:
+        raise UsageError(f"A budget is a number of dollars, such as 2.50, or `off`; not {word!r}.") from None
+
+
 @command
 def budget(workspace: Workspace, given: Arguments) -> None:
     """budget [DOLLARS]: Cap what this kernel may spend in all; `off` lifts the cap. Alone, say what it has spent."""
     for word in given.words:
-        try:
-            kernel_budget.cap(None if word.lower() in ("off", "none") else float(word.removeprefix("$")))
-        except ValueError:
-            raise UsageError(f"A budget is a number of dollars, such as 2.50, or `off`; not {word!r}.") from None
+        kernel_budget.cap(dollars_in(word))
     limit = kernel_budget.limit
     print(f"This kernel has spent {dollars(kernel_budget.spent)}{'' if limit is None else f' of ${limit:g}'}.")
 

@@ -31,7 +31,7 @@ def _options(workspace: Workspace, magic: str, before: list[str], typed: str) ->
     steps, last = list(workspace.current.slots), before[-1] if before else None
     if last in ("--after", "--until"):
         return steps
-    if last in ("--provider", "provider"):
+    if last in ("--provider", "--writer", "provider"):
         return known_specs()
     if last == "--mode":
         return list(get_args(Mode))

@@ -13,7 +13,7 @@ from flownb.core.errors import UsageError
 from flownb.core.trail import frame_of
 from flownb.display.trail import TrailView
 from flownb.notebook.input_driver import InputDriver
-from flownb.notebook.magics import commands, example_commands  # noqa: F401, which adds its commands
+from flownb.notebook.magics import commands, example_commands, improve_command  # noqa: F401, which add commands
 from flownb.notebook.magics.arguments import read_step
 from flownb.notebook.magics.cell_output import CellOutput
 from flownb.notebook.magics.completion import completer_for

@@ -36,3 +36,8 @@ class LendingClient(openai.DefaultHttpxClient):
             return client.send(request, **options)
         finally:
             self._idle.append(client)
+
+    def close(self) -> None:
+        super().close()
+        while self._idle:
+            self._idle.pop().close()

@@ -1,0 +1,155 @@
+"""What `improve` says before it spends: the rows, the most that it expects to pay, and the least gain that counts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from flownb.batch.job import Job
+from flownb.batch.replay_only import collect
+from flownb.batch.table import Table
+from flownb.batch.unanswered import unanswered
+from flownb.calls.prices import price_of
+from flownb.core.calls import Usage, total
+from flownb.core.errors import UsageError
+from flownb.core.formatting import counted, dollars
+from flownb.core.trail import Entry
+from flownb.evaluation.intervals import paired_difference
+from flownb.evaluation.judge import Judge
+from flownb.improving.task import Task
+from flownb.improving.writer import INSTRUCTIONS, MOST_MISTAKES, MOST_REWRITES
+from flownb.llm.extraction import is_label
+from flownb.providers.choice import choose
+from flownb.providers.provider import Provider
+from flownb.recording.call_records import length_of
+from flownb.values.text import as_text, text_or_type
+
+_CHARACTERS_A_TOKEN = 4
+# The tokens that are assumed where no recorded call shows them.
+_LABEL, _ANSWER, _ADDED_RULES, _VERDICT, _REWRITE = 10, 300, 150, 60, 500
+_SAMPLE = 50
+
+
+@dataclass
+class Outlook:
+    task: Task
+    # The most rows that will be run, each judged row and each rewrite included.
+    rows: int
+    # The most that it expects to pay, and what it takes to try and test one candidate. `None` if a price is unknown.
+    most: float | None
+    least: float | None
+    basis: str
+
+    @classmethod
+    def of(cls, task: Task, job: Job, writer: Any) -> Outlook:
+        prices = _Prices(task, job)
+        searched, held_out, shots_rounds = len(task.searched), len(task.held_out), 2 if task.tries_shots else 0
+        rewritten = prices.plus(_ADDED_RULES)
+        dearest = prices.plus(_ADDED_RULES + prices.shots_tokens()) if task.tries_shots else rewritten
+        counts_and_prices = [
+            (searched + held_out, prices.row),
+            (MOST_REWRITES * searched, rewritten),
+            (shots_rounds * searched + held_out, dearest),
+            (MOST_REWRITES, prices.rewrite(writer)),
+        ]
+        rows = sum(count for count, _ in counts_and_prices[:-1])
+        counts_and_prices.append((rows, prices.verdict()))
+        most = total(price and count * price for count, price in counts_and_prices)
+        least = None if prices.row is None else 2 * (searched + held_out) * prices.row
+        return cls(task, rows * (2 if prices.judge else 1) + MOST_REWRITES, most, least, prices.basis)
+
+    def check_budget(self, limit: float | None) -> None:
+        if limit is not None and self.least is not None and limit < self.least:
+            raise UsageError(
+                f"A budget of ${limit:g} is too small to try even one other prompt and test it, so nothing was spent. "
+                f"That takes about {dollars(self.least)}, and the whole search up to about {dollars(self.most)}."
+            )
+
+    def text(self, limit: float | None) -> str:
+        task, held_out = self.task, len(self.task.held_out)
+        tries = f"{'shots and ' if task.tries_shots else ''}up to {MOST_REWRITES} rewrites"
+        cost = "The cost is unknown, since a model has no price."
+        if self.most is not None:
+            cost = f"That is expected to cost at most {dollars(self.most)}, {self.basis}."
+        if limit is not None and self.most is not None and limit < self.most:
+            cost += f" The search ends early if need be, to keep within ${limit:g}."
+        return (
+            f"Improving {str(task.target)!r} on {counted(len(task.searched), 'row')}, with {tries}: "
+            f"at most {self.rows:,} calls.\n{cost}\n"
+            f"The winner is tested on {held_out} held-out rows, of which it must gain at least {_least_gain(held_out)}."
+        )
+
+
+def _least_gain(rows: int) -> int:
+    """The fewest rows that a prompt must fix, if it breaks none, for the interval to exclude 0."""
+    before, after = np.zeros(rows), np.zeros(rows)
+    for won in range(1, rows):
+        after[:won] = 1
+        if paired_difference(after, before).low > 0:
+            return won
+    return rows
+
+
+class _Prices:
+    """From the recording if it has whole rows, and otherwise from the length of the requests."""
+
+    def __init__(self, task: Task, job: Job) -> None:
+        self._task, self._run = task, job.plan.run
+        inputs = [task.examples[row].input for row in task.searched[:_SAMPLE]]
+        self._input_tokens = fmean(len(as_text(input, text_or_type)) for input in inputs) / _CHARACTERS_A_TOKEN
+        self._answer_tokens = _LABEL if is_label(task.step.output) else _ANSWER
+        self._model = self._provider(task.step.provider)
+        scoring = task.plan.scorers.get(str(task.target))
+        self.judge = scoring.scorer if scoring and isinstance(scoring.scorer, Judge) else None
+        results, unsent = collect(job, Table(inputs), f"{task.plan.name} (estimate)")
+        self._unsent = unsent.providers
+        whole = [row for row in results.rows if row.calls and all(entry.status != "waiting" for entry in row.entries)]
+        if whole:
+            self.basis = f"going by {counted(len(whole), 'recorded row')}"
+        else:
+            self.basis = f"assuming {self._answer_tokens} tokens an answer (a model that reasons takes more)"
+        rows = whole or results.rows
+        price = total(self._of_entry(entry) for row in rows for entry in row.entries)
+        self.row: float | None = price and price / len(rows)
+
+    def plus(self, tokens: float) -> float | None:
+        """The price of a row whose prompt is so much longer."""
+        return total([self.row, _price(self._model, tokens, 0)])  # type: ignore[no-any-return]
+
+    def shots_tokens(self) -> float:
+        shots = self._task.shots
+        return 0 if shots is None else shots.k * (self._input_tokens + self._answer_tokens)
+
+    def rewrite(self, writer: Any) -> float | None:
+        prompt = len(self._task.action.text) / _CHARACTERS_A_TOKEN
+        mistakes = MOST_MISTAKES * (self._input_tokens + 2 * self._answer_tokens)
+        read = len(INSTRUCTIONS) / _CHARACTERS_A_TOKEN + 2 * prompt + mistakes
+        return _price(self._provider(writer), read, prompt + _REWRITE)
+
+    def verdict(self) -> float | None:
+        if self.judge is None:
+            return 0.0
+        read = self._input_tokens + 2 * self._answer_tokens + _VERDICT
+        return _price(self._provider(self.judge.provider), read, _VERDICT)
+
+    def _of_entry(self, entry: Entry) -> float | None:
+        lacking = unanswered(entry.calls)
+        prices = [call.price for call in entry.calls if call.replayed]
+        for call in lacking:
+            tokens = length_of(call.request.messages) / _CHARACTERS_A_TOKEN
+            prices.append(_price(self._unsent[call.provider], tokens, self._answer_tokens))
+        step = next(step for step in self._task.steps if step.name == entry.step)
+        if entry.status == "waiting" and not lacking and step.kind == "prompt":  # it needs an earlier answer
+            tokens = len(getattr(step.action, "text", "")) / _CHARACTERS_A_TOKEN + self._input_tokens
+            prices.append(_price(self._provider(step.provider), tokens, self._answer_tokens))
+        return total(prices, 0.0)  # type: ignore[no-any-return]
+
+    def _provider(self, named: Any) -> Provider | None:
+        return choose(self._run.provider, named, self._run.namespace)
+
+
+def _price(provider: Provider | None, read: float, written: float) -> float | None:
+    return None if provider is None else price_of(provider, Usage(round(read), round(written)))

@@ -1,0 +1,125 @@
+"""What `improve` works on: one prompt step, the rows to search on, and the rows that are held out for the test."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from flownb.batch.results.target import Target
+from flownb.core.errors import UsageError
+from flownb.core.formatting import counted
+from flownb.core.step import Step
+from flownb.core.trail import NOTHING
+from flownb.evaluation.holdout import copy_key, is_held_out
+from flownb.evaluation.scored_row import Example
+from flownb.evaluation.sheet import Sheet
+from flownb.llm.actions import PromptAction
+from flownb.plan import Plan
+from flownb.shots.picker import with_shots
+from flownb.shots.shots import Shots, without
+from flownb.templates import Template
+
+SHOTS = 5
+# With fewer held-out rows, even a large gain could be chance.
+FEWEST_HELD_OUT, _FEWEST_SEARCHED = 20, 10
+# More rows would add cost, and little certainty. The others still serve as shots.
+_MOST_HELD_OUT, _MOST_SEARCHED = 1000, 200
+
+
+class Candidate(NamedTuple):
+    template: str
+    # Whether it adds shots to a step that has none.
+    adds_shots: bool = False
+
+
+@dataclass
+class Task:
+    plan: Plan
+    target: Target
+    # The steps up to the one to improve, whose own shots leave out the held-out rows.
+    steps: list[Step]
+    examples: Sequence[Example]
+    # Positions in `examples`.
+    searched: list[int]
+    held_out: list[int]
+    # The right answers that are not held out, if the step could be shown them.
+    shots: Shots | None
+
+    @classmethod
+    def of(
+        cls,
+        plan: Plan,
+        target: Target,
+        examples: Sequence[Example],
+        holdout: float,
+        all_shots: Callable[[], Shots] | None = None,
+    ) -> Task:
+        """`all_shots` gives the step's right answers, if there are more than the examples have."""
+        steps = [_without_held_out(step, holdout) for step in plan.steps_to_run(until=target.step)]
+        step = steps[-1]
+        if step.kind != "prompt":
+            raise UsageError(f"`improve` rewrites a prompt step, and {step.name!r} is a {step.kind} step.")
+        if step.effect:
+            raise UsageError(f"`improve` performs no effect, and {step.name!r} is one. Give the effect its own step.")
+        sheet = Sheet.of(target, step, examples, [None] * len(examples), plan.scorers)
+        if sheet.problems:
+            raise UsageError(sheet.problems[0])
+        # Copies count once. The keys' order is a shuffle that stays the same when the table is sorted.
+        rows = {copy_key(mark.example.input): mark.row for mark in sheet.marks if sheet.is_for_scorer(mark)}
+        sides: dict[bool, list[int]] = {False: [], True: []}
+        for key in sorted(rows, key=lambda key: key[::-1]):
+            sides[is_held_out(examples[rows[key]].input, holdout)].append(rows[key])
+        _check_enough(step, len(sides[False]), len(sides[True]), holdout)
+        pairs = [(mark.example.input, mark.expected) for mark in sheet.marks if mark.expected is not NOTHING]
+        shots = None
+        if pairs and not target.fields and step.each is None:
+            with suppress(UsageError):  # inputs that are not text or data cannot be shots
+                shots = Shots(pairs, SHOTS) if all_shots is None else all_shots()
+                shots = without(shots, step.name, lambda input: is_held_out(input, holdout))
+        return cls(plan, target, steps, examples, sides[False][:_MOST_SEARCHED], sides[True][:_MOST_HELD_OUT], shots)
+
+    @property
+    def step(self) -> Step:
+        return self.steps[-1]
+
+    @property
+    def action(self) -> PromptAction:
+        assert isinstance(self.step.action, PromptAction)
+        return self.step.action
+
+    @property
+    def original(self) -> Candidate:
+        return Candidate(self.action.text)
+
+    @property
+    def tries_shots(self) -> bool:
+        return self.shots is not None and self.action.shots is None
+
+    def step_of(self, candidate: Candidate) -> Step:
+        action = replace(self.action, template=Template(candidate.template, self.action.template.vars))
+        if candidate.adds_shots:
+            action = with_shots(action, self.shots, self.step.name)
+        return replace(self.step, action=action)
+
+
+def _without_held_out(step: Step, holdout: float) -> Step:
+    action = step.action
+    if not isinstance(action, PromptAction) or action.shots is None or step.each is not None:
+        return step
+    shots = without(action.shots.shots, step.name, lambda input: is_held_out(input, holdout))
+    return replace(step, action=with_shots(action, shots, step.name))
+
+
+def _check_enough(step: Step, searched: int, held_out: int, holdout: float) -> None:
+    if held_out >= FEWEST_HELD_OUT and searched >= _FEWEST_SEARCHED:
+        return
+    rows = searched + held_out
+    needed = max(math.ceil(FEWEST_HELD_OUT / holdout), math.ceil(_FEWEST_SEARCHED / (1 - holdout)), rows + 5)
+    raise UsageError(
+        f"There are too few rows to tell whether a prompt is better, so nothing was spent. Step {step.name!r} has a "
+        f"right answer or a scorer for {counted(rows, 'different row')}, of which {held_out} held out. It needs "
+        f"{FEWEST_HELD_OUT} held out and {_FEWEST_SEARCHED} others: about {needed} rows at a holdout of {holdout:g}."
+    )

@@ -1,0 +1,61 @@
+"""`%flow improve`, which offers its winner as a new cell and changes nothing itself."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from IPython.display import display
+
+from flownb.core.system.extras import require
+from flownb.notebook.magics.arguments import Arguments, evaluate, provider_code, words_of
+from flownb.notebook.magics.commands import command, dollars_in
+from flownb.notebook.page.cell_text import magic_of
+from flownb.notebook.workspace import Workspace
+from flownb.sources.records import StepSource
+
+if TYPE_CHECKING:
+    from flownb.improving.improvement import Improvement
+
+
+@command
+def improve(workspace: Workspace, given: Arguments) -> None:
+    """improve STEP [--budget DOLLARS] [--writer PROVIDER]: Look for a better prompt on the examples, test it on the
+    held-out ones, and offer it as a new cell."""
+    require("`improve`", "improve", "gepa")
+    from flownb.batch.results.target import Target
+    from flownb.evaluation.holdout import DEFAULT_SHARE
+    from flownb.improving.improve import improve
+    from flownb.improving.task import SHOTS, Task
+
+    draft = workspace.current
+    examples, target = draft.examples_in_use(), Target.named(given.words[0], draft.slots)
+    budget = dollars_in(given.values["budget"]) if "budget" in given.values else None
+    code = provider_code(given.values["writer"], workspace.namespace) if "writer" in given.values else "None"
+    writer = evaluate(code, workspace.namespace, "--writer")
+    with workspace.one_run_at_a_time, draft.plan.running():
+        examples.labels.read()  # raises if the file is damaged
+        plan = draft.plan.copy()
+        plan.scorers |= examples.scorers(target)[0]
+        holdout = examples.holdout or DEFAULT_SHARE
+        task = Task.of(plan, target, examples.of(target), holdout, lambda: draft.shots_for(target.step, SHOTS))
+        result = improve(task, writer, {"budget": budget})
+    display(result)  # type: ignore[no-untyped-call]
+    if examples.holdout is None:
+        print(f"To keep those rows out of your sight and out of any shots, add --holdout {holdout} to %flow examples.")
+    if result.better:
+        _offer(result, draft.slot(target.step).definition.source, workspace)
+
+
+def _offer(result: Improvement, source: StepSource, workspace: Workspace) -> None:
+    if (magic := magic_of(source.cell)) is None:
+        print(f"Step {source.name!r} is no %%flowstep cell, so put this in its code:\n{result.template!r}")
+        return
+    words = [word for word in words_of(magic[1]) if word != "--fresh"]
+    if result.shots is not None:
+        words.append(f"--shots {result.shots.k}")
+    cell = f"%%flowstep {' '.join(words)}\n{result.template}".rstrip("\n")
+    if any(place.reads_as(cell) for place in workspace.cells.page.places if not place.gone):  # as in Run All
+        print("The notebook has a cell with the new prompt.")
+    else:
+        workspace.shell.set_next_input(cell)
+        print("To use the new prompt, run the cell below. Then move its text to the step's own cell.")

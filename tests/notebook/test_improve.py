@@ -1,0 +1,68 @@
+import json
+
+import pytest
+
+from tests.support.improving import ROWS, RULE, is_for_writer, scripted
+
+SETUP = f"""\
+from typing import Literal
+from flownb.notebook import examples_frame
+
+Team = Literal["payment", "delivery"]
+rows = {ROWS!r}
+%flow use desk
+%flow provider openai:gpt-4o-mini"""
+EXAMPLES = "%flow examples rows --column text --expected team=team"
+LINE = "%%flowstep team --prompt --output Team"
+
+
+@pytest.fixture
+def desk(nb, server):
+    server.answer = scripted()
+    nb.run(SETUP, f"{EXAMPLES} --holdout 0.4", f"{LINE}  # first try\nWhich team? {{{{ input }}}}")
+    nb.run("%%flowstep due\nctx['team'].upper()")
+    return nb
+
+
+def test_it_offers_a_cell_whose_calls_are_paid_already_and_which_exports(desk, server):
+    desk.run(*(f"%flow label {row} team 'payment' --note 'Money back'" for row in range(1, 120, 3)))
+    output = desk.run("%flow improve team --budget 1 --writer openai:gpt-4o")
+    (asked,) = filter(is_for_writer, server.requests)
+    assert asked.model == "gpt-4o" and "Money back" in asked.prompt
+    held = desk.value("examples_frame().query('held_out')['input'].unique().tolist()")
+    assert f"tested on {len(held)} held-out rows" in output.text and not any(text in asked.prompt for text in held)
+    assert "the new prompt is better" in output.html and desk.statuses == {"team": "ok", "due": "ok"}
+    cell, sent = desk.shell.rl_next_input, server.count
+    assert cell == f"{LINE}\n{RULE} Which team? {{{{ input }}}}"
+    assert f"Held out: {len(held)} of {len(held)} right" in desk.run(cell).text and server.count == sent
+    assert "Checked" in desk.run("%flow export out.py").text and desk.value("desk.steps") == ["team", "due"]
+
+
+def test_a_cell_with_shots_sends_the_requests_that_were_tested(desk, server):
+    server.answer = scripted(lambda asked: asked["prompt"], copies_shots=True)
+    desk.run("%flow improve team --budget 1")
+    cell, sent = desk.shell.rl_next_input, server.count
+    assert cell.startswith(f"{LINE} --shots 5\n")
+    desk.run(cell)
+    assert server.count == sent
+
+
+def test_with_no_holdout_it_sets_some_aside_and_with_no_gain_it_offers_nothing(desk, server):
+    server.answer = scripted(lambda asked: asked["prompt"])
+    text = desk.run(EXAMPLES, "%flow improve team --budget 1").text
+    assert "add --holdout 0.3" in text and "nothing beat the present prompt" in text
+    assert not hasattr(desk.shell, "rl_next_input")
+
+
+def test_the_flows_own_method_keeps_the_notebooks_held_out_rows_from_the_search(desk, server):
+    held = desk.value("examples_frame().query('held_out')['input'].unique().tolist()")
+    server.requests.clear()
+    desk.run("result = desk.improve(rows, column='text', expected='team', holdout=0.2)")
+    assert desk.value("result.summary['rows']['before']") == len(held)
+    assert not any(text in json.dumps(one.body) for one in server.requests[: -len(held)] for text in held)
+
+
+def test_the_kernels_budget_holds_too(desk, server):
+    desk.run("%flow budget 0")
+    sent = server.count
+    assert "budget" in desk.fails("%flow improve team --budget 1").message and server.count == sent
