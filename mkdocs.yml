@@ -55,6 +55,7 @@ nav:
       - reference/staleness.md
       - reference/widget.md
       - reference/examples.md
+      - reference/improving.md
       - reference/python.md
       - reference/control.md
       - reference/providers.md
