@@ -68,6 +68,8 @@ def improve(task: Task, writer: ProviderLike, options: MapOptions) -> Improvemen
     search, outlook = TextSearch(task, trials, writer), Outlook.of(task, job, writer)
     outlook.check_budget(budget.limit)
     print(outlook.text(budget.limit), flush=True)
+    if task.left_out:
+        print(task.left_out, flush=True)
     job.progress = ProgressBar(f"Improving {task.target}", outlook.rows, job.pace, shown=job.plan.run.parent is None)
     try:
         notes = _search(task, trials, search)
@@ -125,4 +127,7 @@ def _labels_alone(task: Task, trials: Trials) -> list[ScoredRow]:
     if not all(nearest):
         return []
     entries = [Entry(step.name, "ok", revive(shot.answer, step.output)) for (shot,) in nearest]
+    for at, trial in enumerate(trials.run(task.original, task.held_out)):
+        if trial.mark.entry is not None and trial.mark.entry.status == "skipped":  # as it would be with any answerer
+            entries[at] = trial.mark.entry
     return trials.score(step, task.held_out, entries).marks

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import NamedTuple
 
 from flownb.batch.results.target import Target
@@ -18,7 +19,8 @@ from flownb.evaluation.scored_row import Example
 from flownb.evaluation.sheet import Sheet
 from flownb.llm.actions import PromptAction
 from flownb.plan import Plan
-from flownb.shots.picker import with_shots
+from flownb.shots.picker import keys_read, with_shots
+from flownb.shots.pool import part_read
 from flownb.shots.shots import Shots, without
 from flownb.templates import Template
 
@@ -47,6 +49,8 @@ class Task:
     held_out: list[int]
     # The right answers that are not held out, if the step could be shown them.
     shots: Shots | None
+    # Says which labelled rows take no part, or is empty.
+    left_out: str
 
     @classmethod
     def of(
@@ -67,19 +71,17 @@ class Task:
         sheet = Sheet.of(target, step, examples, [None] * len(examples), plan.scorers)
         if sheet.problems:
             raise UsageError(sheet.problems[0])
-        # Copies count once. The keys' order is a shuffle that stays the same when the table is sorted.
-        rows = {copy_key(mark.example.input): mark.row for mark in sheet.marks if sheet.is_for_scorer(mark)}
-        sides: dict[bool, list[int]] = {False: [], True: []}
-        for key in sorted(rows, key=lambda key: key[::-1]):
-            sides[is_held_out(examples[rows[key]].input, holdout)].append(rows[key])
-        _check_enough(step, len(sides[False]), len(sides[True]), holdout)
+        sides = _sides(sheet, _keys_asked(steps), holdout)
+        left_out = _about_left_out(sheet)
+        _check_enough(step, len(sides[False]), len(sides[True]), holdout, left_out)
         pairs = [(mark.example.input, mark.expected) for mark in sheet.marks if mark.expected is not NOTHING]
         shots = None
         if pairs and not target.fields and step.each is None:
             with suppress(UsageError):  # inputs that are not text or data cannot be shots
                 shots = Shots(pairs, SHOTS) if all_shots is None else all_shots()
                 shots = without(shots, step.name, lambda input: is_held_out(input, holdout))
-        return cls(plan, target, steps, examples, sides[False][:_MOST_SEARCHED], sides[True][:_MOST_HELD_OUT], shots)
+        searched, held_out = sides[False][:_MOST_SEARCHED], sides[True][:_MOST_HELD_OUT]
+        return cls(plan, target, steps, examples, searched, held_out, shots, left_out)
 
     @property
     def step(self) -> Step:
@@ -105,6 +107,37 @@ class Task:
         return replace(self.step, action=action)
 
 
+def _sides(sheet: Sheet, keys: tuple[str, ...], holdout: float) -> dict[bool, list[int]]:
+    """The rows that can be scored, by whether they are held out.
+
+    Rows that agree in the `keys` ask the model the same, whatever their ids. They count once, and are never searched
+    if one of them is held out.
+    """
+    inputs = [mark.example.input for mark in sheet.marks]
+    questions = [copy_key(part_read(input, keys)) for input in inputs]
+    held_out = [is_held_out(input, holdout) for input in inputs]
+    held_questions = set(compress(questions, held_out))
+    rows = {copy_key(inputs[mark.row]): mark.row for mark in sheet.marks if sheet.is_for_scorer(mark)}
+    sides: dict[bool, dict[str, int]] = {False: {}, True: {}}
+    # This order is a shuffle that stays the same when the table is sorted.
+    for key in sorted(rows, key=lambda key: key[::-1]):
+        row = rows[key]
+        if held_out[row] or questions[row] not in held_questions:
+            sides[held_out[row]].setdefault(questions[row], row)
+    return {is_held: list(side.values()) for is_held, side in sides.items()}
+
+
+def _keys_asked(steps: Sequence[Step]) -> tuple[str, ...]:
+    """The input's keys that alone decide what the last step asks. Empty if anything else in the row may matter."""
+    *earlier, step = steps
+    assert isinstance(step.action, PromptAction)
+    templates = [template for template in (step.action.template, step.action.system) if template]
+    others = ("ctx", "trail", "result", "item", *(one.name for one in earlier))
+    if any(template.reads(name) for template in templates for name in others):
+        return ()
+    return keys_read("\n".join(template.text for template in templates), "input")
+
+
 def _without_held_out(step: Step, holdout: float) -> Step:
     action = step.action
     if not isinstance(action, PromptAction) or action.shots is None or step.each is not None:
@@ -113,7 +146,15 @@ def _without_held_out(step: Step, holdout: float) -> Step:
     return replace(step, action=with_shots(action, shots, step.name))
 
 
-def _check_enough(step: Step, searched: int, held_out: int, holdout: float) -> None:
+def _about_left_out(sheet: Sheet) -> str:
+    """A Wrong alone cannot score another answer. Without those rows, the present prompt looks better than it is."""
+    labels = [mark.example.label for mark in sheet.marks if not sheet.is_for_scorer(mark)]
+    if not (count := sum(bool(label and label.wrong) for label in labels)):
+        return ""
+    return f"Left out: {counted(count, 'row')} marked Wrong with no right value. Give that value, to learn from them."
+
+
+def _check_enough(step: Step, searched: int, held_out: int, holdout: float, left_out: str) -> None:
     if held_out >= FEWEST_HELD_OUT and searched >= _FEWEST_SEARCHED:
         return
     rows = searched + held_out
@@ -122,4 +163,5 @@ def _check_enough(step: Step, searched: int, held_out: int, holdout: float) -> N
         f"There are too few rows to tell whether a prompt is better, so nothing was spent. Step {step.name!r} has a "
         f"right answer or a scorer for {counted(rows, 'different row')}, of which {held_out} held out. It needs "
         f"{FEWEST_HELD_OUT} held out and {_FEWEST_SEARCHED} others: about {needed} rows at a holdout of {holdout:g}."
+        f"{left_out and ' '}{left_out}"
     )

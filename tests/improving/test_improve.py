@@ -63,6 +63,29 @@ def test_held_out_rows_meet_only_the_present_prompt_and_the_winner(server):
     assert any(map(is_for_writer, search)) and any(len(request.messages) == 11 for request in search)
 
 
+def test_rows_that_differ_only_in_keys_that_the_prompt_does_not_read_are_one_row_on_one_side(server):
+    server.answer = scripted(lambda asked: f"{RULE} {asked['prompt']}")
+    rows = [{"id": id, **row} for id, row in enumerate(ROWS * 2)]
+    result = desk(server, "Which team? {{ input.text }}").improve(rows, expected="team")
+    held_out = result.summary["rows"]["before"]
+    search, test = server.requests[: -2 * held_out], server.requests[-2 * held_out :]
+    held = set(map(ticket_in, test))
+    assert len(held) == held_out and not any(text in request.prompt for request in search for text in held)
+
+
+def test_rows_that_an_earlier_step_tells_apart_are_no_copies(server):
+    server.answer, flow = scripted(), Flow(provider=server.provider(), recording="calls.db")
+    flow.step(lambda ctx: ctx.input["text"].strip(), name="clean")
+    flow.prompt("team", "Which team in {{ input.country }}? {{ clean }}", output=Team)
+    assert flow.improve([{"country": "Norway", **row} for row in ROWS], expected="team").better
+
+
+def test_the_labels_alone_answer_no_row_that_the_step_skips(server):
+    server.answer = scripted()
+    scores = desk(server, when=lambda ctx: "parcel" not in ctx.input).improve(ROWS, **TABLE).summary["score"]
+    assert scores["before"] < scores["labels alone"] == scores["after"] < 1
+
+
 def test_a_steps_own_shots_lose_the_held_out_rows(server):
     server.answer = scripted()
     result = desk(server, shots=Shots(pd.DataFrame(ROWS), k=3)).improve(ROWS, **TABLE)

@@ -62,6 +62,13 @@ def test_the_flows_own_method_keeps_the_notebooks_held_out_rows_from_the_search(
     assert not any(text in json.dumps(one.body) for one in server.requests[: -len(held)] for text in held)
 
 
+def test_it_says_that_rows_which_are_only_marked_wrong_take_no_part(desk):
+    desk.run(*(f"%flow label {row} team --wrong" for row in (0, 3)))
+    assert "Left out: 2 rows marked Wrong" in desk.run("%flow improve team --budget 1").text
+    desk.run("%flow examples rows[:9] --column text")
+    assert "Left out: 2 rows marked Wrong" in desk.fails("%flow improve team").message
+
+
 def test_the_kernels_budget_holds_too(desk, server):
     desk.run("%flow budget 0")
     sent = server.count

@@ -58,4 +58,5 @@ def _offer(result: Improvement, source: StepSource, workspace: Workspace) -> Non
         print("The notebook has a cell with the new prompt.")
     else:
         workspace.shell.set_next_input(cell)
-        print("To use the new prompt, run the cell below. Then move its text to the step's own cell.")
+        print("To use the new prompt, run the cell below. Then move its text to the step's own cell,")
+        print("and delete `%flow improve`, or Run All will pay to improve the new prompt in turn.")
