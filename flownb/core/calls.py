@@ -25,8 +25,8 @@ class Request:
     output_schema: dict[str, Any] | None = None
     params: dict[str, Any] = field(default_factory=dict)
     step: str | None = None
-    # How many examples come before the prompt, each as a user's message and an assistant's.
-    shots: int = field(default=0, repr=False)
+    # The labelled examples with which the prompt's text begins, if the step has shots.
+    shots: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True, slots=True)

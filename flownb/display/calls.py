@@ -63,10 +63,13 @@ def _lines(calls: Sequence[Call], most: int) -> Iterator[Line]:
         under = (Fold(escape(span("title", f"Call {number:,}"), span("dim", " · ".join(facts)))),)
         if tools:
             yield Line(tools, "tools", under=under)
-        room = most + 2 * call.request.shots
-        if len(messages) > room:
-            yield Line(f"{counted(len(messages) - room, 'earlier message')} left out", kind="dim", under=under)
-        yield from (Line(_content(message), message["role"], under=under) for message in messages[-room:])
+        if len(messages) > most:
+            yield Line(f"{counted(len(messages) - most, 'earlier message')} left out", kind="dim", under=under)
+        for message in messages[-most:]:
+            text, shots = _content(message), call.request.shots
+            if shots and text.startswith(shots):  # apart, so that long shots do not crowd the prompt out
+                yield Line(shots.rstrip(), "shots", under=under)
+            yield Line(text.removeprefix(shots), message["role"], under=under)
         if call.reply.text:
             yield Line(call.reply.text, "reply", "reply", under)
         for position, tool_call in enumerate(call.reply.tool_calls[:most]):

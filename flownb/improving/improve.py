@@ -68,8 +68,6 @@ def improve(task: Task, writer: ProviderLike, options: MapOptions) -> Improvemen
     search, outlook = TextSearch(task, trials, writer), Outlook.of(task, job, writer)
     outlook.check_budget(budget.limit)
     print(outlook.text(budget.limit), flush=True)
-    if task.left_out:
-        print(task.left_out, flush=True)
     job.progress = ProgressBar(f"Improving {task.target}", outlook.rows, job.pace, shown=job.plan.run.parent is None)
     try:
         notes = _search(task, trials, search)
@@ -118,8 +116,8 @@ def _search(task: Task, trials: Trials, search: TextSearch) -> list[str]:
 
 def _labels_alone(task: Task, trials: Trials) -> list[ScoredRow]:
     """For a labelling step, the held-out rows as the most similar example would answer each."""
-    step, scorer = task.step, task.plan.scorers.get(str(task.target), Scoring()).scorer
-    if task.shots is None or not is_label(step.output) or isinstance(scorer, Judge):
+    step = task.step
+    if task.shots is None or not is_label(step.output) or isinstance(task.scorer, Judge):
         return []
     picker = with_shots(task.action, task.shots, step.name).shots
     assert picker is not None

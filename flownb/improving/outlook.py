@@ -76,11 +76,18 @@ class Outlook:
             cost = f"That is expected to cost at most {dollars(self.most)}, {self.basis}."
         if limit is not None and self.most is not None and limit < self.most:
             cost += f" The search ends early if need be, to keep within ${limit:g}."
-        return (
-            f"Improving {str(task.target)!r} on {counted(len(task.searched), 'row')}, with {tries}: "
-            f"at most {self.rows:,} calls.\n{cost}\n"
-            f"The winner is tested on {held_out} held-out rows, of which it must gain at least {_least_gain(held_out)}."
-        )
+        test = f"The winner is tested on {held_out} held-out rows"
+        if not callable(task.scorer):  # a function may give any number
+            test += f", of which it must gain at least {_least_gain(held_out)}"
+        rows = counted(len(task.searched), "row")
+        lines = [
+            f"Improving {str(task.target)!r} on {rows}, with {tries}: at most {self.rows:,} calls.",
+            cost,
+            f"{test}.",
+        ]
+        if task.shots is not None and not task.tries_shots and task.action.shots is None:
+            lines.append("Shots are not tried, since they show whole inputs, and the prompt does not read `input`.")
+        return "\n".join([*lines, task.left_out]).rstrip()
 
 
 def _least_gain(rows: int) -> int:
@@ -102,8 +109,7 @@ class _Prices:
         self._input_tokens = fmean(len(as_text(input, text_or_type)) for input in inputs) / _CHARACTERS_A_TOKEN
         self._answer_tokens = _LABEL if is_label(task.step.output) else _ANSWER
         self._model = self._provider(task.step.provider)
-        scoring = task.plan.scorers.get(str(task.target))
-        self.judge = scoring.scorer if scoring and isinstance(scoring.scorer, Judge) else None
+        self.judge = task.scorer if isinstance(task.scorer, Judge) else None
         results, unsent = collect(job, Table(inputs), f"{task.plan.name} (estimate)")
         self._unsent = unsent.providers
         whole = [row for row in results.rows if row.calls and all(entry.status != "waiting" for entry in row.entries)]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from flownb.batch.results.target import Target
 from flownb.core.errors import UsageError
@@ -18,7 +18,7 @@ from flownb.evaluation.holdout import copy_key, is_held_out
 from flownb.evaluation.scored_row import Example
 from flownb.evaluation.sheet import Sheet
 from flownb.llm.actions import PromptAction
-from flownb.plan import Plan
+from flownb.plan import Plan, Scoring
 from flownb.shots.picker import keys_read, with_shots
 from flownb.shots.pool import part_read
 from flownb.shots.shots import Shots, without
@@ -29,6 +29,8 @@ SHOTS = 5
 FEWEST_HELD_OUT, _FEWEST_SEARCHED = 20, 10
 # More rows would add cost, and little certainty. The others still serve as shots.
 _MOST_HELD_OUT, _MOST_SEARCHED = 1000, 200
+
+IsTest = Callable[[Any], bool]
 
 
 class Candidate(NamedTuple):
@@ -62,7 +64,7 @@ class Task:
         all_shots: Callable[[], Shots] | None = None,
     ) -> Task:
         """`all_shots` gives the step's right answers, if there are more than the examples have."""
-        steps = [_without_held_out(step, holdout) for step in plan.steps_to_run(until=target.step)]
+        steps = plan.steps_to_run(until=target.step)
         step = steps[-1]
         if step.kind != "prompt":
             raise UsageError(f"`improve` rewrites a prompt step, and {step.name!r} is a {step.kind} step.")
@@ -71,7 +73,8 @@ class Task:
         sheet = Sheet.of(target, step, examples, [None] * len(examples), plan.scorers)
         if sheet.problems:
             raise UsageError(sheet.problems[0])
-        sides = _sides(sheet, _keys_asked(steps), holdout)
+        sides, is_test = _sides(sheet, _keys_asked(steps), holdout)
+        steps = [_without_held_out(one, is_test) for one in steps]
         left_out = _about_left_out(sheet)
         _check_enough(step, len(sides[False]), len(sides[True]), holdout, left_out)
         pairs = [(mark.example.input, mark.expected) for mark in sheet.marks if mark.expected is not NOTHING]
@@ -79,7 +82,7 @@ class Task:
         if pairs and not target.fields and step.each is None:
             with suppress(UsageError):  # inputs that are not text or data cannot be shots
                 shots = Shots(pairs, SHOTS) if all_shots is None else all_shots()
-                shots = without(shots, step.name, lambda input: is_held_out(input, holdout))
+                shots = without(shots, step.name, is_test)
         searched, held_out = sides[False][:_MOST_SEARCHED], sides[True][:_MOST_HELD_OUT]
         return cls(plan, target, steps, examples, searched, held_out, shots, left_out)
 
@@ -93,12 +96,17 @@ class Task:
         return self.step.action
 
     @property
+    def scorer(self) -> Any:
+        return self.plan.scorers.get(str(self.target), Scoring()).scorer
+
+    @property
     def original(self) -> Candidate:
         return Candidate(self.action.text)
 
     @property
     def tries_shots(self) -> bool:
-        return self.shots is not None and self.action.shots is None
+        """Shots would send the model inputs that a prompt which reads only earlier steps may be meant to hide."""
+        return self.shots is not None and self.action.shots is None and self.action.reads("input")
 
     def step_of(self, candidate: Candidate) -> Step:
         action = replace(self.action, template=Template(candidate.template, self.action.template.vars))
@@ -107,8 +115,8 @@ class Task:
         return replace(self.step, action=action)
 
 
-def _sides(sheet: Sheet, keys: tuple[str, ...], holdout: float) -> dict[bool, list[int]]:
-    """The rows that can be scored, by whether they are held out.
+def _sides(sheet: Sheet, keys: tuple[str, ...], holdout: float) -> tuple[dict[bool, list[int]], IsTest]:
+    """The rows that can be scored, by whether they are held out, and what tells the inputs that must be no shots.
 
     Rows that agree in the `keys` ask the model the same, whatever their ids. They count once, and are never searched
     if one of them is held out.
@@ -124,25 +132,26 @@ def _sides(sheet: Sheet, keys: tuple[str, ...], holdout: float) -> dict[bool, li
         row = rows[key]
         if held_out[row] or questions[row] not in held_questions:
             sides[held_out[row]].setdefault(questions[row], row)
-    return {is_held: list(side.values()) for is_held, side in sides.items()}
+
+    def is_test(input: Any) -> bool:
+        return is_held_out(input, holdout) or copy_key(part_read(input, keys)) in held_questions
+
+    return {is_held: list(side.values()) for is_held, side in sides.items()}, is_test
 
 
 def _keys_asked(steps: Sequence[Step]) -> tuple[str, ...]:
     """The input's keys that alone decide what the last step asks. Empty if anything else in the row may matter."""
     *earlier, step = steps
     assert isinstance(step.action, PromptAction)
-    templates = [template for template in (step.action.template, step.action.system) if template]
     others = ("ctx", "trail", "result", "item", *(one.name for one in earlier))
-    if any(template.reads(name) for template in templates for name in others):
-        return ()
-    return keys_read("\n".join(template.text for template in templates), "input")
+    return () if any(map(step.action.reads, others)) else keys_read(step.action, "input")
 
 
-def _without_held_out(step: Step, holdout: float) -> Step:
+def _without_held_out(step: Step, is_test: IsTest) -> Step:
     action = step.action
     if not isinstance(action, PromptAction) or action.shots is None or step.each is not None:
         return step
-    shots = without(action.shots.shots, step.name, lambda input: is_held_out(input, holdout))
+    shots = without(action.shots.shots, step.name, is_test)
     return replace(step, action=with_shots(action, shots, step.name))
 
 

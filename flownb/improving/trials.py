@@ -114,7 +114,11 @@ class Trials:
         sheet = self.score(step, rows, entries)
         judging = _price(sheet.calls) / len(rows)
         return [
-            Trial(mark, values_read(task.action, _before(results, at, step)), _price(row.calls) + judging)
+            Trial(
+                mark,
+                values_read(task.action, _before(results, at, step), mark.entry.calls if mark.entry else ()),
+                _price(row.calls) + judging,
+            )
             for at, (mark, row) in enumerate(zip(sheet.marks, results.rows, strict=True))
         ]
 

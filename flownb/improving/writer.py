@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from flownb.core.calls import Call, text_of
 from flownb.core.context import FlowContext
 from flownb.core.formatting import clipped
 from flownb.core.step import Step
@@ -53,14 +54,17 @@ def request_for(text: str, fixed: Sequence[str], action: PromptAction, mistakes:
     return as_text({name: part for name, part in request.items() if part})
 
 
-def values_read(action: PromptAction, ctx: FlowContext) -> dict[str, Any]:
-    """What a row gives the prompt. The writer sees no more than that, since an earlier step may hide something."""
-    templates = [template for template in (action.template, action.system) if template]
-    values = {name: ctx[name] for template in templates for name in sorted(template.names) if ctx.has(name)}
-    if any(template.reads("result") for template in templates):
+def values_read(action: PromptAction, ctx: FlowContext, calls: Sequence[Call]) -> dict[str, Any]:
+    """What a row gave the prompt. The writer sees no more than that, since an earlier step may hide something."""
+    if any(map(action.reads, ("ctx", "trail", "item"))):  # only the request shows what those gave
+        sent = (text_of(call.request.messages[-1].get("content")).removeprefix(call.request.shots) for call in calls)
+        return {"prompts as sent": list(sent)}
+    names = sorted(name for template in action.templates for name in template.names)
+    values = {name: ctx[name] for name in names if ctx.has(name)}
+    if action.reads("result"):
         values["result"] = ctx.result
-    if not values or any(template.reads("input") for template in templates):
-        values["input"] = part_read(ctx.input, keys_read("\n".join(template.text for template in templates), "input"))
+    if action.reads("input"):
+        values["input"] = part_read(ctx.input, keys_read(action, "input"))
     return values
 
 

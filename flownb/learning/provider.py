@@ -117,7 +117,7 @@ class LearnedProvider(ProviderAdapter):
 
     def complete(self, request: Request) -> Reply:
         call, last = self.call_in_progress, request.messages[-1]
-        is_repair = sum(message["role"] == "assistant" for message in request.messages) > request.shots
+        is_repair = any(message["role"] == "assistant" for message in request.messages)
         if call is None or request.step != self.step or last.get("embed") or is_repair or self.answers_offline:
             return super().complete(request)
         try:

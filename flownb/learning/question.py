@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
-from flownb.core.calls import Message, Request, text_of
+from flownb.core.calls import Request, text_of
 from flownb.providers.adapters.adapter import innermost
 from flownb.recording.keys import without_credentials
 from flownb.values.text import as_data, digest, text_or_type
@@ -78,10 +78,5 @@ def _common_words(texts: list[str]) -> str:
 
 def _whole(request: Request) -> str:
     """The request's text, without its shots."""
-    messages: list[Message] = []
-    for message in request.messages:
-        if message["role"] == "assistant":
-            del messages[-1:]
-        else:
-            messages.append(message)
-    return "\n".join(f"{message['role']}: {text_of(message.get('content'))}" for message in messages)
+    whole = "\n".join(f"{message['role']}: {text_of(message.get('content'))}" for message in request.messages)
+    return whole.replace(request.shots, "", 1)

@@ -40,11 +40,17 @@ class PromptAction:
     def text(self) -> str:
         return self.template.text
 
+    @property
+    def templates(self) -> list[Template]:
+        return [self.template] if self.system is None else [self.template, self.system]
+
+    def reads(self, name: str) -> bool:
+        return any(template.reads(name) for template in self.templates)
+
     def __call__(self, ctx: FlowContext) -> Any:
-        prompt: list[Message] = [{"role": "user", "content": self.template.render(ctx)}]
-        if self.shots is not None:
-            prompt[:0] = self.shots.messages(ctx)
-        llm = StepLLM(scope_of(ctx), self.template, shots=len(prompt) // 2)
+        prompt = self.template.render(ctx)
+        shots = "" if self.shots is None else self.shots.text(ctx)
+        prompt, llm = shots + prompt, StepLLM(scope_of(ctx), self.template, shots)
         options: dict[str, Any] = {
             "system": None if self.system is None else self.system.render(ctx),
             "tools": self.tools,

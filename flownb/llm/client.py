@@ -26,7 +26,7 @@ _ROLES = ("system", "developer", "user", "assistant", "tool")
 class StepLLM:
     """A step's model calls. Each gives `None` under NoneProvider, whatever its type says."""
 
-    def __init__(self, scope: Scope, template: Template | None = None, shots: int = 0) -> None:
+    def __init__(self, scope: Scope, template: Template | None = None, shots: str = "") -> None:
         self._scope = scope
         self._template = template
         self._shots = shots

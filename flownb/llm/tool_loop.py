@@ -60,7 +60,7 @@ class ToolLoop:
     schema: dict[str, Any] | None = None
     template: Template | None = None
     rounds: int | None = None
-    shots: int = 0
+    shots: str = ""
     # In a chat step, a tool ends the loop by returning Done or Goto.
     may_end: bool = False
     # See OpenCall.

@@ -1,4 +1,8 @@
-"""Picks one step's shots for a row, and writes them as turns of a conversation."""
+"""Picks one step's shots for a row, and writes them as text that goes before the prompt.
+
+They are not sent as earlier turns of a conversation. Those would not look like the prompt, and a small model then
+ignores them.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,6 @@ from typing import Any
 import jinja2
 from jinja2 import nodes
 
-from flownb.core.calls import Message
 from flownb.core.context import FlowContext, scope_of
 from flownb.core.errors import UsageError
 from flownb.core.formatting import counted
@@ -21,6 +24,9 @@ from flownb.shots.pool import Pool
 from flownb.shots.shots import Shots, answers_of
 from flownb.shots.vectors import scores_by_vector
 from flownb.values.types import name_of
+
+# These words are in the keys of recorded calls.
+_HEADING, _SHOT = "Similar inputs, each with its right answer:\n\n", "Input: {}\nAnswer: {}\n\n"
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ class Picker:
     def digest(self) -> str:
         return f"{self.shots.k} of {self.pool.digest}"
 
-    def messages(self, ctx: FlowContext) -> list[Message]:
+    def text(self, ctx: FlowContext) -> str:
         """The most similar shot comes last, next to the prompt."""
         scope, pool, input = scope_of(ctx), self.pool, getattr(ctx, self.subject)
         invalid = self._about_invalid(pool)
@@ -53,10 +59,8 @@ class Picker:
         scores = None
         if self.shots.embed is not None and not is_offline(provider_for(scope, None)):
             scores = scores_by_vector(ctx, pool, pool.question(input), self.shots.embed)
-        messages: list[Message] = []
-        for shot in reversed(pool.nearest(input, self.shots.k, scores)):
-            messages += [{"role": "user", "content": shot.question}, {"role": "assistant", "content": shot.reply}]
-        return messages
+        shots = [_SHOT.format(shot.question, shot.reply) for shot in pool.nearest(input, self.shots.k, scores)]
+        return _HEADING + "".join(reversed(shots)) if shots else ""
 
     def _about_invalid(self, pool: Pool) -> str:
         if not pool.invalid:
@@ -75,14 +79,16 @@ def with_shots(action: PromptAction, shots: Any, step: str, *, has_items: bool =
             "A number alone works only as a cell's --shots, which uses the notebook's labels."
         )
     subject = "item" if has_items else "input"
-    templates = "\n".join(template.text for template in (action.template, action.system) if template)
-    return replace(action, shots=Picker(shots, step, action.output, subject, keys_read(templates, subject)))
+    return replace(action, shots=Picker(shots, step, action.output, subject, keys_read(action, subject)))
+
+
+def keys_read(action: PromptAction, name: str) -> tuple[str, ...]:
+    """The keys that a prompt takes from a value, as in `{{ input.text }}`. Empty if it reads the value whole."""
+    return _keys_in("\n".join(template.text for template in action.templates), name)
 
 
 @lru_cache(maxsize=256)
-def keys_read(template: str, name: str) -> tuple[str, ...]:
-    """The keys that a template takes from a value, as in `{{ input.text }}`. Empty if it reads the value whole."""
-
+def _keys_in(template: str, name: str) -> tuple[str, ...]:
     def is_name(node: nodes.Node) -> bool:
         return isinstance(node, nodes.Name) and node.name == name
 

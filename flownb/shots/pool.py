@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -14,7 +13,6 @@ from flownb.core.stored import adapter, revive
 from flownb.evaluation.holdout import copy_key
 from flownb.evaluation.matching import UNREADABLE, parsed_if_text
 from flownb.learning.features import Numbers
-from flownb.llm.extraction import extraction_of
 from flownb.shots.likeness import WordIndex, highest
 from flownb.values.text import as_data, as_text, digest, text_or_type
 
@@ -25,7 +23,7 @@ Pair = tuple[Any, Any]
 class Shot(NamedTuple):
     input: Any
     answer: Any
-    # The two messages that show it to the model.
+    # The two as text.
     question: str
     reply: str
 
@@ -40,12 +38,12 @@ class Pool:
         copies: defaultdict[str, list[Shot]] = defaultdict(list)
         for input, given in pairs:
             try:
-                answer, reply = _as_reply(given, output)
+                answer = _as_answer(given, output)
             except WrongType:
                 self.invalid.append(given)
             else:
                 shown = part_read(input, self._keys)
-                copies[copy_key(shown)].append(Shot(shown, answer, self.question(shown), reply))
+                copies[copy_key(shown)].append(Shot(shown, answer, self.question(shown), as_text(answer)))
         # Copies count once, and not at all if their answers differ. Sorting makes the order of `pairs` irrelevant.
         agreed = sorted(key for key, shots in copies.items() if len({shot.reply for shot in shots}) == 1)
         self.shots = [min(copies[key], key=lambda shot: shot.question) for key in agreed]
@@ -90,17 +88,11 @@ def part_read(input: Any, keys: Collection[str]) -> Any:
     return {key: part for key, part in data.items() if key in keys}
 
 
-def _as_reply(given: Any, output: Any) -> tuple[Any, str]:
-    """An answer as the step's type holds it, and as a model would have to write it. Raises WrongType if it is none."""
-    if output is None:
-        if given is None:
-            raise WrongType
-        return given, as_text(given)
-    validator = adapter(output)
-    value = _validated(given, output)
-    spelled = validator.dump_python(value, mode="json", by_alias=True)
-    reply = {"value": spelled} if extraction_of(output).wrapped else spelled
-    return as_data(value), json.dumps(reply, ensure_ascii=False)
+def _as_answer(given: Any, output: Any) -> Any:
+    """An answer as data, in the form that the step's type gives it. Raises WrongType if the step cannot give it."""
+    if output is None and given is None:
+        raise WrongType
+    return given if output is None else as_data(_validated(given, output))
 
 
 def _validated(given: Any, output: Any) -> Any:

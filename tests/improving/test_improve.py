@@ -10,6 +10,7 @@ import pytest
 from flownb import Flow, FlownbError, Judge, Provider, Reply, Shots, Unavailable, Usage
 from tests.support.improving import ROWS, RULE, is_for_writer, scripted
 from tests.support.server import UNKNOWN_MODEL, status
+from tests.support.shots import inputs_shown, own_prompt
 
 Team = Literal["payment", "delivery"]
 PROMPT = "Which team? {{ input }}"
@@ -25,7 +26,7 @@ def desk(server, template=PROMPT, **options):
 
 
 def ticket_in(request):
-    return re.search(r"Ticket \d+: [\w ]+", request.prompt)[0]
+    return re.search(r"Ticket \d+: [\w ]+", own_prompt(request))[0]
 
 
 def test_it_finds_a_rule_that_is_there_proves_it_and_changes_nothing(server, capsys):
@@ -60,7 +61,7 @@ def test_held_out_rows_meet_only_the_present_prompt_and_the_winner(server):
     held = set(map(ticket_in, test))
     assert len(held) == held_out and 25 < held_out < 50
     assert not any(text in json.dumps(request.body) for request in search for text in held)
-    assert any(map(is_for_writer, search)) and any(len(request.messages) == 11 for request in search)
+    assert any(map(is_for_writer, search)) and any(len(inputs_shown(request)) == 5 for request in search)
 
 
 def test_rows_that_differ_only_in_keys_that_the_prompt_does_not_read_are_one_row_on_one_side(server):
@@ -90,7 +91,7 @@ def test_a_steps_own_shots_lose_the_held_out_rows(server):
     server.answer = scripted()
     result = desk(server, shots=Shots(pd.DataFrame(ROWS), k=3)).improve(ROWS, **TABLE)
     held = set(map(ticket_in, server.requests[-result.summary["rows"]["before"] :]))
-    shots = {message["content"] for request in server.requests for message in request.messages[:-1]}
+    shots = {input for request in server.requests for input in inputs_shown(request)}
     assert result.better and result.shots is None and held.isdisjoint(shots) and len(shots) > 20
 
 
@@ -158,6 +159,17 @@ def test_a_judge_scores_free_text_and_its_reasons_reach_the_writer(server):
     flow.score("reply", Judge("It is polite"))
     result = flow.improve([row["text"] for row in ROWS])
     assert result.better and list(result.summary.index) == ["before", "after"] and result.usage.calls == server.count
+
+
+@pytest.mark.parametrize(
+    ("field", "each"), [("clean", None), ("ctx['clean']", None), ("item", lambda ctx: [ctx["clean"]])]
+)
+def test_what_an_earlier_step_hides_reaches_neither_the_model_nor_the_writer(server, field, each):
+    server.answer, flow = scripted(), Flow(provider=server.provider(), recording="calls.db")
+    flow.step(lambda ctx: ctx.input.removesuffix(" IBAN"), name="clean")
+    flow.prompt("team", f"Which team? {{{{ {field} }}}}", output=Team, each=each)
+    rows = [{"text": f"{row['text']} IBAN", "team": [row["team"]] if each else row["team"]} for row in ROWS]
+    assert flow.improve(rows, **TABLE).better and not any("IBAN" in prompt for prompt in server.prompts)
 
 
 def test_an_earlier_effect_is_not_performed(server):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from flownb.cli import main
+from tests.support.shots import inputs_shown, like_the_nearest, own_prompt
 
 SETUP = """\
 import pandas as pd
@@ -26,13 +27,9 @@ STEP = "%%flowstep team --prompt --output Team --shots 2\nRoute {{ input }}"
 
 @pytest.fixture
 def desk(nb, server):
-    server.answer = lambda request: "" if request.api == "embeddings" else request.messages[-2]["content"]
+    server.answer = like_the_nearest
     nb.run(SETUP, EXAMPLES)
     return nb
-
-
-def shots_in(request):
-    return [message["content"] for message in request.messages[:-1:2]]
 
 
 def held_out(nb):
@@ -43,21 +40,23 @@ def test_shots_come_from_the_expected_values_and_never_give_a_row_its_own_answer
     output = desk.run(STEP.replace("shots 2", "shots 5"))
     assert "40 of 40 right" in output.text and server.count == 40
     for request in server.requests:
-        assert len(shots_in(request)) == 5 and request.prompt.removeprefix("Route ") not in shots_in(request)
-    assert all(shot in output.html for shot in shots_in(server.requests[0])) and "left out" not in output.html
+        assert len(inputs_shown(request)) == 5 and own_prompt(request).removeprefix("Route ") not in inputs_shown(
+            request
+        )
+    assert all(shot in output.html for shot in inputs_shown(server.requests[0])) and "left out" not in output.html
 
 
 def test_a_label_makes_stale_and_pays_for_only_the_rows_whose_shots_change(desk, server):
     desk.run(STEP)
-    shot = next(shots_in(request)[0] for request in server.requests if "repay" in request.prompt)
-    showing = [request.prompt for request in server.requests if shot in shots_in(request)]
+    shot = next(inputs_shown(request)[0] for request in server.requests if "repay" in own_prompt(request))
+    showing = [own_prompt(request) for request in server.requests if shot in inputs_shown(request)]
     assert "stale" not in desk.run(f"%flow label 3{shot[-1]} team 'loans'").text
     assert "stale: its shots changed" in desk.run(f"%flow label 3{shot[-1]} team 'cards'").text
     assert desk.statuses == {"team": "ok"}  # the input is a card, far from that row
     server.requests.clear()
     desk.run("%flow run")
-    assert sorted(server.prompts) == sorted(showing)
-    nearest = desk.value("ctx.calls()[0].request.messages[-3]['content']")
+    assert sorted(map(own_prompt, server.requests)) == sorted(showing)
+    nearest = re.findall("Input: (.*)", desk.value("ctx.calls()[0].request.shots"))[-1]
     desk.run(f"%flow label {nearest[-1]} team 'loans'")
     assert desk.notes == {"team": "its shots changed"}
 
@@ -67,7 +66,7 @@ def test_labels_count_outside_the_sample_and_a_value_marked_wrong_is_no_shot(des
     server.answer = lambda request: {"value": "cards"}
     desk.run("%flow run --fresh", "%flow examples tickets.head(3) --column text --expected team=team")
     desk.run("%flow run", "%flow label 1 team --wrong", "desk.run('new')")
-    assert sorted(shots_in(server.requests[-1])) == ["repay loan 9", "stolen card 0", "stolen card 2"]
+    assert sorted(inputs_shown(server.requests[-1])) == ["repay loan 9", "stolen card 0", "stolen card 2"]
 
 
 def test_turning_the_examples_off_keeps_the_shots(desk):
@@ -92,7 +91,7 @@ def test_held_out_rows_are_scored_apart_and_are_neither_listed_nor_shots(desk, s
     assert f"team   {20 - right} of {40 - len(held)} right" in output.text
     assert re.search(rf"Held out: {right} of {len(held)} right, \d+% \(95% interval: \d+% to \d+%\)", output.text)
     assert not any(text in output.html or text in output.text for text in held)
-    assert held.isdisjoint(shot for request in server.requests for shot in shots_in(request))
+    assert held.isdisjoint(shot for request in server.requests for shot in inputs_shown(request))
     assert server.count == 40
 
 

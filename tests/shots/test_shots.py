@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from flownb import Flow, FlownbError, Shots, StepError
 from flownb.batch.deferred import jobs
 from tests.support.batches import BatchServer
+from tests.support.shots import inputs_shown, like_the_nearest, own_prompt, shots_in
 
 Team = Literal["cards", "loans"]
 PAIRS = [
@@ -23,24 +24,11 @@ PAIRS = [
 WORDS = ["card", "loan", "stolen", "rate", "repay", "expired", "fee", "pin", "bank", "abroad", "late", "limit"]
 
 
-def like_the_nearest(request):
-    """Answers as the last shot did."""
-    return "" if request.api == "embeddings" else request.messages[-2]["content"]
-
-
 def desk(server, shots, template="Route {{ input }}", output=Team, **options):
     server.answer = like_the_nearest
     flow = Flow("desk", provider=server.provider(), recording="calls.db")
     flow.prompt("team", template, output=output, shots=shots, **options)
     return flow
-
-
-def sent(request):
-    return [(message["role"], message["content"]) for message in request.messages]
-
-
-def questions(request):
-    return [message["content"] for message in request.messages if message["role"] == "user"][:-1]
 
 
 def texts(seed, count):
@@ -52,15 +40,14 @@ def labelled(rows):
     return [(text, "cards" if "card" in text else "loans") for text in rows]
 
 
-def test_the_most_similar_examples_are_sent_as_turns_with_the_nearest_last(server):
+def test_the_most_similar_examples_go_before_the_prompt_with_the_nearest_last(server):
     ctx = desk(server, Shots(PAIRS, k=2), system="Be right").run("Someone stole my card")
-    assert sent(server.requests[0]) == [
-        ("system", "Be right"),
-        ("user", "The card has expired"),
-        ("assistant", '{"value": "cards"}'),
-        ("user", "My card was stolen"),
-        ("assistant", '{"value": "cards"}'),
-        ("user", "Route Someone stole my card"),
+    assert server.requests[0].system == "Be right"
+    assert server.prompts == [
+        "Similar inputs, each with its right answer:\n\n"
+        "Input: The card has expired\nAnswer: cards\n\n"
+        "Input: My card was stolen\nAnswer: cards\n\n"
+        "Route Someone stole my card"
     ]
     assert ctx.result == "cards" and ctx.calls()[0].request.messages == server.requests[0].messages
 
@@ -70,15 +57,15 @@ def test_the_most_similar_examples_are_sent_as_turns_with_the_nearest_last(serve
 )
 def test_a_row_gets_neither_itself_nor_a_copy(server, copy):
     desk(server, Shots([*PAIRS, ("my card WAS stolen", "cards")], k=9)).run(copy)
-    assert sorted(questions(server.requests[0])) == sorted(text for text, _ in PAIRS[1:])
+    assert sorted(inputs_shown(server.requests[0])) == sorted(text for text, _ in PAIRS[1:])
 
 
 def test_a_shot_shows_only_the_keys_that_the_prompt_reads_and_those_decide_what_is_a_copy(server):
     pairs = [({"id": id, "email": "kim@example.com", "text": text}, team) for id, (text, team) in enumerate(PAIRS)]
     desk(server, Shots(pairs), "Route {{ input.text }}").run({"id": 99, "text": "my card was stolen"})
-    assert sorted(questions(server.requests[0])) == sorted(text for text, _ in PAIRS[1:])
+    assert sorted(inputs_shown(server.requests[0])) == sorted(text for text, _ in PAIRS[1:])
     desk(server, Shots(pairs, k=1), "Route {{ input['text'] }} {{ input.id }}").run({"id": "0", "text": "card stolen"})
-    assert questions(server.requests[1]) == ['{"id": 0, "text": "My card was stolen"}']
+    assert inputs_shown(server.requests[1]) == ['{"id": 0, "text": "My card was stolen"}']
 
 
 def test_a_row_that_a_file_gave_as_text_is_still_a_copy():
@@ -89,7 +76,7 @@ def test_a_row_that_a_file_gave_as_text_is_still_a_copy():
 
 def test_an_example_is_text_and_never_a_template(server):
     desk(server, Shots([("{{ config.secret }} {% raw %}", "{{ 7 * 7 }}")]), output=None).run("x")
-    assert sent(server.requests[0])[:2] == [("user", "{{ config.secret }} {% raw %}"), ("assistant", "{{ 7 * 7 }}")]
+    assert shots_in(server.requests[0]) == [("{{ config.secret }} {% raw %}", "{{ 7 * 7 }}")]
 
 
 def test_answers_take_the_form_of_the_output_and_those_that_cannot_are_left_out_with_a_note(server):
@@ -103,11 +90,9 @@ def test_answers_take_the_form_of_the_output_and_those_that_cannot_are_left_out_
 
     pairs = [(Mail("two mugs"), Order(item="mug", qty=2)), (Mail("a cup"), "{'item': 'cup', 'qty': '1'}")]
     ctx = desk(server, Shots([*pairs, (Mail("?"), "none"), (Mail("!"), None)]), output=Order).run(Mail("three mugs"))
-    assert [text for _, text in sent(server.requests[0])[:-1]] == [
-        '{"body": "a cup"}',
-        '{"item": "cup", "qty": 1}',
-        '{"body": "two mugs"}',
-        '{"item": "mug", "qty": 2}',
+    assert shots_in(server.requests[0]) == [
+        ('{"body": "a cup"}', '{"item": "cup", "qty": 1}'),
+        ('{"body": "two mugs"}', '{"item": "mug", "qty": 2}'),
     ]
     assert ctx.to_frame()["note"][0].startswith(
         "2 examples left out of the shots: an answer such as 'none' is no valid"
@@ -189,7 +174,7 @@ def test_with_embed_the_vectors_choose_and_each_text_is_embedded_once(server):
 
 def test_a_dry_run_shows_the_shots_and_embeds_nothing(server):
     ctx = desk(server, Shots(PAIRS, k=1, embed="text-embedding-3-small")).run("stolen card", provider="none")
-    assert ctx.calls()[0].request.messages[0]["content"] == PAIRS[0][0] and server.count == 0
+    assert PAIRS[0][0] in ctx.calls()[0].request.messages[0]["content"] and server.count == 0
 
 
 @pytest.mark.parametrize("embed", [None, "text-embedding-3-small"])
@@ -214,11 +199,11 @@ def test_a_deferred_batch_sends_the_same_shots(embed, monkeypatch):
 def test_a_student_learns_a_step_with_shots_and_stands_back_when_they_change(server):
     pairs, rows = labelled(texts(4, 20)), texts(5, 500)
     flow = desk(server, Shots(pairs, k=2))
-    server.answer = lambda request: {"value": "cards" if "card" in request.prompt else "loans"}
+    server.answer = lambda request: {"value": "cards" if "card" in own_prompt(request) else "loans"}
     student = flow.learn(rows, agree=0.8)
     answered_by = [ctx.calls()[-1].provider for ctx in flow.map(texts(6, 40), provider=student)]
     assert answered_by.count("student") > 20
-    assert all(len(request.messages) == 5 for request in server.requests)
+    assert all(len(shots_in(request)) == 2 for request in server.requests)
     relabelled = desk(server, Shots(pairs[1:], k=2)).run("card fee pin", provider=student)
     assert "the prompt has changed" in relabelled.to_frame()["note"][0]
 

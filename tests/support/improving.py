@@ -2,6 +2,8 @@
 
 import json
 
+from tests.support.shots import like_the_nearest, own_prompt, shots_in
+
 RULE = "Refunds go to payment."
 TOPICS = {"my invoice is wrong": "payment", "I want a refund": "payment", "the parcel is late": "delivery"}
 ROWS = [{"text": f"Ticket {n}: {topic}", "team": team} for n in range(40) for topic, team in TOPICS.items()]
@@ -22,9 +24,10 @@ def scripted(rewrite=adding_the_rule, *, copies_shots=False):
     def answer(request):
         if is_for_writer(request):
             return {"rule": "Scripted.", "prompt": rewrite(json.loads(request.prompt))}
-        if copies_shots and len(request.messages) > 1:
-            return request.messages[-2]["content"]
-        is_payment = "invoice" in request.prompt or (RULE in request.prompt and "a refund" in request.prompt)
+        if copies_shots and shots_in(request):
+            return like_the_nearest(request)
+        prompt = own_prompt(request)
+        is_payment = "invoice" in prompt or (RULE in prompt and "a refund" in prompt)
         return {"value": "payment" if is_payment else "delivery"}
 
     return answer
