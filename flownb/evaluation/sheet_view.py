@@ -34,6 +34,8 @@ def line_of(sheet: Sheet, *more: str) -> str:
     counts, entries = sheet.counts, [mark.entry for mark in sheet.counted]
     moved = ", ".join(f"{counts[kind]} {kind}" for kind in ("fixed", "broken") if counts[kind])
     parts = [_score_line(sheet, moved) if counts["scored"] else counted(len(entries), "example")]
+    if sheet.held_out and not counts["scored"]:
+        parts.append(f"{len(sheet.held_out)} held out")
     if sheet.mean is not None:
         was = "" if sheet.before is None or sheet.before.mean is None else f" (was {sheet.before.mean:.3g})"
         parts.append(f"mean {sheet.mean:.3g}{was}")

@@ -49,6 +49,7 @@ class Improvement:
     ) -> None:
         self._task, self._winner, self._notes, self.usage = task, winner, notes, usage
         self.template, self.shots = winner.template, task.shots if winner.adds_shots else None
+        self._advice: Sequence[str] = ()
         plan = task.plan.copy()
         plan.steps |= {step.name: step for step in (*task.steps, task.step_of(winner))}
         self.flow = flow_of(plan)
@@ -90,7 +91,7 @@ class Improvement:
             blocks.append(f"It adds shots: the model is shown the {self.shots.k} most similar labelled examples.")
         spent = f"{counted(self.usage.calls, 'call')} paid, {self.usage.replayed:,} replayed"
         spending = ", ".join([spent, *tokens_and_cost(self.usage.tokens, self.usage.cost)])
-        return [*blocks, display.Title("The search"), *self._notes, spending]
+        return [*blocks, display.Title("The search"), *self._notes, spending, *map(display.Alert, self._advice)]
 
     def _verdict(self) -> str:
         if self.better:
@@ -100,6 +101,11 @@ class Improvement:
         if self.summary["difference_high"][AFTER] < 0:
             return "the new prompt is worse. Keep the present one"
         return "the new prompt is not proven better. Its difference could be chance"
+
+
+def with_advice(result: Improvement, advice: Sequence[str]) -> Improvement:
+    result._advice = advice  # noqa: SLF001
+    return result
 
 
 def _figures(marks: Sequence[ScoredRow], baseline: Sequence[ScoredRow]) -> dict[str, float]:

@@ -25,6 +25,7 @@ def improve(workspace: Workspace, given: Arguments) -> None:
     from flownb.batch.results.target import Target
     from flownb.evaluation.holdout import DEFAULT_SHARE
     from flownb.improving.improve import improve
+    from flownb.improving.improvement import with_advice
     from flownb.improving.task import SHOTS, Task
 
     draft = workspace.current
@@ -39,24 +40,23 @@ def improve(workspace: Workspace, given: Arguments) -> None:
         holdout = examples.holdout or DEFAULT_SHARE
         task = Task.of(plan, target, examples.of(target), holdout, lambda: draft.shots_for(target.step, SHOTS))
         result = improve(task, writer, {"budget": budget})
-    display(result)  # type: ignore[no-untyped-call]
+    advice = [_offer(result, draft.slot(target.step).definition.source, workspace)] if result.better else []
     if examples.holdout is None:
-        print(f"To keep those rows out of your sight and out of any shots, add --holdout {holdout} to %flow examples.")
-    if result.better:
-        _offer(result, draft.slot(target.step).definition.source, workspace)
+        advice.append(
+            f"To keep those rows out of sight and out of any shots, add --holdout {holdout} to %flow examples."
+        )
+    display(with_advice(result, advice))  # type: ignore[no-untyped-call]
 
 
-def _offer(result: Improvement, source: StepSource, workspace: Workspace) -> None:
+def _offer(result: Improvement, source: StepSource, workspace: Workspace) -> str:
+    """Add a cell with the winner below the present one, and return what to tell the user."""
     if (magic := magic_of(source.cell)) is None:
-        print(f"Step {source.name!r} is no %%flowstep cell, so put this in its code:\n{result.template!r}")
-        return
+        return f"Step {source.name!r} is no %%flowstep cell, so put this in its code: {result.template!r}"
     words = [word for word in words_of(magic[1]) if word != "--fresh"]
     if result.shots is not None:
         words.append(f"--shots {result.shots.k}")
     cell = f"%%flowstep {' '.join(words)}\n{result.template}".rstrip("\n")
     if any(place.reads_as(cell) for place in workspace.cells.page.places if not place.gone):  # as in Run All
-        print("The notebook has a cell with the new prompt.")
-    else:
-        workspace.shell.set_next_input(cell)
-        print("To use the new prompt, run the cell below. Then move its text to the step's own cell,")
-        print("and delete `%flow improve`, or Run All will pay to improve the new prompt in turn.")
+        return "The notebook has a cell with the new prompt."
+    workspace.shell.set_next_input(cell)
+    return "Run the new cell below. Then move its text to the step's own cell, and delete `%flow improve`."
