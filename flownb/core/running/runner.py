@@ -7,7 +7,7 @@ each function handles one of the step's options: `_outcome` its pin and `when`, 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -23,7 +23,6 @@ from flownb.core.errors import (
     UnknownName,
     UsageError,
     Waiting,
-    WrongType,
     describe,
     hide_keys,
     is_stop,
@@ -33,7 +32,7 @@ from flownb.core.formatting import counted
 from flownb.core.run import Run
 from flownb.core.running.each import Item, Items
 from flownb.core.running.goto import check_goto, follow
-from flownb.core.running.left_out import note_left_out
+from flownb.core.running.items import items_in
 from flownb.core.running.outcome import outcome_of
 from flownb.core.running.places import count_asked
 from flownb.core.running.side_by_side import as_seen_by, group_from, take_together
@@ -45,10 +44,7 @@ from flownb.core.system.awaiting import blocking
 from flownb.core.system.pool import batch_limiter
 from flownb.core.trail import Entry, Status, Trail
 from flownb.values.copies import own_copy
-from flownb.values.kinds import is_instance
 from flownb.values.stored import joined
-from flownb.values.tables import has_own_index, loaded
-from flownb.values.text import as_text, text_or_type
 
 # Runs one step, usually by calling `advance`. It returns the step's entry, or `None` to end the run there.
 Take = Callable[[Step, Run, Trail], Entry | None]
@@ -149,18 +145,7 @@ def _outcome(step: Step, scope: Scope) -> Entry:
 
 def _for_each(step: Step, scope: Scope, errors: dict[int, Exception]) -> list[Any]:
     assert step.each is not None
-    values = loaded(_call(step.each, scope.afresh(None)))
-    if values is None and scope.run.dry:
-        scope.log.notes.append("a dry run gave it no items, so it did not run; pin the step that gives them")
-        return []
-    if isinstance(values, (str, bytes)) or not isinstance(values, Iterable):
-        raise WrongType(f"`each` must give a list of items, but gave a {type(values).__name__}.")
-    if is_instance(values, "pandas", "DataFrame"):
-        if has_own_index(values):
-            note_left_out(scope, "the index of the table that `each` gave (keep it with reset_index())")
-        values = values.to_dict("records")  # type: ignore[attr-defined]
-    elif isinstance(values, (set, frozenset)):  # its own order differs from process to process
-        values = sorted(values, key=lambda value: as_text(value, text_or_type))
+    values = items_in(_call(step.each, scope.afresh(None)), "each", scope)
 
     def work(item: Item) -> Any:
         own = scope.afresh(item)
@@ -170,7 +155,7 @@ def _for_each(step: Step, scope: Scope, errors: dict[int, Exception]) -> list[An
         finally:
             current_scope.reset(outer)
 
-    return Items(list(values)).map(work, scope.run.concurrency, batch_limiter.get())
+    return Items(values).map(work, scope.run.concurrency, batch_limiter.get())
 
 
 def _with_fallbacks(step: Step, scope: Scope, errors: dict[int, Exception]) -> Any:
