@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from flownb.providers.vendors.provider import VendorProvider
     from flownb.run_log import RunLog
     from flownb.shots.shots import Shots
+    from flownb.splitting.chunks import chunks
     from flownb.tools.marks import prompt, resource, tool
     from flownb.tools.mcp import MCPTools
     from flownb.tracing import Tracing
@@ -91,6 +92,7 @@ __all__ = [
     "UnknownSession",
     "Usage",
     "VendorProvider",
+    "chunks",
     "prompt",
     "resource",
     "tool",
@@ -116,6 +118,7 @@ _LAZY: dict[str, str] = {
     "Turn": "flownb.chat.turn",
     "UnknownSession": "flownb.chat.errors",
     "VendorProvider": "flownb.providers.vendors.provider",
+    "chunks": "flownb.splitting.chunks",
     "prompt": "flownb.tools.marks",
     "resource": "flownb.tools.marks",
     "tool": "flownb.tools.marks",

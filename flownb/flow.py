@@ -121,6 +121,9 @@ class Flow:
         params: Settings = None,
         rounds: int | None = None,
         shots: Shots | None = None,
+        fold: Callable[[FlowContext], Iterable[Any]] | None = None,
+        size: int | None = None,
+        choices: Callable[[FlowContext], Iterable[Any]] | None = None,
         vars: Settings = None,
         **options: Unpack[StepOptions],
     ) -> None:
@@ -136,16 +139,22 @@ class Flow:
             params: Sent to the model as they are, such as `{"temperature": 0}`.
             rounds: How often the model may call tools before it must have answered (16).
             shots: Labelled examples, of which the model is shown the most similar.
+            fold: A function of the context that gives a list too long for one request. The prompt is asked of as many
+                items as fit `size`, which it sees as `{{ items }}`, and then of those answers, until one is left.
+            size: The most characters of items in one request of a fold (8,000).
+            choices: A function of the context that gives the values from which the answer must come. The prompt may
+                show them as `{{ choices }}`. With `output=list`, the answer is any number of them.
             vars: Further values for the templates.
             **options: As for `step`.
         """
-        from flownb.llm.actions import PromptAction
+        from flownb.llm.actions import PromptAction, with_fold_and_choices
         from flownb.templates import Template
 
         instructions = None if system is None else Template(system, vars)
         action = PromptAction(
             Template(template, vars), instructions, output, _checked_tools(tools), files, params, rounds
         )
+        action = with_fold_and_choices(action, name, fold, size, choices)
         if shots is not None:
             from flownb.shots.picker import with_shots
 

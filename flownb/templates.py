@@ -74,6 +74,8 @@ class Template:
             return ctx
         if name == "trail":
             return ctx.trail()
+        if name in scope_of(ctx).names:
+            return scope_of(ctx).names[name]
         if name == "item" and scope_of(ctx).item is None:
             return _Missing("reads 'item', but only a step with `each` has one.")
         if name in RESERVED:

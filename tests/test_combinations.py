@@ -100,7 +100,7 @@ class Asking:
     is_prompt: bool = False
     options: dict = field(default_factory=dict)
 
-    LAZY = ("depends", "each", "key", "when", "files")
+    LAZY = ("depends", "each", "key", "when", "files", "fold", "choices")
 
     def as_cell(self, name):
         flags = "".join(f" --{option} {value}".removesuffix(" True") for option, value in self.options.items())
@@ -134,6 +134,8 @@ ASKING = {
     "own_client": Asking("ask_own_client(f'Client {ctx.input}')"),
     "generator": Asking("(ctx.llm.ask(f'Part {part} of {ctx.input}') for part in 'ab')"),
     "shots": Asking("Like {{ input }}", is_prompt=True, options={"shots": "by_wording"}),
+    "fold": Asking("Fold {{ items }}", True, {"fold": "[ctx.input*20,ctx.input*21,'z'*20+ctx.input]", "size": 45}),
+    "choices": Asking("Pick for {{ input }}", is_prompt=True, options={"choices": "[ctx.input,'other']"}),
     "keyed": Asking("Key {{ input }}", is_prompt=True, options={"key": "ctx.input"}),
 }
 

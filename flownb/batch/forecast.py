@@ -135,8 +135,13 @@ class Forecast:
             return None
         calls = [call for entry, _ in reached for call in entry.calls]
         samples = _samples(calls) or self._recorded[step.name]
-        wanted, shared = self._asked(asking, ran)
+        is_fold = getattr(step.action, "fold", None) is not None
+        # How many calls a fold has made for one row says nothing about another's, so it gives its own count.
+        wanted, shared = self._asked(asking, () if is_fold else ran)
         notes = [f"the recording lacks an answer for {counted(len(asking), 'row')}"] if asking else []
+        if wanted and (to_come := sum(entry.calls_to_come for entry in asking)):
+            wanted.append(Wanted(wanted[-1].provider, to_come, None))
+            notes.append(f"about {to_come:,} will combine the answers")
         provider = self._provider(step, calls, samples) if blocked else None
         if not blocked or is_offline(provider):
             part = _priced(step, wanted, shared, samples, notes, defer=self.defer)
@@ -216,13 +221,17 @@ def _rates(step: Step, known: Sequence[Entry], *, undecided: bool, by_item: bool
     """The calls for each blocked row or item (expected, least and most), and the reason to show for them."""
     if by_item:  # a row with no items says nothing about what an item asks
         known = [entry for entry in known if entry.item_count or entry.status == "skipped"]
-    counts = [len(entry.calls) / ((entry.item_count or 1) if by_item else 1) for entry in known if entry.calls]
+    counts = [
+        (len(entry.calls) + entry.calls_to_come) / ((entry.item_count or 1) if by_item else 1)
+        for entry in known
+        if entry.calls
+    ]
     if known:
         share, calls = len(counts) / len(known), fmean(counts or [1])  # the share of rows that make any call
         low, high = wilson(len(counts), len(known)) if undecided or 0 < share < 1 else (share, share)
         return [share * calls, low * calls, high * calls], f"as in {counted(len(known), 'row')} that got there"
     rates = [1.0, 0.0 if undecided or step.kind != "prompt" else 1.0, 1.0]
-    if step.each is not None and not by_item:
+    if (step.each is not None and not by_item) or getattr(step.action, "fold", None):
         return rates, "which is a guess until some rows have been mapped: its number of items is not known"
     return rates, "assuming one call" + (" and that its condition holds" if undecided else "")
 

@@ -66,7 +66,7 @@ class _WithoutAnswers:
             failure = error
         entry = trail.entries[-1]
         is_blocked = entry.log is not None and not entry.log.reads.isdisjoint(self._waiting)
-        entry.log = None
+        calls_to_come, entry.log = sum(entry.log.calls_to_come) if entry.log else 0, None
         if isinstance(failure, EffectAhead) or (is_blocked and step.effect):
             entry.error = EffectAhead()
             raise entry.error
@@ -74,6 +74,7 @@ class _WithoutAnswers:
             entry.status, entry.value, entry.goto, entry.error = "waiting", NOTHING, None, None
             if is_blocked:  # its requests were made from missing values, so a real run would make others
                 entry.calls = entry.calls[: len(entry.calls) - len(entry.latest_calls)]
+            entry.calls_to_come = 0 if is_blocked else calls_to_come
             entry.note = "" if decided else UNDECIDED
             entry.item_count = self._count_items(step, Scope(run, before, step))
             self._waiting.update((step.name, "result", "trail"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -51,6 +51,8 @@ class StepLog:
     unknown: set[tuple[int, str | None]] = field(default_factory=set)
     # How often the step made each request; see `places`.
     asked: dict[str, Asked] = field(default_factory=dict)
+    # For an estimate: how many calls each fold expects to make once its unanswered requests have answers.
+    calls_to_come: list[int] = field(default_factory=list)
     # For a cached step: the keys of the calls that its result came from, and the entry's `shared` and `copies`.
     records: list[str] = field(default_factory=list)
     shared: str | None = None
@@ -68,6 +70,8 @@ class Scope:
         self._entries, self._positions, self._length = trail.entries, trail.positions, len(trail.entries)
         self.item: Item | None = None
         self.log = StepLog()
+        # What templates see before any step or variable of that name: a fold's `items`, and `choices`.
+        self.names: Mapping[str, Any] = {}
         # A step's own copies of what it has read. Outside a step, every read gives a new copy.
         self.copies: dict[str, Any] | None = None if step is None else {}
         # How many equal calls of an effect tool this function has finished, by the digest of tool and arguments.

@@ -55,11 +55,7 @@ class Step:
         check_name(self.name)
         fallbacks = [("fallback", fallback) for fallback in self.fallbacks]
         for option, function in [("when", self.when), ("each", self.each), *fallbacks, ("key", self.key)]:
-            if function is not None and not callable(function):
-                raise UsageError(
-                    f"Step {self.name!r}: {option} must be a function of the context, not a "
-                    f"{type(function).__name__}. Write it as `lambda ctx: ...`."
-                )
+            check_is_function(self.name, option, function)
         if self.kind != "python" and isinstance(self.output, (list, tuple, set)):
             raise UsageError(
                 f"Step {self.name!r}: output must be a type, not a {type(self.output).__name__}. "
@@ -79,6 +75,14 @@ class Step:
                 f"Step {self.name!r} is an effect, so it takes no fallback: after an error it may be half done. "
                 "Handle the error inside the step."
             )
+
+
+def check_is_function(step: str, option: str, function: object) -> None:
+    if function is not None and not callable(function):
+        raise UsageError(
+            f"Step {step!r}: {option} must be a function of the context, not a {type(function).__name__}. "
+            "Write it as `lambda ctx: ...`."
+        )
 
 
 def check_name(name: object) -> None:

@@ -85,6 +85,8 @@ class Entry:
     earlier: Sequence[Entry] = ()
     # In an estimate: how many items an `each` step has, if that is known.
     item_count: int | None = None
+    # In an estimate: how many calls a fold will need to combine the answers that it lacks.
+    calls_to_come: int = 0
 
     @property
     def rounds(self) -> int:

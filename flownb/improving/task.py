@@ -79,7 +79,7 @@ class Task:
         _check_enough(step, len(sides[False]), len(sides[True]), holdout, left_out)
         pairs = [(mark.example.input, mark.expected) for mark in sheet.marks if mark.expected is not NOTHING]
         shots = None
-        if pairs and not target.fields and step.each is None:
+        if pairs and not target.fields and step.each is None and not getattr(step.action, "own_names", ()):
             with suppress(UsageError):  # inputs that are not text or data cannot be shots
                 shots = Shots(pairs, SHOTS) if all_shots is None else all_shots()
                 shots = without(shots, step.name, is_test)
@@ -144,7 +144,7 @@ def _keys_asked(steps: Sequence[Step]) -> tuple[str, ...]:
     *earlier, step = steps
     assert isinstance(step.action, PromptAction)
     others = ("ctx", "trail", "result", "item", *(one.name for one in earlier))
-    return () if any(map(step.action.reads, others)) else keys_read(step.action, "input")
+    return () if step.action.own_names or any(map(step.action.reads, others)) else keys_read(step.action, "input")
 
 
 def _without_held_out(step: Step, is_test: IsTest) -> Step:

@@ -56,7 +56,7 @@ def request_for(text: str, fixed: Sequence[str], action: PromptAction, mistakes:
 
 def values_read(action: PromptAction, ctx: FlowContext, calls: Sequence[Call]) -> dict[str, Any]:
     """What a row gave the prompt. The writer sees no more than that, since an earlier step may hide something."""
-    if any(map(action.reads, ("ctx", "trail", "item"))):  # only the request shows what those gave
+    if action.own_names or any(map(action.reads, ("ctx", "trail", "item"))):  # only the request shows what those gave
         sent = (text_of(call.request.messages[-1].get("content")).removeprefix(call.request.shots) for call in calls)
         return {"prompts as sent": list(sent)}
     names = sorted(name for template in action.templates for name in template.names)

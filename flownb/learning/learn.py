@@ -84,7 +84,7 @@ def _steps_until(plan: Plan, name: str | None) -> list[Step]:
         raise UsageError(
             f"`learn` is for a prompt step whose output is a Literal, an enum or a bool, and {name!r} {given}."
         )
-    for option, value in {"each": step.each, "tools": action.tools, "files": action.files}.items():
+    for option, value in {"each": step.each, "tools": action.tools, "files": action.files, "fold": action.fold}.items():
         if value:
             raise UsageError(f"Step {name!r} has `{option}`, but a student gives one label for a row's text alone.")
     if effect := next((earlier.name for earlier in steps if earlier.effect), None):

@@ -78,6 +78,8 @@ def with_shots(action: PromptAction, shots: Any, step: str, *, has_items: bool =
             f"Step {step!r}: `shots` takes Shots(examples, k=5), not {shots!r:.80}. "
             "A number alone works only as a cell's --shots, which uses the notebook's labels."
         )
+    if action.fold is not None:
+        raise UsageError(f"Step {step!r} has `fold`, whose requests are of parts of a list, so it takes no shots.")
     subject = "item" if has_items else "input"
     return replace(action, shots=Picker(shots, step, action.output, subject, keys_read(action, subject)))
 

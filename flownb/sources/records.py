@@ -126,4 +126,5 @@ def template_names(step: StepSource) -> set[str]:
     if step.kind == "yaml":
         return YamlRequest.read(step.body, {}).names
     system = ast.literal_eval(step.flags["system"]) if "system" in step.flags else ""
-    return {*Template(step.body).names, *Template(system).names}
+    own = {name for name, flag in (("items", "fold"), ("choices", "choices")) if flag in step.flags}
+    return {*Template(step.body).names, *Template(system).names} - own

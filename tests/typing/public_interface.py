@@ -128,6 +128,8 @@ def results_have_types(table: pd.DataFrame) -> None:
     assert_type(assert_type(flow.learn(table, column="text", agree=0.9), LearnedProvider).share, float)
     assert_type(assert_type(flow.improve(table, expected="team", budget=1), flownb.Improvement).better, bool)
     flow.prompt("shown", "Hi", shots=flownb.Shots([("Hi", "Hello")], k=1))
+    flow.prompt("short", "{{ items }}", fold=lambda ctx: flownb.chunks(ctx.input, 100), size=200)
+    flow.prompt("picked", "Hi", choices=lambda ctx: ["a", "b"])
     with FlowEngine([flow], store=":memory:") as engine:
         assert_type(assert_type(engine.run("orders", "Hi"), Turn).reply, str)
 

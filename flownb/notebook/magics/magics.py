@@ -54,6 +54,9 @@ class FlowMagics(Magics):
             --files EXPR       images or PDFs, as paths or bytes; sees ctx
             --params DICT      sent to the model as it is
             --shots N          show the model the N most similar labelled examples
+            --fold EXPR        ask of this list in parts, as {{ items }}, then of the answers; sees ctx
+            --size N           the most characters of items in one request of a fold
+            --choices EXPR     the answer must be one of these values; sees ctx
             --provider P       this step's own provider, a spec or an object
             --when EXPR        skip the step if this is false; sees ctx
             --each EXPR        run once for each item, as ctx.item; sees ctx

@@ -40,7 +40,8 @@ def checked_variables_of(definition: Definition, steps: Iterable[str], now: Vari
 def code_of(step: Step) -> Iterable[Any]:
     """The parts of a step that may hold the notebook's functions or classes."""
     action = step.action
-    own = [action] if step.kind == "python" else [getattr(action, part, None) for part in ("tools", "files", "history")]
+    parts = ("tools", "files", "history", "fold", "choices")
+    own = [action] if step.kind == "python" else [getattr(action, part, None) for part in parts]
     return [*own, step.output, step.when, step.each, step.key, step.fallbacks, step.provider, step.depends]
 
 
@@ -48,10 +49,9 @@ def _template_names(step: Step) -> set[str]:
     action = step.action
     if isinstance(action, YamlAction):
         return action.request.names
-    if not isinstance(action, (PromptAction, ChatAction)):
-        return set()
-    templates = [action.template, getattr(action, "system", None)]
-    return {name for template in templates if template for name in template.names}
+    if isinstance(action, PromptAction):
+        return {name for template in action.templates for name in template.names} - action.own_names
+    return set(action.template.names) if isinstance(action, ChatAction) else set()
 
 
 def _yaml_tool(step: Step, now: VariablesNow) -> set[str]:
