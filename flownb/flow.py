@@ -282,7 +282,8 @@ class Flow:
         """Run the flow on each row. A row that fails does not end the others, and mapping again replays what was paid.
 
         Args:
-            data: A DataFrame, whose rows become dicts; a Series; or any iterable of inputs.
+            data: A DataFrame, whose rows become dicts; a Series; any iterable of inputs; or a `groupby`, whose groups
+                become dicts of `key` and `rows`.
             **options: `column` is the one column to take as the input. `concurrency` is how many rows and requests
                 are under way at once (16). `budget` is the most dollars to spend. `share=False` gives each row its
                 own answer to an identical request. `executor` is a Dask client to run on. `defer=True` sends the

@@ -44,3 +44,9 @@ def receive_messages(shell: Any) -> None:
     kernel = getattr(shell, "kernel", None)
     if kernel is not None and not getattr(kernel, "shell_channel_thread", None) and current_thread() is main_thread():
         kernel.shell_stream.flush()
+
+
+def key_names(grouped: Any) -> list[Any]:
+    """The names of the keys of a pandas `groupby` or `resample`, which no public attribute gives."""
+    grouper = grouped._grouper if hasattr(grouped, "_grouper") else grouped.grouper  # noqa: SLF001 (renamed in 2.2)
+    return list(grouper.names)

@@ -1,4 +1,4 @@
-"""What a batch is given: a DataFrame, a Series or any iterable, as one input for each row."""
+"""What a batch is given: a DataFrame, a Series, their groups or any iterable, as one input for each row."""
 
 from __future__ import annotations
 
@@ -11,8 +11,10 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from flownb.batch.documents import documents_in, names_documents
+from flownb.batch.groups import Groups, is_grouped
 from flownb.core.errors import UsageError, suggest
 from flownb.core.trail import NOTHING
+from flownb.values.equality import identity_of
 from flownb.values.kinds import is_instance
 from flownb.values.tables import loaded, with_lists
 
@@ -29,8 +31,10 @@ class Table:
     source: pd.DataFrame | None = None
 
     @classmethod
-    def of(cls, data: Any, column: Hashable | None = None, *, hidden: Hashable | None = None) -> Table:
-        """`column` is the input; without it, each row is a dict. `hidden` has expected values, and is left out."""
+    def of(cls, data: Any, column: Hashable | None = None, *, hidden: Sequence[Hashable] = ()) -> Table:
+        """`column` is the input; without it, each row is a dict. The `hidden` columns have expected values."""
+        if is_grouped(data):
+            return _table_of_groups(Groups.of(data), column, hidden)
         data = _rows_of_documents(data)
         rows = loaded(data)
         if rows is not data:  # another library's table
@@ -38,19 +42,15 @@ class Table:
         _check_is_table(data)
         if is_instance(data, "pandas", "DataFrame"):
             source = data.copy(deep=False)
-        elif column is not None or hidden is not None:
-            source = _from_records(data, hidden if column is None else column)
+        elif column is not None or hidden:
+            source = _from_records(data, hidden[0] if column is None else column)
         elif is_instance(data, "pandas", "Series"):
             series: Any = data
             return cls(cells(series), series.to_frame("input" if series.name is None else series.name))
         else:
             return cls([None if _is_missing(value) else value for value in data])
-        left_out = None if hidden is None else find_column(source, hidden)
-        if column is None:
-            return cls(_as_dicts(source, left_out), source)
-        if (position := find_column(source, column)) == left_out:
-            raise UsageError(f"{column!r} holds the expected values, so it cannot be the input too. Name another.")
-        return cls(cells(source.iloc[:, position]), source)
+        shown = _input_columns(source, column, hidden)
+        return cls(_as_dicts(shown) if column is None else cells(shown), source)
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -62,8 +62,49 @@ class Table:
         return pd.DataFrame({"input": as_column(self.inputs)}) if self.source is None else self.source
 
 
+def _input_columns(frame: pd.DataFrame, column: Hashable | None, hidden: Sequence[Hashable]) -> Any:
+    """What the flow may see: the Series of `column`, or else a frame without the `hidden` columns."""
+    left_out = [find_column(frame, name) for name in hidden]
+    if column is None:
+        return frame.iloc[:, [at for at in range(frame.shape[1]) if at not in left_out]] if left_out else frame
+    if (position := find_column(frame, column)) in left_out:
+        raise UsageError(f"{column!r} holds the expected values, so it cannot be the input too. Name another.")
+    return frame.iloc[:, position]
+
+
+def _table_of_groups(groups: Groups, column: Hashable | None, hidden: Sequence[Hashable]) -> Table:
+    import pandas as pd
+
+    inputs: list[Any] = []
+    expected: dict[Hashable, list[Any]] = {name: [] for name in hidden}
+    for key, rows in zip(groups.keys, groups.rows, strict=True):
+        if column is None and not hidden:
+            inputs.append({"key": key, "rows": rows})
+            continue
+        frame = rows.to_frame() if rows.ndim == 1 else rows
+        inputs.append({"key": key, "rows": _input_columns(frame, column, hidden)})
+        for name, values in expected.items():
+            if plain(name) in map(plain, groups.index.names):
+                raise UsageError(f"{name!r} holds the expected values, so it cannot be the key too. Group by another.")
+            values.append(_expected_of_group(key, frame, name))
+    columns = {name: as_column(values) for name, values in expected.items()}
+    return Table(inputs, pd.DataFrame(columns, index=pd.RangeIndex(len(inputs))).set_axis(groups.index))
+
+
+def _expected_of_group(key: Any, rows: pd.DataFrame, name: Hashable) -> Any:
+    values = [value for value in cells(rows.iloc[:, find_column(rows, name)]) if value is not None]
+    if len(set(map(identity_of, values))) > 1:
+        raise UsageError(
+            f"The rows of the group {key!r} differ in {name!r}, but a group has one expected value. "
+            "Put it in one of the group's rows, or the same in all."
+        )
+    return values[0] if values else None
+
+
 def chunks_of(data: Any, column: Hashable | None) -> Iterator[Sequence[Any]]:
     """The inputs, in chunks. An iterable's come one by one, because reading the next may block."""
+    if is_grouped(data):
+        return in_chunks(Table.of(data, column).inputs)
     data = _rows_of_documents(data)
     if is_instance(data, "pandas", "DataFrame", "Series"):
         Table.of(data.iloc[:0], column if data.ndim == 2 else None)  # raises now if the column is wrong
@@ -76,6 +117,8 @@ def chunks_of(data: Any, column: Hashable | None) -> Iterator[Sequence[Any]]:
 
 
 def _check_is_table(data: Any) -> None:
+    if type(data).__module__.startswith("dask") and "GroupBy" in type(data).__name__:
+        raise UsageError("Only pandas can list a table's groups. Call compute() on the Dask table before groupby.")
     if isinstance(data, (str, bytes, Mapping)) or not isinstance(data, Iterable):
         fix = "Read a file with pandas first, or put" if isinstance(data, (str, PathLike)) else "Put"
         raise UsageError(
@@ -151,11 +194,11 @@ def as_column(values: Sequence[Any]) -> pd.Series[Any]:
     return pd.Series(values, dtype=object)
 
 
-def _as_dicts(frame: pd.DataFrame, left_out: int | None) -> list[dict[Hashable, Any]]:
+def _as_dicts(frame: pd.DataFrame) -> list[dict[Hashable, Any]]:
     if not frame.columns.is_unique:
         twice = frame.columns[frame.columns.duplicated()][0]
         raise UsageError(f"The data has more than one column named {twice!r}. Rename one, or choose a `column`.")
-    columns = {label: cells(frame.iloc[:, at]) for at, label in enumerate(frame.columns) if at != left_out}
+    columns = {label: cells(frame.iloc[:, at]) for at, label in enumerate(frame.columns)}
     return [{label: values[row] for label, values in columns.items()} for row in range(len(frame))]
 
 

@@ -107,7 +107,7 @@ def labelled_rows(
     """The rows that have a label, their labels, and a note of those that have none."""
     if not isinstance(expected, Hashable) or is_instance(expected, "pandas", "Series"):
         raise UsageError("`expected` is the name of a column of the data. Add the values to the data as a column.")
-    table = Table.of(data, column, hidden=expected)
+    table = Table.of(data, column, hidden=() if expected is None else [expected])
     if expected is None:
         return table, [None] * len(table), []
     labels = cells(table.frame.iloc[:, find_column(table.frame, expected)])

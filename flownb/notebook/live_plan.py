@@ -58,6 +58,8 @@ class LivePlan(Plan):
     @contextmanager
     def running_on(self, data: Any, options: Mapping[str, Any]) -> Iterator[None]:
         with self.running():
+            if is_instance(data, "pandas.api.typing", "DataFrameGroupBy"):
+                data = data.head(0)
             if self.draft.examples and "column" not in options and is_instance(data, "pandas", "DataFrame"):
                 self.draft.examples.check_whole_rows(data.columns, hidden=options.get("expected"))
             yield

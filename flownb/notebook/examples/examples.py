@@ -11,6 +11,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from flownb.batch.groups import is_grouped
 from flownb.batch.job import Job
 from flownb.batch.results.target import Target
 from flownb.batch.table import Table, cells, find_column, plain
@@ -39,22 +40,20 @@ MOST_ROWS = 500
 
 def _read(data: Any, column: str | None, expected: Mapping[Target, str]) -> tuple[list[Any], dict[Target, Any]]:
     """The inputs, and each target's expected values."""
-    if isinstance(data, Iterable) and not isinstance(data, Sized):
+    if is_grouped(data):
+        if data.ngroups > MOST_ROWS:
+            raise UsageError(f"There can be {MOST_ROWS} examples at most. Filter the table to fewer groups.")
+    elif isinstance(data, Iterable) and not isinstance(data, Sized):
         data = list(islice(data, MOST_ROWS + 1))
-    if isinstance(data, Sized) and not isinstance(data, (str, Mapping)) and len(data) > MOST_ROWS:
+    if isinstance(data, Sized) and not (is_grouped(data) or isinstance(data, (str, Mapping))) and len(data) > MOST_ROWS:
         raise UsageError(f"There can be {MOST_ROWS} examples at most. Take a sample: `.sample(50, random_state=0)`.")
-    table = Table.of(data, column)
-    for name in expected.values():
-        table = Table.of(data, column, hidden=name)  # raises if the column is missing or is the input
+    table = Table.of(data, column, hidden=list(expected.values()))
     if not len(table):
         raise UsageError("The data has no rows, so it gives no examples.")
     places = {target: find_column(table.frame, name) for target, name in expected.items()}
-    inputs = table.inputs
-    if expected and column is None:
-        inputs = Table.of(table.frame.drop(columns=table.frame.columns[list(places.values())])).inputs
     columns = own_copy([cells(table.frame.iloc[:, place]) for place in places.values()])
     values = [[NOTHING if value is None else value for value in column] for column in columns]
-    return own_copy(list(inputs)), dict(zip(places, values, strict=True))
+    return own_copy(list(table.inputs)), dict(zip(places, values, strict=True))
 
 
 class Examples:
