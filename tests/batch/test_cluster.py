@@ -77,6 +77,13 @@ def test_a_dask_frame_gives_what_its_rows_give_here(client, server, echoing):
     assert Path("remote.csv").read_text().splitlines()[5].startswith("104,4,echo: 4,3,,,")
 
 
+def test_a_dask_batch_saves_chosen_columns_and_a_row_for_each_item(client, echoing):
+    echoing.step(lambda ctx: [{"n": ctx.item}], name="parts", each=lambda ctx: range(ctx.input))
+    data = pd.DataFrame({"n": [0, 1, 2]}, index=pd.Index([7, 8, 9], name="id"))
+    echoing.map(dd.from_pandas(data, 3), column="n").save("parts.csv", columns=["parts"], explode="parts")
+    assert Path("parts.csv").read_text().splitlines() == ["id,parts.n", "7,", "8,0", "9,0", "9,1"]
+
+
 def test_no_row_of_a_dask_frame_comes_to_the_driver(client, echoing):
     class StaysAway:
         def __init__(self, driver):

@@ -8,8 +8,6 @@ from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from operator import itemgetter
-from os import PathLike
-from pathlib import Path
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -20,7 +18,7 @@ import pandas as pd
 from flownb.batch.cluster.driver import DaskRunner
 from flownb.batch.cluster.shipping import Wire
 from flownb.batch.cluster.worker import run_and_keep, unpacked
-from flownb.batch.files.saving import save
+from flownb.batch.files.saving import Flat
 from flownb.batch.job import Job
 from flownb.batch.progress import ProgressBar
 from flownb.batch.repeats import Identity, Repeats, identities_of
@@ -138,11 +136,11 @@ class PartitionedBatch(Batch):
     def usage(self) -> Spend:
         return self._summary.usage
 
-    def _save(self, path: str | PathLike[str]) -> None:
+    def _flat_parts(self) -> Flat:
         def frames() -> Iterator[pd.DataFrame]:
             return (self._client.compute(part).result() for part in self.flat.to_delayed())
 
-        save(_empty(self.flat), frames, len(self), Path(path).expanduser())
+        return Flat(_empty(self.flat), frames, self._layout, [step.each is not None for step in self._run.steps])
 
     def _fetch(self, number: int) -> Results:
         data, ended = self._client.gather(list(self._partitions[number]))

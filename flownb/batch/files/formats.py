@@ -38,6 +38,15 @@ def length_of(columns: Columns) -> int:
     return len(next(iter(columns.values()), ()))
 
 
+def values_in(table: Source, name: str) -> Iterator[Any]:
+    return (value for columns in table.chunks() for value in columns[name])
+
+
+def is_under(name: str, above: str) -> bool:
+    """Whether `name` is `above` or one of its fields, as "invoice.total" is under "invoice"."""
+    return name == above or name.startswith(f"{above}.")
+
+
 def format_of(path: Path) -> Format:
     """The format that the suffix names. Raises if the library for that format is not installed."""
     found = _FORMATS.get(path.suffix.lower())

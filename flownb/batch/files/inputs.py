@@ -44,7 +44,7 @@ for _dumper in (yaml.Dumper, yaml.SafeDumper):  # PyYAML does not treat a subcla
 
 def inputs_in(chunks: Iterable[Columns], column: str | None, input_type: Any) -> Iterator[list[Any]]:
     """Each chunk's inputs: the cells of `column`, or else whole rows, as `input_type` if the flow has one."""
-    schema = {} if input_type is None else _schema_of(input_type)
+    schema = {} if input_type is None else schema_of(input_type)
     numbers = count(1)
     for columns in chunks:
         if column is not None:
@@ -54,11 +54,11 @@ def inputs_in(chunks: Iterable[Columns], column: str | None, input_type: Any) ->
             yield rows if input_type is None else [_typed(row, next(numbers), input_type, schema) for row in rows]
 
 
-def _schema_of(input_type: Any) -> dict[str, Any]:
+def schema_of(kind: Any, **options: Any) -> dict[str, Any]:
     from pydantic import PydanticUserError
 
     try:
-        return adapter(input_type).json_schema()
+        return adapter(kind).json_schema(**options)
     except PydanticUserError:  # a field has no JSON form; validation will report which
         return {}
 

@@ -10,11 +10,14 @@ from typing import Any
 from flownb.batch.files.formats import Source
 from flownb.batch.files.inputs import inputs_in
 from flownb.batch.files.output import has_better_results, output_beside
+from flownb.batch.files.selection import Selection
+from flownb.batch.files.writing import check_writable, write_table
 from flownb.batch.job import Job, MapOptions
 from flownb.batch.progress import ProgressBar
 from flownb.batch.repeats import identities_of
 from flownb.batch.results.summary import Summary
 from flownb.batch.rows import Row
+from flownb.core.errors import UsageError
 from flownb.display.blocks import as_plain_text
 from flownb.plan import Plan
 
@@ -23,7 +26,13 @@ _AHEAD = 64
 
 
 def map_file(
-    plan: Plan, source: Source, column: str | None, path: Path, options: MapOptions, say: Callable[[str], None]
+    plan: Plan,
+    source: Source,
+    column: str | None,
+    path: Path,
+    selection: Selection,
+    options: MapOptions,
+    say: Callable[[str], None],
 ) -> Summary:
     job, started = Job.for_flow(plan, options), monotonic()
     if column is None and plan.input_type is not None:
@@ -45,10 +54,24 @@ def map_file(
         summary.stopped = job.stop.reason if summary.unfinished else None
         progress.close(summary)
         say(as_plain_text(summary.blocks()))
-        if summary.stopped and has_better_results(path, summary):
-            say(f"Kept {path} as it was, since it has more finished rows than this run.")
-            return summary
-        output.write(path, summary.stopped)
-    marked = summary.failed + summary.unfinished
-    say(f"Wrote {path}" + (f", with {marked:,} marked in flow_error" if marked else ""))
+
+        def write(table: Source, note: str = "") -> None:
+            if summary.stopped and has_better_results(path, table):
+                say(f"Kept {path} as it was, since it has more finished rows than this run.")
+                return
+            write_table(table, path, verbatim=output.layout.kept if source.is_csv else ())
+            marked = summary.failed + summary.unfinished
+            say(f"Wrote {path}{note}" + (f", with {marked:,} marked in flow_error" if marked else ""))
+
+        whole = output.table(summary.stopped)
+        try:
+            selected = selection.of(whole, output.layout, [step.each is not None for step in job.plan.run.steps])
+            check_writable(path, selected.length)
+        except UsageError as error:
+            try:
+                write(whole, " without --columns or --explode, so that no result is lost")
+            except UsageError as unwritten:
+                raise UsageError(f"{error} {unwritten}") from None
+            raise
+        write(selected)
     return summary

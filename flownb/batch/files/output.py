@@ -15,9 +15,8 @@ from typing import IO, Any
 
 from flownb.batch.files.formats import Columns, Source, length_of
 from flownb.batch.files.reading import TableFile
-from flownb.batch.files.writing import unwritable, write_table
+from flownb.batch.files.writing import unwritable
 from flownb.batch.results.frames import OWN_TYPES, Layout, own_columns, results_in, storable
-from flownb.batch.results.summary import Summary
 from flownb.batch.rows import NOT_FINISHED, NOT_STARTED, Row
 from flownb.batch.table import in_chunks
 from flownb.core.errors import UsageError
@@ -26,7 +25,7 @@ from flownb.core.errors import UsageError
 class Output:
     def __init__(self, source: Source, steps: Sequence[str], file: IO[bytes]) -> None:
         self._source, self._steps, self._file = source, steps, file
-        self._layout = Layout(source.names, steps)
+        self.layout = Layout(source.names, steps)
         # The input cells of the rows that have been read and not yet added.
         self._under_way: deque[tuple[Any, ...]] = deque()
         self._pickles = 0
@@ -35,23 +34,23 @@ class Output:
 
     def _read(self) -> Iterator[Columns]:
         for columns in self._source.chunks():
-            kept = [columns[name] for name in self._layout.kept]
+            kept = [columns[name] for name in self.layout.kept]
             self._under_way += zip(*kept, strict=True) if kept else [()] * length_of(columns)
             yield columns
 
     def add(self, rows: Sequence[Row], stopped: str | None) -> None:
         results = [storable(results_in(rows, position)) for position in range(len(self._steps))]
-        self._layout.add(results)
+        self.layout.add(results)
         added = zip(*results, *own_columns(rows, stopped).values(), strict=True)
         pickle.dump([self._under_way.popleft() + cells for cells in added], self._file)
         self._file.flush()
         self._pickles += 1
 
-    def write(self, path: Path, stopped: str | None) -> None:
-        """Write every row of the source. Those that never ran are marked as not finished."""
+    def table(self, stopped: str | None) -> Source:
+        """Every row of the source. Those that never ran are marked as not finished."""
         while self._under_way or next(self.unread, None) is not None:
             self.add([NOT_STARTED] * len(self._under_way), stopped)
-        source, layout = self._source, self._layout
+        source, layout = self._source, self.layout
         names = [*layout.kept, *layout.columns([[]] * len(self._steps)), *OWN_TYPES]
 
         def chunks() -> Iterator[Columns]:
@@ -63,8 +62,7 @@ class Output:
                 yield dict(zip(names, columns, strict=True))
 
         types = {name: kind for name, kind in source.types.items() if name in layout.kept}
-        table = Source(names, source.length, chunks, types | OWN_TYPES)
-        write_table(table, path, verbatim=layout.kept if source.is_csv else ())
+        return Source(names, source.length, chunks, types | OWN_TYPES)
 
 
 @contextmanager
@@ -80,16 +78,20 @@ def output_beside(path: Path, source: Source, steps: Sequence[str]) -> Iterator[
         partial.unlink(missing_ok=True)
 
 
-def has_better_results(path: Path, summary: Summary) -> bool:
-    """Whether an earlier output has more successful rows than this batch or, in a tie, more finished rows."""
-    good = finished = 0
+def has_better_results(path: Path, table: Source) -> bool:
+    """Whether an earlier output has more successful rows than this table or, in a tie, more finished rows."""
     try:
-        for columns in TableFile(path, encoding="utf-8", quotes="enclose").read().chunks():
-            for error in columns.get("flow_error") or [None] * length_of(columns):
-                if error is None:
-                    good += 1
-                if not str(error).startswith(NOT_FINISHED):
-                    finished += 1
+        return _progress(TableFile(path, encoding="utf-8", quotes="enclose").read()) > _progress(table)
     except UsageError:
         return False
-    return (good, finished) > (summary.rows - summary.unfinished - summary.failed, summary.rows - summary.unfinished)
+
+
+def _progress(table: Source) -> tuple[int, int]:
+    good = finished = 0
+    for columns in table.chunks():
+        for error in columns.get("flow_error") or [None] * length_of(columns):
+            if error is None:
+                good += 1
+            if not str(error).startswith(NOT_FINISHED):
+                finished += 1
+    return good, finished

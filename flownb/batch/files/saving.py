@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from flownb.batch.files.formats import Columns, Source, format_of
+from flownb.batch.files.selection import Selection
 from flownb.batch.files.writing import check_writable, write_table
-from flownb.batch.results.frames import OWN_TYPES, storable
+from flownb.batch.results.frames import OWN_TYPES, Layout, storable
 from flownb.batch.table import CHUNK, cells
 from flownb.core.errors import UsageError
 
 
-def save(empty: pd.DataFrame, frames: Callable[[], Iterable[pd.DataFrame]], length: int, path: Path) -> None:
-    """Write the `frames` as one table of `length` rows. `empty` is a frame with their columns and no rows."""
+class Flat(NamedTuple):
+    """A batch's flat form, in parts. `empty` is a frame with its columns and no rows."""
+
+    empty: pd.DataFrame
+    frames: Callable[[], Iterable[pd.DataFrame]]
+    layout: Layout
+    each: Sequence[bool]
+
+
+def save(flat: Flat, length: int, path: Path, columns: Iterable[Any] | None, explode: str | None) -> None:
     check_writable(path, length)
+    selection, empty = _selection(columns, explode), flat.empty
     named = [level for level, name in enumerate(empty.index.names) if name is not None and name not in empty]
     empty = empty.reset_index(named)
     names = [str(label) for label in empty.columns]
@@ -26,13 +36,26 @@ def save(empty: pd.DataFrame, frames: Callable[[], Iterable[pd.DataFrame]], leng
         raise UsageError("The data has more than one column of the same name. Rename all but one, and map again.")
 
     def chunks() -> Iterator[Columns]:
-        for frame in frames():
+        for frame in flat.frames():
             for start in range(0, len(frame), CHUNK):
                 part = frame.iloc[start : start + CHUNK].reset_index(named)
                 yield {str(label): storable(cells(column)) for label, column in part.items()}
 
     types = dict(_arrow_types(empty)) if format_of(path) == "parquet" else {}
-    write_table(Source(names, length, chunks, types | OWN_TYPES), path)
+    table = selection.of(Source(names, length, chunks, types | OWN_TYPES), flat.layout, flat.each, names[: len(named)])
+    check_writable(path, table.length)
+    write_table(table, path)
+
+
+def _selection(columns: Iterable[Any] | None, explode: str | None) -> Selection:
+    if explode is not None and not isinstance(explode, str):
+        raise UsageError(f"`explode` takes one name, such as 'invoice.lines', not a {type(explode).__name__}.")
+    if columns is None:
+        return Selection(None, explode)
+    names = [columns] if isinstance(columns, str) else [str(label) for label in columns]
+    if not names:
+        raise UsageError("`columns` is empty. Name the columns to write, or leave it out to write them all.")
+    return Selection(names, explode)
 
 
 def _arrow_types(empty: pd.DataFrame) -> Iterator[tuple[str, Any]]:

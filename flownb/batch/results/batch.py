@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -20,6 +20,8 @@ from flownb.display import blocks as display
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from flownb.batch.files.saving import Flat
 
 _PREVIEW_ROWS, _PREVIEW_STEPS, _PREVIEW_CELL = 5, 6, 80
 
@@ -49,17 +51,26 @@ class Batch:
         """The `calls` that this run paid for, with their `tokens` and `cost`, and how many were `replayed`."""
         return self._results.usage
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write `flat`, and any named index, as `flownb map -o` would: to .csv, .tsv, .jsonl, .parquet or .xlsx."""
-        self._save(path)
+    def save(
+        self, path: str | PathLike[str], *, columns: Iterable[str] | None = None, explode: str | None = None
+    ) -> None:
+        """Write `flat`, and any named index, as `flownb map -o` would: to .csv, .tsv, .jsonl, .parquet or .xlsx.
+
+        `columns` picks and orders the columns; a step's name stands for all of its columns. `explode` names a list,
+        such as "invoice.lines", and writes a row for each item.
+        """
+        from flownb.batch.files.saving import save
+
+        save(self._flat_parts(), len(self), Path(path).expanduser(), columns, explode)
         if notice := self._out_of_date():
             warnings.warn(f"{path} was saved. {notice}", stacklevel=2)
 
-    def _save(self, path: str | PathLike[str]) -> None:
-        from flownb.batch.files.saving import save
+    def _flat_parts(self) -> Flat:
+        from flownb.batch.files.saving import Flat
 
-        flat = frames.frame_of(self._results, spread=True)
-        save(flat.iloc[:0], lambda: [flat], len(self), Path(path).expanduser())
+        layout = frames.layout_of(self._results)
+        flat = frames.frame_of(self._results, spread=True, layout=layout)
+        return Flat(flat.iloc[:0], lambda: [flat], layout, self._results.each)
 
     def diff(self, other: Batch, *, step: str | None = None) -> pd.DataFrame:
         """The rows that changed: the first `step` that differs, with its result `before` (in `other`) and `after`.

@@ -99,7 +99,7 @@ class Layout:
         self.kept = [label for label in source if label not in OWN_COLUMNS]
         taken = {*self.kept, *OWN_COLUMNS}
         # The steps' own names are settled first, so that a suffixed name never takes that of another step.
-        self.names = [step if step not in taken else _unused_name(step, taken.union(steps)) for step in steps]
+        self.names = [step if step not in taken else unused_name(step, taken.union(steps)) for step in steps]
         self.shapes = [Shape(DEEPEST) for _ in steps]
 
     def add(self, results: Sequence[list[Any]]) -> None:
@@ -110,7 +110,7 @@ class Layout:
         taken, columns = {*self.kept, *OWN_COLUMNS}, {}
         for step, shape, of_step in zip(self.names, self.shapes, results, strict=True):
             for name, values in shape.spread(step, of_step):
-                label = _unused_name(name, taken)
+                label = unused_name(name, taken)
                 columns[label] = values
                 taken.add(label)
         return columns
@@ -173,7 +173,7 @@ def storable(values: list[Any]) -> list[Any]:
     return values if ATOMS.issuperset(map(type, values)) else [data(value, DEEPEST) for value in values]
 
 
-def _unused_name(name: str, taken: set[Any]) -> str:
+def unused_name(name: str, taken: set[Any]) -> str:
     while name in taken:
         name += "_result"
     return name

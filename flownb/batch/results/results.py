@@ -26,10 +26,13 @@ class Results:
     stopped: str | None
     seconds: float
     scores: Sequence[float] | None = None
+    # Which of the steps have `each`.
+    each: Sequence[bool] = ()
 
     @classmethod
     def of(cls, run: Run, table: Table, rows: Sequence[Row], stopped: str | None, seconds: float) -> Results:
-        return cls(bare(run), [step.name for step in run.steps], table, rows, stopped, seconds)
+        each = [step.each is not None for step in run.steps]
+        return cls(bare(run), [step.name for step in run.steps], table, rows, stopped, seconds, each=each)
 
     @cached_property
     def usage(self) -> Spend:
