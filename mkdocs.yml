@@ -65,6 +65,7 @@ nav:
       - reference/effects.md
       - reference/cache.md
       - reference/tables.md
+      - reference/shares.md
       - reference/bills.md
       - reference/learning.md
       - reference/export.md

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from flownb.chat.turn import Turn
     from flownb.evaluation.comparison import Comparison
     from flownb.evaluation.judge import Judge
+    from flownb.evaluation.shares.table import Shares
     from flownb.improving.improvement import Improvement
     from flownb.learning.provider import LearnedProvider
     from flownb.providers.adapters.fallback import FallbackProvider
@@ -82,6 +83,7 @@ __all__ = [
     "Request",
     "RunLog",
     "SessionConflict",
+    "Shares",
     "Shots",
     "StepError",
     "ToolCall",
@@ -112,6 +114,7 @@ _LAZY: dict[str, str] = {
     "OpenAIProvider": "flownb.providers.openai",
     "RunLog": "flownb.run_log",
     "SessionConflict": "flownb.chat.errors",
+    "Shares": "flownb.evaluation.shares.table",
     "Shots": "flownb.shots.shots",
     "ToolsProvider": "flownb.providers.offline.yaml_tools",
     "Tracing": "flownb.tracing",

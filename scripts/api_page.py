@@ -23,6 +23,7 @@ NOT_CONSTRUCTED = {
     "Batch",
     "Call",
     "Comparison",
+    "Shares",
     "EmbeddingProvider",
     "Estimate",
     "Event",

@@ -73,6 +73,8 @@ def test_a_dask_frame_gives_what_its_rows_give_here(client, server, echoing):
     assert [ctx.input for ctx in remote] == data["n"].tolist() and remote[-3]["size"] == Size(n=3)
     assert remote.frame.compute()["size"][104].n == 3 and remote.diff(local).empty
     pd.testing.assert_frame_equal(remote.flat.compute().iloc[:, :-1], local.flat.iloc[:, :-1])
+    right = pd.Series({104: 3, 105: 3, 108: 4})
+    pd.testing.assert_frame_equal(remote.shares("size.n", right=right), local.shares("size.n", right=right))
     remote.save("remote.csv")
     assert Path("remote.csv").read_text().splitlines()[5].startswith("104,4,echo: 4,3,,,")
 

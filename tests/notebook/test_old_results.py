@@ -116,5 +116,7 @@ def test_a_batch_says_that_it_is_out_of_date_when_it_shows_and_saves(nb, server,
     assert notice in repr(batch) and "out of date" in batch._repr_html_()
     with pytest.warns(UserWarning, match=notice):
         batch.save("out.csv")
+    with pytest.warns(UserWarning, match=notice):
+        assert notice in repr(batch.shares("short"))
     assert "a!" in Path("out.csv").read_text()
     assert len(pickle.loads(pickle.dumps(batch))) == 2

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from flownb.batch.results import frames
 from flownb.batch.results.results import Results
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from flownb.batch.files.saving import Flat
+    from flownb.evaluation.shares.table import Shares
 
 _PREVIEW_ROWS, _PREVIEW_STEPS, _PREVIEW_CELL = 5, 6, 80
 
@@ -82,6 +83,16 @@ class Batch:
         if not isinstance(other, Batch):
             raise UsageError(f"`diff` takes another Batch, such as an earlier map's, not a {type(other).__name__}.")
         return diff(self._results, results_of(other), step)
+
+    def shares(self, step: str, *, right: pd.Series[Any] | None = None) -> Shares:
+        """What share of the table has each value of a step, or of one field of its result, as in "label.team".
+
+        `right` holds the right answers for a random sample of the rows, by index. With it, the shares allow for the
+        model's mistakes and have 95% intervals. Without it, they are the model's own.
+        """
+        from flownb.evaluation.shares.measuring import shares_of
+
+        return shares_of(self._results, step, right, self._out_of_date())
 
     def __len__(self) -> int:
         return len(self._results.rows)
