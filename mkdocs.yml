@@ -37,8 +37,12 @@ nav:
       - recipes/classify-csv.md
       - recipes/extract-pdfs.md
       - recipes/answer-from-documents.md
+      - recipes/long-documents.md
+      - recipes/categories.md
+      - recipes/match-tables.md
       - recipes/chain.md
       - recipes/routing.md
+      - recipes/cascade.md
       - recipes/parallel.md
       - recipes/workers.md
       - recipes/critique-loop.md
@@ -66,6 +70,7 @@ nav:
       - reference/cache.md
       - reference/tables.md
       - reference/shares.md
+      - reference/long.md
       - reference/bills.md
       - reference/learning.md
       - reference/export.md
