@@ -30,7 +30,9 @@ def flownb_job(task: Task, variant: str, url: str) -> list[str | None]:
     if variant != "none":
         shots = Shots(task.labelled, k=K, embed=task.embedder if variant == "vectors" else None)
     flow = Flow("banking", provider=f"ollama:{task.model}", recording="recording.db")
-    system = f"{INSTRUCTION} It is one of: {', '.join(task.intents)}."
+    system = INSTRUCTION
+    if variant != "schema":  # the schema lists the intents too
+        system += f" It is one of: {', '.join(task.intents)}."
     flow.prompt("intent", "{{ input }}", output=Literal[tuple(task.intents)], system=system, params=PARAMS, shots=shots)
     return [row.result if row.error is None else None for row in flow.map(task.texts, concurrency=1)]
 

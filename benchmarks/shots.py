@@ -40,6 +40,7 @@ Pairs = list[tuple[str, str]]
 VARIANTS = {
     "flownb-none": "flownb, no shots",
     "flownb-words": "flownb, 5 shots",
+    "flownb-schema": "flownb, 5 shots, with the intents only in the schema",
     "flownb-vectors": "flownb, 5 shots with `embed=`",
     "dspy-labeled": "DSPy, `LabeledFewShot`",
     "dspy-knn": "DSPy, `KNNFewShot`",
