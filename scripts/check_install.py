@@ -26,6 +26,7 @@ EXTRAS = {
     "mcp": "flownb.MCPTools('python server.py')",
     "tracing": "flownb.Tracing()",
     "learn": "flow.learn([1])",
+    "improve": "flow.improve([1])",
     "vendors": "flow.run(provider='anthropic:any')",
 }
 BEFORE_EACH = (

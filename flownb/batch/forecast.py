@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from flownb.providers.provider import Provider
 
 # Assumed unless the recording has prompts of different lengths to fit a slope to.
-_TOKENS_A_CHARACTER = 0.25
+TOKENS_A_CHARACTER = 0.25
 
 
 class RecordedCall(NamedTuple):
@@ -279,7 +279,7 @@ def _mean_tokens(samples: Sequence[RecordedCall], lengths: Sequence[float]) -> t
     try:
         slope = min(max(linear_regression(characters, read).slope, 0.0), 1.0)
     except StatisticsError:
-        slope = _TOKENS_A_CHARACTER
+        slope = TOKENS_A_CHARACTER
     longer = fmean(lengths) - fmean(characters) if lengths else 0.0
     return max(fmean(read) + slope * longer, 1.0), fmean(sample.output_tokens for sample in samples)
 

@@ -118,6 +118,12 @@ class Job:
         """Replace fields of the Run that each row copies."""
         self.plan = replace(self.plan, run=self.plan.run._replace(**settings))
 
+    def for_steps(self, steps: Sequence[Step]) -> Job:
+        """A job for other steps, with the same budget, pace, recording and stop flag."""
+        job = replace(self)
+        job.change(steps=steps)
+        return job
+
     def find_cluster(self) -> bool:
         """Use Dask's current client if no executor was given. Returns whether the job now has an executor."""
         needs_this_process = self.defer or any(step.effect for step in self.plan.run.steps)

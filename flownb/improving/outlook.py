@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from flownb.batch.forecast import TOKENS_A_CHARACTER
 from flownb.batch.job import Job
 from flownb.batch.replay_only import collect
 from flownb.batch.table import Table
@@ -27,7 +28,6 @@ from flownb.providers.provider import Provider
 from flownb.recording.call_records import length_of
 from flownb.values.text import as_text, text_or_type
 
-_CHARACTERS_A_TOKEN = 4
 # The tokens that are assumed where no recorded call shows them.
 _LABEL, _ANSWER, _ADDED_RULES, _VERDICT, _REWRITE = 10, 300, 150, 60, 500
 _SAMPLE = 50
@@ -106,7 +106,7 @@ class _Prices:
     def __init__(self, task: Task, job: Job) -> None:
         self._task, self._run = task, job.plan.run
         inputs = [task.examples[row].input for row in task.searched[:_SAMPLE]]
-        self._input_tokens = fmean(len(as_text(input, text_or_type)) for input in inputs) / _CHARACTERS_A_TOKEN
+        self._input_tokens = fmean(len(as_text(input, text_or_type)) for input in inputs) * TOKENS_A_CHARACTER
         self._answer_tokens = _LABEL if is_label(task.step.output) else _ANSWER
         self._model = self._provider(task.step.provider)
         self.judge = task.scorer if isinstance(task.scorer, Judge) else None
@@ -130,9 +130,9 @@ class _Prices:
         return 0 if shots is None else shots.k * (self._input_tokens + self._answer_tokens)
 
     def rewrite(self, writer: Any) -> float | None:
-        prompt = len(self._task.action.text) / _CHARACTERS_A_TOKEN
+        prompt = len(self._task.action.text) * TOKENS_A_CHARACTER
         mistakes = MOST_MISTAKES * (self._input_tokens + 2 * self._answer_tokens)
-        read = len(INSTRUCTIONS) / _CHARACTERS_A_TOKEN + 2 * prompt + mistakes
+        read = len(INSTRUCTIONS) * TOKENS_A_CHARACTER + 2 * prompt + mistakes
         return _price(self._provider(writer), read, prompt + _REWRITE)
 
     def verdict(self) -> float | None:
@@ -145,11 +145,11 @@ class _Prices:
         lacking = unanswered(entry.calls)
         prices = [call.price for call in entry.calls if call.replayed]
         for call in lacking:
-            tokens = length_of(call.request.messages) / _CHARACTERS_A_TOKEN
+            tokens = length_of(call.request.messages) * TOKENS_A_CHARACTER
             prices.append(_price(self._unsent[call.provider], tokens, self._answer_tokens))
         step = next(step for step in self._task.steps if step.name == entry.step)
         if entry.status == "waiting" and not lacking and step.kind == "prompt":  # it needs an earlier answer
-            tokens = len(getattr(step.action, "text", "")) / _CHARACTERS_A_TOKEN + self._input_tokens
+            tokens = len(getattr(step.action, "text", "")) * TOKENS_A_CHARACTER + self._input_tokens
             prices.append(_price(self._provider(step.provider), tokens, self._answer_tokens))
         return total(prices, 0.0)  # type: ignore[no-any-return]
 

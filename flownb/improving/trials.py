@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -92,7 +91,9 @@ class Trials:
     def score(self, step: Step, rows: Sequence[int], entries: Sequence[Entry | None]) -> Sheet:
         task = self._task
         examples = [self._example(row) for row in rows]
-        sheet = scored_sheet(task.target, step, examples, entries, task.plan.scorers, lambda one: self._job_for([one]))
+        sheet = scored_sheet(
+            task.target, step, examples, entries, task.plan.scorers, lambda one: self._job.for_steps([one])
+        )
         self._note(sheet.calls)
         if sheet.problems:
             raise UsageError(sheet.problems[0])
@@ -123,17 +124,12 @@ class Trials:
         ]
 
     def _results(self, steps: Sequence[Step], inputs: Sequence[Any]) -> Results:
-        results = self._job_for(steps).run(Table(inputs))
+        results = self._job.for_steps(steps).run(Table(inputs))
         self._note(call for row in results.rows for call in row.calls)
         for error in (entry.error for row in results.rows for entry in row.entries if entry.error):
             if isinstance(root_cause(error), Unavailable | RateLimited):  # no fault of the prompt's
                 raise Unavailable(f"{error} Run `improve` again to resume it: what was answered is replayed.")
         return results
-
-    def _job_for(self, steps: Sequence[Step]) -> Job:
-        job = replace(self._job)
-        job.change(steps=steps)
-        return job
 
     def _note(self, calls: Iterable[Call]) -> None:
         for call in calls:

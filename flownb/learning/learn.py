@@ -203,9 +203,9 @@ class _Teacher:
         return answers
 
     def _job_for(self, steps: Sequence[Step]) -> Job:
-        """A job for other steps, with the same budget, pace and recording."""
-        job, later = replace(self._job), self._job.plan.run.later_steps or ()
-        job.change(steps=steps, later_steps=[self._step.name, *later] if steps is self._earlier else later)
+        job = self._job.for_steps(steps)
+        if steps is self._earlier:  # a Goto may still name the step
+            job.change(later_steps=[self._step.name, *(job.plan.run.later_steps or ())])
         return job
 
     def _run(self, job: Job, inputs: Sequence[Any], title: str, *, whole: bool = False) -> Results:
