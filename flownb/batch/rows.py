@@ -65,6 +65,10 @@ class Row:
         return next((entry.step for entry in self.entries if entry.status == "failed"), None)
 
     @property
+    def fell_back(self) -> bool:
+        return any(entry.status == "fallback" for entry in self.entries)
+
+    @property
     def calls(self) -> list[Call]:
         return [call for entry in self.entries for call in entry.calls]
 

@@ -29,6 +29,8 @@ class Table:
     inputs: Sequence[Any]
     # The caller's index and columns. An iterable has none, and needs no pandas until its frame is wanted.
     source: pd.DataFrame | None = None
+    # If the rows are groups: the names of their keys, which are the index's levels.
+    key_names: Sequence[Hashable] = ()
 
     @classmethod
     def of(cls, data: Any, column: Hashable | None = None, *, hidden: Sequence[Hashable] = ()) -> Table:
@@ -88,7 +90,8 @@ def _table_of_groups(groups: Groups, column: Hashable | None, hidden: Sequence[H
                 raise UsageError(f"{name!r} holds the expected values, so it cannot be the key too. Group by another.")
             values.append(_expected_of_group(key, frame, name))
     columns = {name: as_column(values) for name, values in expected.items()}
-    return Table(inputs, pd.DataFrame(columns, index=pd.RangeIndex(len(inputs))).set_axis(groups.index))
+    source = pd.DataFrame(columns, index=pd.RangeIndex(len(inputs))).set_axis(groups.index)
+    return Table(inputs, source, list(groups.index.names))
 
 
 def _expected_of_group(key: Any, rows: pd.DataFrame, name: Hashable) -> Any:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from threading import Lock
 
     from flownb.core.calls import Call
+    from flownb.core.item_report import ItemReport
     from flownb.core.run import Run
     from flownb.core.running.each import Item
     from flownb.core.running.places import Asked
@@ -41,6 +42,8 @@ class StepLog:
     effects: list[tuple[str, bool]] = field(default_factory=list)
     # For each model call: the step that made it (perhaps in an inner flow) and the provider that it named.
     providers: list[tuple[str | None, Any]] = field(default_factory=list)
+    # What came of the items of `each`.
+    items: ItemReport | None = None
     # An effect step's results as they were stored, by the position of the item.
     stored: dict[int, Stored] = field(default_factory=dict)
     # Set on an effect's own copy of the log, while the effect is performed.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from flownb.core.calls import Call, Message, Spend
+from flownb.core.item_report import ItemReport
 from flownb.values.copies import Copies, own_copy
 from flownb.values.packing import key_of
 
@@ -83,6 +84,8 @@ class Entry:
     copies: Copies | None = field(default=None, compare=False, repr=False)
     # In a loop, the step's rounds before this one. Their calls and seconds count in this entry's too.
     earlier: Sequence[Entry] = ()
+    # For an `each` step that failed or fell back: which of its items did.
+    items: ItemReport | None = None
     # In an estimate: how many items an `each` step has, if that is known.
     item_count: int | None = None
     # In an estimate: how many calls a fold will need to combine the answers that it lacks.
@@ -109,6 +112,11 @@ class Entry:
     @property
     def result(self) -> Any:
         return None if self.value is NOTHING else self.value
+
+    @property
+    def full_note(self) -> str:
+        """The note, after the items that failed. Those vary with timing, so a row's error is the note alone."""
+        return f"{self.items}: {self.note}" if self.items and self.status == "failed" else self.note
 
     @property
     def type_name(self) -> str:
@@ -232,7 +240,7 @@ def _row_of(entry: Entry) -> dict[str, Any]:
         "tokens": spend.tokens,
         "cost": spend.cost,
         "seconds": entry.seconds,
-        "note": entry.note,
+        "note": entry.full_note,
     }
 
 

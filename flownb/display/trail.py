@@ -58,7 +58,7 @@ def step_heading(entry: Entry) -> Html:
 
 def step_note(entry: Entry, limit: int) -> str:
     tone = "dim" if entry.status == "ok" else entry.status
-    return cell_text(brief(entry.note, limit), f"why {tone}") if entry.note else ""
+    return cell_text(brief(entry.full_note, limit), f"why {tone}") if entry.note else ""
 
 
 @dataclass
@@ -110,7 +110,7 @@ class TrailView:
             if isinstance(row, int):
                 rows.append(["…", "", counted(row, "step"), "", ""])
             else:
-                status, note = f"{SIGNS[row.status]} {row.status}", brief(row.note, 200) if row.note else ""
+                status, note = f"{SIGNS[row.status]} {row.status}", brief(row.full_note, 200) if row.note else ""
                 rows.append([row.step, status, _value(row, 48), call_counts(row.calls), note])
         used = [column for column in range(5) if any(row[column] for row in rows[1:])]
         return aligned([[row[column] for column in used] for row in rows])

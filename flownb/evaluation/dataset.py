@@ -125,4 +125,4 @@ def labelled_rows(
         "If a blank means that the right answer is nothing, pass blank='none'."
     )
     labels = [labels[at] for at in kept]
-    return Table([table.inputs[at] for at in kept], table.frame.iloc[kept]), labels, [note]
+    return Table([table.inputs[at] for at in kept], table.frame.iloc[kept], table.key_names), labels, [note]

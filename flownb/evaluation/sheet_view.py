@@ -158,7 +158,7 @@ def outcome_of(mark: ScoredRow) -> str:
 
 def why_of(mark: ScoredRow) -> str:
     label, entry = mark.example.label, mark.entry
-    note = entry.note if entry is not None and entry.status != "ok" else ""
+    note = entry.full_note if entry is not None and entry.status != "ok" else ""
     wrong = ", ".join(str(name) for name, is_right in mark.fields.items() if not is_right)
     if wrong and mark.has_result and not mark.right and not note:
         note = f"wrong: {wrong}"

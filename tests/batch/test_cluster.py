@@ -241,3 +241,19 @@ def test_a_student_answers_on_the_workers_after_a_look_at_the_recording(client, 
     assert remote.usage.replayed == 10 and 0 < remote.usage.calls == server.count - 10 < 10
     assert f"{20 - remote.usage.calls} calls answered by student" in repr(remote)
     assert list(remote.frame.route) == list(flow.map(table).frame.route)
+
+
+def test_groups_and_their_failed_items_come_back_from_workers(client):
+    flow = Flow()
+    flow.step(lambda ctx: 2 // ctx.item, name="part", each=lambda ctx: ctx.input["rows"])
+    flow.step(lambda ctx: 1 // ctx.item, name="rest", each=lambda ctx: ctx["part"], fallback=lambda ctx: 0)
+    table = pd.DataFrame({"team": list("aabbcc"), "number": [1, 2, 1, 0, 1, 3]})
+    remote, local = (flow.map(table.groupby("team"), column="number", executor=on) for on in (client, None))
+    assert remote.frame.equals(local.frame) and remote.frame["part"]["a"] == [2, 1]
+
+    flow = Flow()
+    flow.step(lambda ctx: 1 // ctx.item, name="part", each=lambda ctx: [1, ctx.input, 0], fallback=lambda ctx: 0)
+    flow.step(lambda ctx: 1 // ctx.item, name="rest", each=lambda ctx: [1, ctx.input])
+    text = repr(flow.map(dd.from_pandas(table, npartitions=3), column="number", executor=client))
+    assert "'part' fell back in 6 rows, for 7 of their 18 items: row 0 (item 2), row 1 (item 2), row 2" in text
+    assert "'rest' failed in 1 row, for 1 of its 2 items: row 3 (item 1)" in text

@@ -1,3 +1,6 @@
+import random
+import subprocess
+import sys
 from datetime import datetime
 
 import pandas as pd
@@ -106,3 +109,79 @@ def test_groups_that_cannot_be_listed_are_refused(tickets):
     for grouped in (dd.from_pandas(tickets).groupby("team"), dd.from_pandas(tickets).groupby("team")["text"]):
         with pytest.raises(UsageError, match="Call compute"):
             listing().map(grouped)
+
+
+def gists():
+    flow = Flow("gists", provider="openai:gpt-4o-mini")
+    flow.prompt("gist", "{{ input.key }}: {{ input.rows }}")
+    return flow
+
+
+@pytest.mark.parametrize("share", [True, False])
+def test_a_new_row_is_paid_for_in_its_own_group_only(server, share):
+    chance, flow = random.Random(0), gists()
+    records = [{"team": team, "text": f"old {team}"} for team in "abcdabcd"]
+    before = flow.map(pd.DataFrame(records).groupby("team"), share=share)
+    for number in range(5):
+        records.insert(chance.randrange(len(records)), {"team": chance.choice("abcd"), "text": f"new {number}"})
+        grouped, paid = pd.DataFrame(records).groupby("team"), server.count
+        assert flow.estimate(grouped, share=share).new_calls == 1
+        after = flow.map(grouped, share=share)
+        assert server.count == paid + 1
+        assert "left out" not in repr(after)
+    assert before.frame.index.equals(after.frame.index)
+
+
+def test_diff_pairs_groups_by_key(tickets):
+    before = listing().map(tickets.groupby("team"), column="text")
+    tickets.loc[4] = ["b", 1, MONTH, "new"]
+    tickets.loc[5] = ["A", 1, MONTH, "first"]
+    assert list(listing().map(tickets.groupby("team"), column="text").diff(before).index) == ["b"]
+    tickets.loc[6] = ["a", 1, MONTH, "new"]  # no group is as it was
+    assert list(listing().map(tickets.groupby("team"), column="text").diff(before).index) == ["a", "b"]
+
+
+def test_only_an_index_that_is_more_than_row_numbers_is_noted_as_left_out(tickets):
+    flow = Flow()
+    flow.step(lambda ctx: ctx.item["text"], name="texts", each=lambda ctx: ctx.input["rows"])
+    assert "left out" not in repr(flow.map(tickets.groupby("team")))
+    assert "left out: the index" in repr(flow.map(tickets.set_axis(list("pqrs")).groupby("team")))
+
+
+def test_a_step_named_like_the_key_does_not_displace_it(tickets, tmp_path):
+    flow = Flow()
+    flow.step(lambda ctx: len(ctx.input["rows"]), name="team")
+    flow.map(tickets.groupby("team")).save(tmp_path / "out.csv")
+    saved = pd.read_csv(tmp_path / "out.csv")
+    assert (list(saved["team"]), list(saved["team_result"])) == (["a", "b"], [2, 2])
+
+
+def test_compare_takes_one_expected_value_from_each_group_and_hides_it(tickets, server):
+    server.answer = lambda request: "calm"
+    tickets["mood"] = ["angry", None, "angry", "calm"]
+    options = {"variants": {"small": "openai:gpt-4o-mini", "large": "openai:gpt-4o"}}
+    comparison = gists().compare(tickets.groupby("team"), expected="mood", **options)
+    assert comparison["small"].frame["flow_score"].to_dict() == {"a": 1, "b": 0}
+    assert "small" in repr(comparison) and not any("mood" in prompt for prompt in server.prompts)
+    with pytest.raises(UsageError, match="group 'a' differ in 'text'"):
+        gists().compare(tickets.groupby("team"), expected="text", **options)
+    with pytest.raises(UsageError, match="cannot be the key too"):
+        gists().compare(tickets.groupby("team"), expected="team", **options)
+
+
+@pytest.mark.parametrize("flags", ["", "--column text"])
+@pytest.mark.parametrize("keys", ["'team'", "['team', 'day']"])
+def test_groups_are_examples_that_keep_their_labels_and_are_exported(nb, server, tickets, flags, keys):
+    server.answer = lambda request: "calm"
+    tickets.assign(mood="calm", day=MONTH).to_csv("tickets.csv", index=False)
+    examples = f"%flow examples df.groupby({keys}) {flags} --expected gist=mood"
+    nb.run("import pandas as pd\ndf = pd.read_csv('tickets.csv', parse_dates=['day'])")
+    nb.run("%flow provider openai:gpt-4o-mini", examples)
+    assert "2 of 2" in nb.run("%%flowstep gist --prompt\n{{ input.key }}: {{ input.rows }}").text
+    assert not any("mood" in prompt for prompt in server.prompts)
+    nb.run("%flow label 1 gist 'angry'", "df = pd.concat([df.iloc[[1]], df], ignore_index=True)", examples)
+    assert "1 of 2" in nb.run("%%flowstep gist --prompt\n{{ input.key }}: {{ input.rows }}").text
+    assert server.count == 3
+    nb.run("%flow export out.py --tests")
+    done = subprocess.run([sys.executable, "-m", "pytest", "-q"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout

@@ -6,6 +6,7 @@ import sys
 import threading
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from flownb import Flow
@@ -250,3 +251,27 @@ def test_what_has_no_trail_is_refused(nb, source, hint):
 def test_the_extension_loads_without_ipywidgets_or_pandas():
     code = "import sys, flownb.notebook; assert not {'ipywidgets', 'pandas'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_items_tab_gives_each_items_own_error(nb, panel):
+    nb.run("%%flowstep part --each \"[1, 0, '<b>']\" --fallback 'lambda ctx: 0'\n6 // int(ctx.item)")
+    assert "2 of 3 items fell back (at 1, 2)" in panel.text("steps")
+    panel.tab("Items")
+    assert "item 1 fell back after ZeroDivisionError" in panel.text("detail")
+    assert "item 2 fell back after ValueError" in panel.text("detail") and "<b>" not in panel.html("detail")
+
+
+def test_a_batch_of_groups_shows_the_items_that_failed_or_fell_back():
+    flow = Flow()
+    flow.step(
+        lambda ctx: 6 // ctx.item, name="part", each=lambda ctx: ctx.input["rows"], fallback=lambda ctx: ctx.item + 1
+    )
+    numbers = pd.Series(["x", 1, 2, 0, 3], index=list("aaabc"))
+    widget = TrailWidget(flow.map(numbers.groupby(level=0), concurrency=1))
+    panel = Panel(widget)
+    assert "1 of 3 items failed (at 0), 2 not started: TypeError" in panel.text("steps")
+    panel.tab("Items")
+    assert "from item 1 not started" in panel.text("detail")
+    panel.tab("Fell back (1)", within="top")
+    assert "'b'" in panel.text("caption") and "1 of 1 item fell back (at 0)" in panel.text("steps")
+    widget.close()

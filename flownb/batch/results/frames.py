@@ -40,7 +40,7 @@ def frame_of(batch: Results, *, spread: bool, layout: Layout | None = None) -> p
     source = _source_of(batch)
     results = [results_in(batch.rows, position, copy=True, flat=spread) for position in range(len(batch.steps))]
     if layout is None:
-        layout = layout_of(batch) if spread else Layout(source.columns, batch.steps)
+        layout = layout_of(batch) if spread else Layout(source.columns, batch.steps, batch.table.key_names)
     added = layout.columns(results) if spread else dict(zip(layout.names, results, strict=True))
     columns = {name: as_column(values) for name, values in added.items()}
     for name, values in own_columns(batch.rows, batch.stopped).items():
@@ -52,7 +52,7 @@ def frame_of(batch: Results, *, spread: bool, layout: Layout | None = None) -> p
 
 
 def layout_of(batch: Results) -> Layout:
-    layout = Layout(_source_of(batch).columns, batch.steps)
+    layout = Layout(_source_of(batch).columns, batch.steps, batch.table.key_names)
     layout.add([results_in(batch.rows, position) for position in range(len(batch.steps))])
     return layout
 
@@ -95,9 +95,10 @@ def own_columns(rows: Sequence[Row], stopped: str | None) -> dict[str, list[Any]
 class Layout:
     """The columns that the steps' results spread into, as far as the rows so far show."""
 
-    def __init__(self, source: Iterable[Any], steps: Sequence[str]) -> None:
+    def __init__(self, source: Iterable[Any], steps: Sequence[str], key_names: Iterable[Any] = ()) -> None:
+        """The keys of groups become columns in a file, so no step may take their names either."""
         self.kept = [label for label in source if label not in OWN_COLUMNS]
-        taken = {*self.kept, *OWN_COLUMNS}
+        taken = self._taken = {*self.kept, *key_names, *OWN_COLUMNS}
         # The steps' own names are settled first, so that a suffixed name never takes that of another step.
         self.names = [step if step not in taken else unused_name(step, taken.union(steps)) for step in steps]
         self.shapes = [Shape(DEEPEST) for _ in steps]
@@ -107,7 +108,7 @@ class Layout:
             shape.add(values)
 
     def columns(self, results: Sequence[list[Any]]) -> dict[str, list[Any]]:
-        taken, columns = {*self.kept, *OWN_COLUMNS}, {}
+        taken, columns = set(self._taken), {}
         for step, shape, of_step in zip(self.names, self.shapes, results, strict=True):
             for name, values in shape.spread(step, of_step):
                 label = unused_name(name, taken)

@@ -13,7 +13,7 @@ def pairs_of(mine: Table, theirs: Table) -> list[tuple[int, int]]:
     """Pairs of positions. Rows are matched by input, which survives sorting and sampling, and the rest by index."""
     by_input = {key: position for position, key in enumerate(_keys(theirs.inputs))}
     pairs = {position: by_input[key] for position, key in enumerate(_keys(mine.inputs)) if key in by_input}
-    if not pairs and len(mine) and len(theirs) and not mine.frame.index.equals(theirs.frame.index):
+    if not pairs and len(mine) and len(theirs) and not _have_same_labels(mine, theirs):
         raise UsageError(
             f"The batches are over different rows ({len(mine):,} and {len(theirs):,}, with no input in both). "
             "Map the same table in both, or a part of it in one."
@@ -23,6 +23,13 @@ def pairs_of(mine: Table, theirs: Table) -> list[tuple[int, int]]:
         by_label = {key: at for at, key in enumerate(_keys(theirs.frame.index)) if at not in taken}
         pairs = {at: by_label[key] for at, key in enumerate(_keys(mine.frame.index)) if key in by_label} | pairs
     return sorted(pairs.items())
+
+
+def _have_same_labels(mine: Table, theirs: Table) -> bool:
+    """Whether an index label means the same row in both. A group's key does, whichever other groups there are."""
+    if mine.key_names and mine.key_names == theirs.key_names:
+        return True
+    return mine.frame.index.equals(theirs.frame.index)
 
 
 def _keys(values: Iterable[object]) -> Iterable[Hashable]:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from typing import Any
 
+from flownb.batch.results.item_counts import ItemCounts
 from flownb.batch.rows import CONCURRENCY, Row
 from flownb.core.calls import Spend, total
 from flownb.core.errors import EffectError
@@ -51,6 +52,7 @@ class Summary:
         self.unsettled: dict[int, str] = {}
         self._groups: dict[tuple[str | None, str], Failures] = {}
         self._fell_back: Counter[str] = Counter()
+        self._items: defaultdict[tuple[str, str], ItemCounts] = defaultdict(ItemCounts)  # by step and outcome
         self._student_stopped: Counter[str] = Counter()
         self._left_out: Counter[tuple[str, str]] = Counter()  # by step and note
         self._failed_tools: set[str] = set()
@@ -87,6 +89,8 @@ class Summary:
             group.positions = [*group.positions, *(self.rows + at for at in new.positions)][:_POSITIONS_SHOWN]
             group.rows += new.rows
             group.alike = group.alike and new.alike and new.first_error == group.first_error
+        for outcome, counts in later._items.items():
+            self._items[outcome].add(counts, self.rows)
         for what, first in later._first.items():
             self._compare(what, [first])
         self._varied |= later._varied
@@ -110,8 +114,14 @@ class Summary:
         if row.error is not None:
             self._add_failure(position, row, row.error)
         for entry in row.entries:
-            if entry.status == "fallback":
+            if entry.status == "fallback" and entry.items:
+                self._items[entry.step, "fell back"].add(
+                    ItemCounts.of_row(entry.items, entry.items.fell_back), position
+                )
+            elif entry.status == "fallback":
                 self._fell_back[entry.step] += 1
+            elif row.error is not None and entry.items and entry.items.failed:
+                self._items[entry.step, "failed"].add(ItemCounts.of_row(entry.items, entry.items.failed), position)
             if STUDENT_STOPPED in entry.note:
                 self._student_stopped[entry.step] += 1
             if LEFT_OUT in entry.note:
@@ -201,6 +211,7 @@ class Summary:
         title = f"{self.flow}: {counted(self.rows, 'row')} in {duration(self.seconds)}, {counts}"
         blocks: list[display.Block] = [display.Title(title), self._spending(), *map(display.Alert, self.warnings)]
         blocks += [f"{step!r} fell back in {counted(count, 'row')}" for step, count in self._fell_back.items()]
+        blocks += [f"{step!r} {how} in {counts.text(self._label)}" for (step, how), counts in self._items.items()]
         blocks += [f"{counted(count, 'call')} answered by {name}" for name, count in self._offline.items()]
         if groups := self.failures[:_GROUPS_SHOWN]:
             lines = [(f"{group.rows:,}", group.step, self._listed(group), group.cause) for group in groups]
@@ -212,8 +223,11 @@ class Summary:
         return blocks
 
     def _listed(self, group: Failures) -> str:
-        rows = (at if self._labels is None else self._labels[at] for at in group.positions)
-        return ", ".join(map(str, rows)) + (", …" if group.rows > len(group.positions) else "")
+        return ", ".join(map(self._label, group.positions)) + (", …" if group.rows > len(group.positions) else "")
+
+    def _label(self, position: int) -> str:
+        """`tolist` gives Python's numbers, where indexing would show `np.int64(2)` in a tuple."""
+        return str(position if self._labels is None else self._labels[position : position + 1].tolist()[0])
 
     def _spending(self) -> str:
         sharing = f" ({self._shared:,} shared between rows with identical requests)" if self._shared else ""

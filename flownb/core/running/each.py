@@ -6,13 +6,15 @@ quicker. Items therefore take turns to get a place. The requests themselves are 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from threading import Condition, RLock
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from flownb.core.errors import Unanswered, is_stop
+from flownb.core.errors import Unanswered, describe, is_stop
+from flownb.core.formatting import clipped
+from flownb.core.item_report import ItemReport
 from flownb.core.system.pool import Limiter, Pool
 from flownb.values.equality import occurrences
 
@@ -24,6 +26,7 @@ T = TypeVar("T")
 # Seconds that an item waits for an earlier item that is busy with something other than a model. The earlier item may
 # be waiting for a lock that the later one holds, so the step then gives up on order. Each request still gets a place.
 PATIENCE = 5.0
+_LONGEST_ERROR = 400
 
 
 class Item:
@@ -125,6 +128,11 @@ class Items:
             raise self._unanswered
         return self._results
 
+    def report(self, fell_back: Mapping[int, BaseException]) -> ItemReport:
+        """What came of the items, once `map` has ended. `fell_back` has the errors that a fallback took over from."""
+        count = len(self.values)
+        return ItemReport(count, _described(self._errors), _described(fell_back), count - self._started)
+
     def _error_order(self, position: int) -> tuple[bool, int]:
         """A stop signal is raised first, and otherwise the error of the earliest item."""
         return not is_stop(self._errors[position]), position
@@ -148,3 +156,8 @@ class Items:
             item = self.running[self._started] = Item(self, self._started)
             self._started += 1
             return item
+
+
+def _described(errors: Mapping[int, BaseException]) -> dict[int, str]:
+    # The keys are copied first: after an interrupt, the items under way may still add errors.
+    return {position: clipped(describe(errors[position]), _LONGEST_ERROR) for position in sorted(errors)}

@@ -79,7 +79,7 @@ def advance(step: Step, run: Run, trail: Trail) -> Entry:
     if entry.status == "failed" and entry.error is not None:
         if is_stop(entry.error):
             raise entry.error
-        raise StepError(_error_message(step, entry.note), step.name, snapshot(run, trail)) from entry.error
+        raise StepError(_error_message(entry), step.name, snapshot(run, trail)) from entry.error
     return entry
 
 
@@ -128,7 +128,8 @@ def _outcome(step: Step, scope: Scope) -> Entry:
     value = _with_fallbacks(step, scope, errors) if step.each is None else _for_each(step, scope, errors)
     if errors:
         first = errors[min(errors)]
-        entry = Entry(step.name, "fallback", value, note=f"fell back after {describe(first)}", error=first)
+        note = f"{scope.log.items or 'fell back'} after {describe(first)}"
+        entry = Entry(step.name, "fallback", value, note=note, error=first, items=scope.log.items)
     else:
         entry = Entry(step.name, "ok", value)
         entry.from_json, entry.is_constant = step.effect, scope.is_constant()
@@ -155,7 +156,11 @@ def _for_each(step: Step, scope: Scope, errors: dict[int, Exception]) -> list[An
         finally:
             current_scope.reset(outer)
 
-    return Items(values).map(work, scope.run.concurrency, batch_limiter.get())
+    items = Items(values)
+    try:
+        return items.map(work, scope.run.concurrency, batch_limiter.get())
+    finally:
+        scope.log.items = items.report(errors)
 
 
 def _with_fallbacks(step: Step, scope: Scope, errors: dict[int, Exception]) -> Any:
@@ -225,7 +230,7 @@ def _interrupted(step: Step, scope: Scope, error: BaseException) -> Entry:
             f"Give an example with `%flow pin {name} VALUE`, or `pins={{{name!r}: VALUE}}` in `run`."
         )
         return Entry(step.name, "skipped", None, note=note)
-    return Entry(step.name, "failed", note=describe(error) + hint, error=error)
+    return Entry(step.name, "failed", note=describe(error) + hint, error=error, items=scope.log.items)
 
 
 def _name_hint(scope: Scope, error: BaseException) -> str:
@@ -276,5 +281,7 @@ def _new_effects(log: StepLog) -> str:
     return f"{counted(performed, 'new effect')} performed" if 0 < performed < len(log.effects) else ""
 
 
-def _error_message(step: Step, note: str) -> str:
-    return note if note.startswith(f"Step {step.name!r}") else f"Step {step.name!r} failed: {note}"
+def _error_message(entry: Entry) -> str:
+    subject = f"Step {entry.step!r}"
+    message = entry.note if entry.note.startswith(subject) else f"{subject} failed: {entry.note}"
+    return f"{message}\n{entry.items}." if entry.items else message

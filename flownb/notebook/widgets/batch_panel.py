@@ -28,7 +28,13 @@ class BatchPanel:
         self._batch = batch
         failed = [at for at, row in enumerate(results_of(batch).rows) if row.error is not None]
         unfinished = [at for at, row in enumerate(results_of(batch).rows) if not row.finished]
-        groups: dict[str, Sequence[int]] = {"All": range(len(batch)), "Failed": failed, "Not finished": unfinished}
+        fell_back = [at for at, row in enumerate(results_of(batch).rows) if row.fell_back]
+        groups: dict[str, Sequence[int]] = {
+            "All": range(len(batch)),
+            "Failed": failed,
+            "Fell back": fell_back,
+            "Not finished": unfinished,
+        }
         self._groups = {f"{name} ({len(rows):,})": rows for name, rows in groups.items() if rows or name == "All"}
         self._rows, self._position = groups["All"], 0
         title, self._caption = html("grow", self._title(len(failed), len(unfinished))), html("caption")
@@ -87,7 +93,6 @@ class BatchPanel:
         elif not row.finished:
             status, result = badge("waiting", "not finished"), Html()
         else:
-            fell_back = any(entry.status == "fallback" for entry in row.entries)
-            status, result = badge("fallback" if fell_back else "ok"), cell_text(brief(ctx.result, 120))
+            status, result = badge("fallback" if row.fell_back else "ok"), cell_text(brief(ctx.result, 120))
         given, cost = cell_text(brief(ctx.input, 120)), dollars(spend.cost) if spend.calls else ""
         return {"row": f"{position:,}", "status": status, "input": given, "result": result, "cost": cost}

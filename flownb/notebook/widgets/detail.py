@@ -1,4 +1,4 @@
-"""The tabs that show one step's value, calls, error, output and latest change."""
+"""The tabs that show one step's value, calls, error, items, output and latest change."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import ipywidgets
 from IPython.core.getipython import get_ipython
 
 from flownb.core.errors import describe, root_cause
+from flownb.core.item_report import ItemReport
 from flownb.core.trail import NOTHING, Entry
 from flownb.display.calls import call_pages
 from flownb.display.changes import change_pages, has_change
@@ -103,6 +104,8 @@ def _tabs_of(entry: Entry, progress: StepProgress | None) -> dict[str, Tab]:
         tabs["value"] = "Value", (entry.value,), value_pages
     if entry.error is not None or entry.status == "failed":
         tabs["error"] = "Error", (entry.error, entry.note if entry.status == "failed" else ""), _error
+    if entry.items and entry.status in ("failed", "fallback"):
+        tabs["items"] = "Items", (entry.items,), _items
     if not tabs:
         tabs["value"] = "Value", ("This step has stored no result.",), _remark
     if entry.calls:
@@ -110,6 +113,15 @@ def _tabs_of(entry: Entry, progress: StepProgress | None) -> dict[str, Tab]:
     if entry.earlier:
         tabs["rounds"] = f"Rounds ({entry.rounds})", (entry,), _rounds
     return tabs
+
+
+def _items(report: ItemReport) -> Pages:
+    lines = [Line(str(report), kind="dim")]
+    lines += [Line(error, f"item {at}", "failed") for at, error in report.failed.items()]
+    lines += [Line(f"fell back after {error}", f"item {at}") for at, error in report.fell_back.items()]
+    if report.not_started:
+        lines.append(Line("not started", f"from item {report.count - report.not_started}", "dim"))
+    return paged(lines, "prose")
 
 
 def _rounds(entry: Entry) -> Pages:
