@@ -49,6 +49,10 @@ class Template:
     def reads(self, name: str) -> bool:
         return name in self._compiled.names
 
+    def reads_values_of(self, name: str) -> bool:
+        """Whether it does more with a dict than loop over it, join it or count it, which give only the keys."""
+        return name in self._compiled.read_whole
+
     def render(self, ctx: FlowContext) -> str:
         return str(self._fill(self._compiled.text.render, ctx))
 
@@ -236,6 +240,7 @@ class _Compiled:
     text: jinja2.Template
     value: jinja2.Template | None
     names: frozenset[str]
+    read_whole: frozenset[str]
 
 
 @lru_cache(maxsize=1024)
@@ -244,6 +249,7 @@ def _compile(text: str) -> _Compiled:
     try:
         tree = environment.parse(text)
         names = frozenset(meta.find_undeclared_variables(tree))
+        read_whole = _names_read_whole(tree)
         _order_sets(tree)
         _guard_text_operations(tree)
         value = _as_assignment(tree)
@@ -256,12 +262,19 @@ def _compile(text: str) -> _Compiled:
             load(tree.set_environment(environment)),  # type: ignore[arg-type]
             value and load(value.set_environment(environment)),  # type: ignore[arg-type]
             names,
+            read_whole,
         )
     except jinja2.TemplateSyntaxError as error:
         raise TemplateError(
             f"Line {error.lineno} of the template cannot be read: {str(error.message).rstrip('.')}. "
             "To keep {{, {% or {# as text, put it between {% raw %} and {% endraw %}."
         ) from None
+
+
+def _names_read_whole(tree: nodes.Template) -> frozenset[str]:
+    iterated = {id(loop.iter) for loop in tree.find_all(nodes.For)}
+    iterated |= {id(call.node) for call in tree.find_all(nodes.Filter) if call.name in ("join", "list", "length")}
+    return frozenset(node.name for node in tree.find_all(nodes.Name) if id(node) not in iterated)
 
 
 def _order_sets(tree: nodes.Template) -> None:

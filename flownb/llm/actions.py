@@ -72,10 +72,17 @@ class PromptAction:
 
     def _choices_for(self, find: Action, scope: Scope) -> Choices | None:
         choices = Choices.of(find, scope, several=self.output is not None)
-        if choices is not None and choices.is_numbered and (self.shots or self.fold or not self.reads("choices")):
+        if choices is None or not choices.is_numbered:
+            return choices
+        if self.shots or self.fold or not self.reads("choices"):
             raise UsageError(
                 f"{scope.subject} has records as its choices, and the model picks one by its number. So the prompt "
                 "must show {{ choices }}, and can have neither shots nor a fold. Or give ids as the choices."
+            )
+        if not any(template.reads_values_of("choices") for template in self.templates):
+            raise UsageError(
+                f"{scope.subject} has records as its choices, so `choices` is a dict by number, and the prompt would "
+                "show only the numbers. Write {{ choices }}, or {% for number, record in choices.items() %}."
             )
         return choices
 

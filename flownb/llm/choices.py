@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from flownb.core.context import context_of
 from flownb.core.errors import UsageError
-from flownb.core.running.items import items_in
+from flownb.core.running.items import items_for_prompt
 from flownb.core.running.outcome import outcome_of
 from flownb.core.scope import Scope
 from flownb.core.step import Action
@@ -31,7 +31,8 @@ class Choices:
     def of(cls, find: Action, scope: Scope, *, several: bool) -> Choices | None:
         """`None` in a dry run that has no values. A dict's keys are the choices, and its values describe them."""
         given = outcome_of(find(context_of(scope)))
-        distinct = {canonical(as_data(value, text_or_type)): value for value in items_in(given, "choices", scope)}
+        found = items_for_prompt(given, "choices", scope)
+        distinct = {canonical(as_data(value, text_or_type)): value for value in found}
         if scope.run.dry and not distinct:
             return None
         if not 0 < len(distinct) <= MOST_CHOICES:

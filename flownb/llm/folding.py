@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
 from flownb.core.context import context_of
-from flownb.core.errors import ProviderError, Unanswered, UsageError
+from flownb.core.errors import ProviderError, TemplateError, Unanswered, UsageError, WrongType
 from flownb.core.formatting import counted
 from flownb.core.running.each import Item, Items
-from flownb.core.running.items import items_in
+from flownb.core.running.items import items_for_prompt
 from flownb.core.running.outcome import outcome_of
 from flownb.core.scope import Scope, current_scope
 from flownb.core.step import Action
@@ -36,7 +36,13 @@ class Fold:
 
     def run(self, scope: Scope, ask: Ask) -> Any:
         """`ask` renders the prompt in a scope that has the name `items`, and gives the answer."""
-        items = items_in(outcome_of(self.items(context_of(scope))), "fold", scope)
+        given = outcome_of(self.items(context_of(scope)))
+        if isinstance(given, Mapping):
+            raise WrongType(
+                "`fold` must give a list of items, but gave a dict, of which the model would see only the keys. "
+                "Give its .items(), its .values(), or one of its values, such as ctx.input['rows']."
+            )
+        items = items_for_prompt(given, "fold", scope)
         if not items:
             scope.log.notes.append("it had no items, so it asked nothing")
             return None
@@ -56,10 +62,19 @@ class Fold:
             cuts = self._cuts(answers, marks)
             runs = [answers[cut] for cut in cuts]
             self._check_shrinks(answers, runs, scope)
-            # An answer that is alone in its run has nothing to be combined with yet.
-            combined = iter(self._ask_all([run for run in runs if len(run) > 1], scope, ask, len(runs)))
-            answers = [next(combined) if len(run) > 1 else run[0] for run in runs]
+            answers = self._combine(runs, scope, ask)
         return answers[0]
+
+    def _combine(self, runs: list[list[Any]], scope: Scope, ask: Ask) -> list[Any]:
+        """A later round. An answer that is alone in its run has nothing to be combined with yet."""
+        try:
+            combined = iter(self._ask_all([run for run in runs if len(run) > 1], scope, ask, len(runs)))
+        except TemplateError as error:
+            raise TemplateError(
+                f"{error} After a fold's first round, `items` holds the step's own answers. "
+                "Show {{ items }} whole, and pick the fields in `fold`."
+            ) from None
+        return [next(combined) if len(run) > 1 else run[0] for run in runs]
 
     def _cuts(self, items: list[Any], marks: list[str]) -> list[slice]:
         """Each item counts as in a JSON list. One that is too long only by its quotes and escapes goes alone."""

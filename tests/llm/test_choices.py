@@ -4,6 +4,7 @@ from enum import Enum
 import numpy as np
 import pandas as pd
 import pytest
+from pydantic import RootModel
 
 from flownb import Flow, FlownbError, Shots
 
@@ -70,6 +71,9 @@ def test_a_dry_run_goes_on_with_or_without_values(server):
         ({}, list(range(1001)), "has 1,001 choices"),
         ({}, "ab", "`choices` must give a list of items, but gave a str"),
         ({"template": "Pick"}, SHOPS, "must show {{ choices }}"),
+        ({"template": "{% for shop in choices %}- {{ shop }}{% endfor %}"}, SHOPS, "would show only the numbers"),
+        ({"template": "Of {{ choices | length }}: {{ choices | join(', ') }}"}, SHOPS, "would show only the numbers"),
+        ({}, RootModel[list[str]](["cards", "loans"]), "Give one of its fields: root."),
         ({"shots": Shots([("a", "b")])}, SHOPS, "neither shots nor a fold"),
         ({"output": int}, [1], "Leave `output` out"),
         ({"choices": ["a"]}, [], "choices must be a function of the context"),
@@ -79,6 +83,18 @@ def test_a_mistake_is_refused_before_any_call(server, options, input, message):
     with pytest.raises(FlownbError) as raised:
         picking(server, **options).run(input)
     assert message in str(raised.value) and server.count == 0
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{% for number, shop in choices.items() %}{{ number }} {{ shop.name }} {% endfor %}",
+        "{% for number in choices %}{{ number }} {{ choices[number].name }} {% endfor %}",
+    ],
+)
+def test_a_prompt_may_lay_the_records_out_itself(server, template):
+    server.say({"value": 2})
+    assert picking(server, template).run(SHOPS)["pick"] == SHOPS[1] and server.prompts == ["1 Acme 2 Zenith "]
 
 
 def test_a_cell_is_scored_goes_stale_with_its_choices_and_exports(nb, server):

@@ -12,6 +12,10 @@ from flownb.batch.deferred import jobs
 from tests.support.batches import BatchServer
 
 
+class Topics(BaseModel):
+    names: list[str]
+
+
 def items_of(request):
     return json.loads(request.prompt.partition(": ")[2])
 
@@ -134,6 +138,8 @@ def test_a_deferred_fold_takes_a_job_for_each_round(monkeypatch):
     [
         ({}, ["short", "x" * 1001], "item 1 has 1,001 characters, and its size is 1,000"),
         ({}, "a text", "`fold` must give a list of items, but gave a str. To split a text, use flownb.chunks"),
+        ({}, {"key": "cards", "rows": ["a"]}, "gave a dict, of which the model would see only the keys"),
+        ({}, Topics(names=["a"]), "gave a Topics. Give one of its fields: names."),
         ({"template": "Sum up: {{ input }}"}, [], "does not show the items"),
         ({"fold": ["a"]}, [], "fold must be a function of the context"),
         ({"fold": None}, [], "has a `size`, which is for `fold`"),
@@ -145,6 +151,18 @@ def test_a_mistake_is_refused_before_any_call(server, options, input, message):
     with pytest.raises(FlownbError) as raised:
         summary(server, **options).run(input)
     assert message in str(raised.value) and server.count == 0
+
+
+def test_the_labels_of_a_series_are_not_left_out_unnoticed(server):
+    flow, texts = summary(server), pd.Series(["too dear", "late"])
+    assert "left out" not in str(flow.map([texts[::-1]]))
+    assert "left out: the index of the Series" in str(flow.map([texts.set_axis(["billing", "shipping"])]))
+
+
+def test_a_prompt_that_suits_only_the_first_round_is_told_what_the_later_ones_hold(server):
+    flow = summary(server, "Sum up: {{ items | map(attribute='text') | list }}")
+    with pytest.raises(StepError, match=r"reads 'text' of a str.*`items` holds the step's own answers"):
+        flow.run([{"text": text} for text in tickets(40)])
 
 
 def test_a_cell_folds_goes_stale_with_its_list_and_exports(nb, server):

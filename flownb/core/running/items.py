@@ -9,6 +9,7 @@ from flownb.core.errors import WrongType
 from flownb.core.running.left_out import note_left_out
 from flownb.core.scope import Scope
 from flownb.values.kinds import is_instance
+from flownb.values.scientific import is_labelled
 from flownb.values.tables import has_own_index, loaded
 from flownb.values.text import as_text, text_or_type
 
@@ -29,3 +30,16 @@ def items_in(given: Any, option: str, scope: Scope) -> list[Any]:
     elif isinstance(values, (set, frozenset)):  # its own order differs from process to process
         values = sorted(values, key=lambda value: as_text(value, text_or_type))
     return list(values)
+
+
+def items_for_prompt(given: Any, option: str, scope: Scope) -> list[Any]:
+    """As `items_in`, for items that go straight to a model, where no code of the user's would trip over wrong ones."""
+    if is_instance(given, "pydantic", "BaseModel") and type(given).__iter__.__module__.startswith("pydantic."):
+        fields = ", ".join(type(given).model_fields)
+        raise WrongType(
+            f"`{option}` must give a list of items, but gave a {type(given).__name__}. "
+            f"Give one of its fields: {fields}."
+        )
+    if is_instance(given, "pandas", "Series") and is_labelled(given):
+        note_left_out(scope, f"the index of the Series that `{option}` gave (keep it with reset_index())")
+    return items_in(given, option, scope)
