@@ -14,8 +14,19 @@ from tests.support.real import ROOT
 TUTORIALS = sorted(path.name for path in (ROOT / "notebooks").glob("*.ipynb"))
 SHOWS = {
     "02_edit_and_replay.ipynb": ("LIMITS changed", "reads 'short', which is stale", "5 replayed", "provider changed"),
-    "04_evaluate.ipynb": ("image/png", "Most frequent confusions"),
-    "06_examples.ipynb": ("18 of 23 right (was 11: 8 fixed, 1 broken)", "19 of 23 right", "20 of 23 right"),
+    "04_evaluate.ipynb": (
+        "image/png",
+        "Most frequent confusions",
+        "corrected by 12 right answers",
+        "3/3 rows, 0 failed",
+    ),
+    "06_examples.ipynb": (
+        "18 of 23 right (was 11: 8 fixed, 1 broken)",
+        "19 of 23 right",
+        "12 of 17 right (was 13: 1 broken)",
+        "Held out: 6 of 6 right",
+        "14 of 17 right",
+    ),
     "07_learn.ipynb": ("at least 95%, at 95% confidence", "answered by student", "has seen no text like this"),
 }
 
