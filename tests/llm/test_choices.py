@@ -39,6 +39,7 @@ def test_the_answer_is_held_to_an_earlier_steps_values_and_another_is_sent_back(
         ([date(2024, 1, 2), date(2024, 3, 4)], '["2024-01-02", "2024-03-04"]', "2024-03-04", date(2024, 3, 4)),
         ({"vat": "About tax", "fee": "About charges"}, '{"vat": "About tax", "fee": "About charges"}', "fee", "fee"),
         (pd.DataFrame(SHOPS), '{"1": {"id": 7, "name": "Acme"}, "2": {"id": 9, "name": "Zenith"}}', 2, SHOPS[1]),
+        (pd.DataFrame(SHOPS).set_index("id")[:1], '{"1": {"id": 7, "name": "Acme"}}', 1, SHOPS[0]),
         ([SHOPS[0], None], '{"1": {"id": 7, "name": "Acme"}, "2": null}', 2, None),
     ],
 )

@@ -121,7 +121,7 @@ def test_an_estimate_counts_the_later_rounds_too(server):
 def test_a_budget_stops_a_fold_and_the_next_map_goes_on(server):
     flow = summary(server, provider=server.provider(price=(1000, 0)))
     stopped = flow.map([tickets(400)], budget=0.1)
-    assert "budget" in stopped.stopped and server.count <= 11
+    assert "budget" in stopped.stopped and server.count <= 11 and "(stopped)" in stopped._repr_html_()
     assert flow.map([tickets(400)]).usage.replayed == stopped.usage.calls
     assert len(set(server.prompts)) == server.count
 
@@ -153,10 +153,14 @@ def test_a_mistake_is_refused_before_any_call(server, options, input, message):
     assert message in str(raised.value) and server.count == 0
 
 
-def test_the_labels_of_a_series_are_not_left_out_unnoticed(server):
+def test_the_labels_of_a_series_stay_with_its_items(server):
     flow, texts = summary(server), pd.Series(["too dear", "late"])
     assert "left out" not in str(flow.map([texts[::-1]]))
-    assert "left out: the index of the Series" in str(flow.map([texts.set_axis(["billing", "shipping"])]))
+    server.answer = lambda request: "done"
+    flow.run(texts.rename("text").set_axis(pd.Index(["billing", "shipping"], name="team")))
+    assert items_of(server.requests[-1]) == [
+        {"team": team, "text": text} for team, text in zip(["billing", "shipping"], texts, strict=True)
+    ]
 
 
 def test_a_prompt_that_suits_only_the_first_round_is_told_what_the_later_ones_hold(server):

@@ -14,7 +14,7 @@ from flownb.batch.results import frames
 from flownb.batch.results.results import Results
 from flownb.core.calls import Spend
 from flownb.core.context import FlowContext
-from flownb.core.errors import UsageError, WrongType
+from flownb.core.errors import UsageError, WrongType, is_stop
 from flownb.core.trail import Entry
 from flownb.display import blocks as display
 
@@ -146,6 +146,8 @@ class Batch:
 def _preview_value(entry: Entry | None) -> object:
     if entry is None:
         return None
+    if entry.status == "failed" and entry.error is not None and is_stop(entry.error):
+        return "(stopped)"
     return f"({entry.status})" if entry.status in ("failed", "skipped") else entry.value
 
 

@@ -33,13 +33,20 @@ def items_in(given: Any, option: str, scope: Scope) -> list[Any]:
 
 
 def items_for_prompt(given: Any, option: str, scope: Scope) -> list[Any]:
-    """As `items_in`, for items that go straight to a model, where no code of the user's would trip over wrong ones."""
+    """As `items_in`, for items that go straight to a model, where no code of the user's would trip over wrong ones.
+
+    An index of names or ids stays with its rows, as it does in a template.
+    """
     if is_instance(given, "pydantic", "BaseModel") and type(given).__iter__.__module__.startswith("pydantic."):
         fields = ", ".join(type(given).model_fields)
         raise WrongType(
             f"`{option}` must give a list of items, but gave a {type(given).__name__}. "
             f"Give one of its fields: {fields}."
         )
-    if is_instance(given, "pandas", "Series") and is_labelled(given):
-        note_left_out(scope, f"the index of the Series that `{option}` gave (keep it with reset_index())")
+    # A Series of choices offers its values alone.
+    tables = ("DataFrame", "Series") if option == "fold" else ("DataFrame",)
+    if is_instance(given, "pandas", *tables) and is_labelled(given):
+        table = given if given.ndim == 2 else given.to_frame("value" if given.name is None else given.name)
+        table = table.reset_index(allow_duplicates=True)
+        given = table.loc[:, ~table.columns.duplicated(keep="last")]
     return items_in(given, option, scope)
