@@ -28,7 +28,7 @@ NOT_AGAIN := \
 	tests/notebook/test_widget_in_a_browser.py::test_text_streams \
 	tests/test_tutorials.py::test_one_line
 
-.PHONY: lab test lint docs wheel colab bench clients model mongo
+.PHONY: lab test lint docs wheel colab bench bench-summaries clients model mongo
 
 # JupyterLab's own flags: make lab FLAGS="--allow-root --no-browser".
 lab: .venv/.installed
@@ -68,6 +68,10 @@ $(COLAB)/.installed: tests/colab.txt .venv/.installed
 # All of the benchmarks, or some: make bench ONLY="engine cells". Only the section `labels` needs BENCH_PEERS.
 bench: $(BENCH)/.installed $(if $(filter labels,$(or $(ONLY),labels)),$(BENCH_PEERS))
 	@$(BENCH)/bin/python -m benchmarks $(ONLY)
+
+# It needs Banking77, so `make bench` leaves it out: make bench-summaries DATA=train.csv.
+bench-summaries: $(BENCH)/.installed .tools/bench-docetl/.installed .tools/bench-lotus/.installed
+	@$(BENCH)/bin/python -m benchmarks.summaries $(DATA)
 
 $(BENCH)/.installed: .venv/.installed
 	$(UV) venv --clear --python $(BIN)/python $(BENCH)

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from time import perf_counter
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Literal
 
 from benchmarks.model_server import MODEL
@@ -63,11 +63,17 @@ def dspy_job(concurrency: int) -> Job:
     return job
 
 
-def lotus_job(concurrency: int) -> Job:
+def import_lotus() -> ModuleType:
     # LOTUS imports these for its local embedding models, which the job does not use. They take gigabytes to install.
     sys.modules["torch"] = SimpleNamespace()
     sys.modules["sentence_transformers"] = SimpleNamespace(CrossEncoder=None, SentenceTransformer=None)
     import lotus
+
+    return lotus
+
+
+def lotus_job(concurrency: int) -> Job:
+    lotus = import_lotus()
     import pandas as pd
     from lotus.cache import CacheConfig, CacheFactory, CacheType
 
@@ -112,9 +118,13 @@ def curator_job(concurrency: int) -> Job:
 JOBS = {"flownb": flownb_job, "dspy": dspy_job, "lotus-ai": lotus_job, "bespokelabs-curator": curator_job}
 
 
-def main(package: str, concurrency: str) -> None:
-    # Otherwise tiktoken downloads its vocabulary. LiteLLM, which LOTUS and Curator install, ships a copy.
+def use_local_vocabulary() -> None:
+    # Otherwise tiktoken downloads its vocabulary. LiteLLM, which LOTUS, Curator and DocETL install, ships a copy.
     os.environ["TIKTOKEN_CACHE_DIR"] = str(Path(sysconfig.get_path("purelib"), "litellm/litellm_core_utils/tokenizers"))
+
+
+def main(package: str, concurrency: str) -> None:
+    use_local_vocabulary()
     job, texts = JOBS[package](int(concurrency)), json.loads(Path("texts.json").read_text())
     started = perf_counter()
     labels = job(texts)

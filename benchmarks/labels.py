@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from benchmarks.model_server import model_server, ticket, totals
 from benchmarks.report import Figure, figures, table
@@ -29,6 +29,8 @@ OFFLINE = {
     "HF_HUB_OFFLINE": "1",
     "HF_DATASETS_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "PYTHON_DOTENV_DISABLED": "1",
 }
 
 
@@ -70,19 +72,23 @@ def report() -> str:
     return "\n\n".join([heading, _details(results), figures(_rates(results, rows))])
 
 
-def measure(tool: Tool, url: str, folder: Path, rows: int, edited: bool = False) -> Measured:
-    """Runs the job once, in a new process that has the folder as its home and none of the user's environment."""
-    tickets = [ticket(number, edited and number % 100 == 0) for number in range(rows)]
-    (folder / "texts.json").write_text(json.dumps([text for text, _ in tickets]))
+def run_job(python: Path, module: str, arguments: list[str], url: str, folder: Path) -> Any:
+    """Runs a job in a new process that has the folder as its home and none of the user's environment."""
     environment = {**OFFLINE, "OPENAI_BASE_URL": url, "OPENAI_API_KEY": "none"}
     environment |= {"HOME": str(folder), "PATH": os.defpath, "PYTHONPATH": str(ROOT)}
-    command = [tool.python, "-m", "benchmarks.label_jobs", tool.package, str(tool.concurrency)]
-    before, started = totals(url), perf_counter()
+    command = [python, "-m", module, *arguments]
     process = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    process_seconds, received = perf_counter() - started, totals(url) - before
     if process.returncode:
-        raise RuntimeError(f"The job failed in {tool.package}:\n{process.stderr[-4000:]}")
-    result = json.loads((folder / "result.json").read_text())
+        raise RuntimeError(f"The job failed in {arguments[0]}:\n{process.stderr[-4000:]}")
+    return json.loads((folder / "result.json").read_text())
+
+
+def measure(tool: Tool, url: str, folder: Path, rows: int, edited: bool = False) -> Measured:
+    tickets = [ticket(number, edited and number % 100 == 0) for number in range(rows)]
+    (folder / "texts.json").write_text(json.dumps([text for text, _ in tickets]))
+    before, started = totals(url), perf_counter()
+    result = run_job(tool.python, "benchmarks.label_jobs", [tool.package, str(tool.concurrency)], url, folder)
+    process_seconds, received = perf_counter() - started, totals(url) - before
     return Measured(
         version=result["version"],
         job_seconds=result["seconds"],
