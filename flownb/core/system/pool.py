@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from queue import SimpleQueue
 from threading import Event, Lock, Thread
@@ -93,8 +94,11 @@ class Pool:
 
     def _next_task(self) -> Callable[[], None] | None:
         """With no task left, this thread becomes idle and passes its slot on."""
+        # A deque needs no lock. Taking one for every task would make the threads queue for it, and switch each time.
+        with suppress(IndexError):
+            return self._tasks.popleft()
         with self.limiter.lock:
-            if self._tasks:
+            with suppress(IndexError):  # a task may have come since
                 return self._tasks.popleft()
             self.limiter.waiting.pop(self, None)
             self._busy -= 1
