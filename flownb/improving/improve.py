@@ -71,7 +71,7 @@ def improve(task: Task, writer: ProviderLike, options: MapOptions) -> Improvemen
     job.progress = ProgressBar(f"Improving {task.target}", outlook.rows, job.pace, shown=job.plan.run.parent is None)
     try:
         notes = _search(task, trials, search)
-        winner = trials.best if trials.mean(trials.best) > trials.mean(task.original) else task.original
+        winner = trials.best
         marks = {BEFORE: [trial.mark for trial in trials.run(task.original, task.held_out)]}
         marks[AFTER] = marks[BEFORE] if winner == task.original else [t.mark for t in trials.run(winner, task.held_out)]
         if alone := _labels_alone(task, trials):

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flownb.batch.job import Job
-from flownb.batch.results.results import Results
+from flownb.batch.results.results import Results, context_of_row
+from flownb.batch.rows import Row
 from flownb.batch.table import Table
 from flownb.core.calls import Call, total
-from flownb.core.context import FlowContext, snapshot
+from flownb.core.context import FlowContext
 from flownb.core.errors import ProviderError, RateLimited, Unavailable, UsageError, root_cause
 from flownb.core.step import Step
-from flownb.core.trail import Entry, Trail
-from flownb.evaluation.intervals import Scores
+from flownb.core.trail import Entry
 from flownb.evaluation.scored_row import Example, ScoredRow
 from flownb.evaluation.sheet import Sheet, scored_sheet
 from flownb.evaluation.withheld import Withheld, entry_in
@@ -73,7 +73,7 @@ class Trials:
 
     @property
     def best(self) -> Candidate:
-        """Of equal scores, the one without shots wins, and then the earlier."""
+        """Of equal scores, the one without shots wins, and then the earlier. So the present prompt wins any tie."""
         return max(self.finished, key=lambda candidate: (self.mean(candidate), not candidate.adds_shots))
 
     def mean(self, candidate: Candidate) -> float:
@@ -149,19 +149,15 @@ class Trials:
 
 
 def _before(results: Results, position: int, step: Step) -> FlowContext:
-    row = results.rows[position]
-    earlier = [entry for entry in row.entries if entry.step != step.name]
-    return snapshot(results.run._replace(input=results.table.inputs[position]), Trail(earlier))
+    """The context that the step had in a row."""
+    earlier = tuple(entry for entry in results.rows[position].entries if entry.step != step.name)
+    return context_of_row(results.run, results.table.inputs[position], Row(earlier))
 
 
 def _price(calls: Iterable[Call]) -> float:
     return float(total(call.price or 0.0 for call in calls))
 
 
-def scores_of(trials: Iterable[Trial]) -> Scores:
-    return np.array([trial.mark.score for trial in trials])
-
-
 def search_scores(trials: Iterable[Trial]) -> list[float]:
     """A row that could not be scored counts as wrong, so that a candidate gains nothing by it."""
-    return [float(score) for score in np.nan_to_num(scores_of(trials))]
+    return [float(score) for score in np.nan_to_num([trial.mark.score for trial in trials])]

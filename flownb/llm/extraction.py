@@ -27,11 +27,11 @@ class Extraction:
         if "$ref" in schema:  # a recursive model
             schema = dict(definitions["$defs"][schema["$ref"].rpartition("/")[2]])
         # Services take only an object at the root.
-        self.wrapped = schema.get("type") != "object"
-        if self.wrapped:
+        wrapped = schema.get("type") != "object"
+        if wrapped:
             schema = {"type": "object", "properties": {"value": schema}, "required": ["value"]}
         self.schema = schema | definitions
-        self.reader = Reader(validator, self.wrapped)
+        self.reader = Reader(validator, wrapped)
 
 
 _cached = lru_cache(maxsize=256)(Extraction)
