@@ -23,10 +23,10 @@ from flownb.core.errors import UsageError, WrongType
 from flownb.core.step import Step
 from flownb.core.stored import revive
 from flownb.core.trail import NOTHING, Entry
-from flownb.evaluation.holdout import copy_key
 from flownb.evaluation.judge import Judge, step_of_judge
 from flownb.evaluation.labels import key_of
 from flownb.evaluation.matching import expected_fields, is_nothing, matches
+from flownb.evaluation.same_row import copy_key
 from flownb.evaluation.scored_row import KINDS, Example, ScoredRow
 from flownb.evaluation.scoring import Case, check_comparable, score_of
 from flownb.evaluation.verdicts import Verdicts, ask_for_missing, verdict_on

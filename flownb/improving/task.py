@@ -14,13 +14,14 @@ from flownb.core.errors import UsageError
 from flownb.core.formatting import counted
 from flownb.core.step import Step
 from flownb.core.trail import NOTHING
-from flownb.evaluation.holdout import copy_key, is_held_out
+from flownb.evaluation.holdout import is_held_out
+from flownb.evaluation.same_row import copy_key, is_among, values_in
 from flownb.evaluation.scored_row import Example
 from flownb.evaluation.sheet import Sheet
 from flownb.llm.actions import PromptAction
 from flownb.plan import Plan, Scoring
-from flownb.shots.picker import keys_read, with_shots
-from flownb.shots.pool import part_read
+from flownb.shots.picker import with_shots
+from flownb.shots.reads import WHOLE, KeyPaths, part_read, paths_read
 from flownb.shots.shots import Shots, without
 from flownb.templates import Template
 
@@ -73,7 +74,7 @@ class Task:
         sheet = Sheet.of(target, step, examples, [None] * len(examples), plan.scorers)
         if sheet.problems:
             raise UsageError(sheet.problems[0])
-        sides, is_test = _sides(sheet, _keys_asked(steps), holdout)
+        sides, is_test = _sides(sheet, _paths_asked(steps), holdout)
         steps = [_without_held_out(one, is_test) for one in steps]
         left_out = _about_left_out(sheet)
         _check_enough(step, len(sides[False]), len(sides[True]), holdout, left_out)
@@ -115,14 +116,15 @@ class Task:
         return replace(self.step, action=action)
 
 
-def _sides(sheet: Sheet, keys: tuple[str, ...], holdout: float) -> tuple[dict[bool, list[int]], IsTest]:
+def _sides(sheet: Sheet, paths: KeyPaths, holdout: float) -> tuple[dict[bool, list[int]], IsTest]:
     """The rows that can be scored, by whether they are held out, and what tells the inputs that must be no shots.
 
-    Rows that agree in the `keys` ask the model the same, whatever their ids. They count once, and are never searched
+    Rows that agree in the `paths` ask the model the same, whatever their ids. They count once, and are never searched
     if one of them is held out.
     """
     inputs = [mark.example.input for mark in sheet.marks]
-    questions = [copy_key(part_read(input, keys)) for input in inputs]
+    parts = [part_read(input, paths) for input in inputs]
+    questions = list(map(copy_key, parts))
     held_out = [is_held_out(input, holdout) for input in inputs]
     held_questions = set(compress(questions, held_out))
     rows = {copy_key(inputs[mark.row]): mark.row for mark in sheet.marks if sheet.is_for_scorer(mark)}
@@ -132,19 +134,20 @@ def _sides(sheet: Sheet, keys: tuple[str, ...], holdout: float) -> tuple[dict[bo
         row = rows[key]
         if held_out[row] or questions[row] not in held_questions:
             sides[held_out[row]].setdefault(questions[row], row)
+    tested = set(map(values_in, compress(parts, held_out)))
 
     def is_test(input: Any) -> bool:
-        return is_held_out(input, holdout) or copy_key(part_read(input, keys)) in held_questions
+        return is_held_out(input, holdout) or is_among(part_read(input, paths), tested)
 
     return {is_held: list(side.values()) for is_held, side in sides.items()}, is_test
 
 
-def _keys_asked(steps: Sequence[Step]) -> tuple[str, ...]:
-    """The input's keys that alone decide what the last step asks. Empty if anything else in the row may matter."""
+def _paths_asked(steps: Sequence[Step]) -> KeyPaths:
+    """The parts of the input that alone decide what the last step asks."""
     *earlier, step = steps
     assert isinstance(step.action, PromptAction)
     others = ("ctx", "trail", "result", "item", *(one.name for one in earlier))
-    return () if step.action.own_names or any(map(step.action.reads, others)) else keys_read(step.action, "input")
+    return WHOLE if step.action.own_names or any(map(step.action.reads, others)) else paths_read(step.action, "input")
 
 
 def _without_held_out(step: Step, is_test: IsTest) -> Step:

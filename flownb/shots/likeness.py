@@ -7,7 +7,7 @@ ranking is a stored format.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
 from zlib import crc32
@@ -46,11 +46,15 @@ def _hashed_terms(text: str) -> Numbers:
     return np.array(sorted(hashes)[:_MOST_TERMS], np.uint32)
 
 
-def highest(scores: Numbers, count: int) -> list[int]:
-    """The positions of the highest scores, the best first. Of equal scores, the earlier comes first."""
-    if count < len(scores):
-        (positions,) = np.nonzero(scores >= np.partition(scores, -count)[-count])
-    else:
-        positions = np.arange(len(scores))
-    ranked: list[int] = positions[np.argsort(-scores[positions], kind="stable")][:count].tolist()
-    return ranked
+def ranked(scores: Numbers, needed: int) -> Iterator[int]:
+    """All positions, the highest score first, and of equal scores the earlier.
+
+    Only the first `needed` are sorted, unless the caller goes on past them.
+    """
+    if not len(scores):
+        return
+    needed = min(needed, len(scores))
+    is_high = scores >= np.partition(scores, -needed)[-needed]
+    for group in is_high, ~is_high:
+        (positions,) = np.nonzero(group)
+        yield from positions[np.argsort(-scores[positions], kind="stable")].tolist()

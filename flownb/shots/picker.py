@@ -8,11 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any
-
-import jinja2
-from jinja2 import nodes
 
 from flownb.core.context import FlowContext, scope_of
 from flownb.core.errors import UsageError
@@ -21,6 +17,7 @@ from flownb.llm.actions import PromptAction
 from flownb.llm.tool_loop import provider_for
 from flownb.providers.choice import is_offline
 from flownb.shots.pool import Pool
+from flownb.shots.reads import KeyPaths, names_read, part_read, paths_read, results_read
 from flownb.shots.shots import Shots, answers_of
 from flownb.shots.vectors import scores_by_vector
 from flownb.values.types import name_of
@@ -36,12 +33,13 @@ class Picker:
     output: Any
     # What the examples' inputs are compared with: "item" under `each`, and otherwise "input".
     subject: str
-    # The subject's keys that the templates read, if they never read it whole.
-    keys: tuple[str, ...]
+    # What the templates read: the parts of the subject, and the names that may be those of earlier steps.
+    paths: KeyPaths
+    names: frozenset[str]
 
     @property
     def pool(self) -> Pool:
-        return answers_of(self.shots, self.step).pool(self.output, self.keys)
+        return answers_of(self.shots, self.step).pool(self.output, self.paths)
 
     @property
     def digest(self) -> str:
@@ -59,8 +57,16 @@ class Picker:
         scores = None
         if self.shots.embed is not None and not is_offline(provider_for(scope, None)):
             scores = scores_by_vector(ctx, pool, pool.question(input), self.shots.embed)
-        shots = [_SHOT.format(shot.question, shot.reply) for shot in pool.nearest(input, self.shots.k, scores)]
+        nearest = pool.nearest(input, self.shots.k, scores, self._asked(input, ctx))
+        shots = [_SHOT.format(shot.question, shot.reply) for shot in nearest]
         return _HEADING + "".join(reversed(shots)) if shots else ""
+
+    def _asked(self, input: Any, ctx: FlowContext) -> dict[str, Any] | None:
+        """All that the prompt reads of this row, or `None` if it reads no earlier step."""
+        results = results_read(self.names, ctx)
+        if results and self.paths:
+            results[self.subject] = part_read(input, self.paths)
+        return results or None
 
     def _about_invalid(self, pool: Pool) -> str:
         if not pool.invalid:
@@ -81,23 +87,5 @@ def with_shots(action: PromptAction, shots: Any, step: str, *, has_items: bool =
     if action.fold is not None:
         raise UsageError(f"Step {step!r} has `fold`, whose requests are of parts of a list, so it takes no shots.")
     subject = "item" if has_items else "input"
-    return replace(action, shots=Picker(shots, step, action.output, subject, keys_read(action, subject)))
-
-
-def keys_read(action: PromptAction, name: str) -> tuple[str, ...]:
-    """The keys that a prompt takes from a value, as in `{{ input.text }}`. Empty if it reads the value whole."""
-    return _keys_in("\n".join(template.text for template in action.templates), name)
-
-
-@lru_cache(maxsize=256)
-def _keys_in(template: str, name: str) -> tuple[str, ...]:
-    def is_name(node: nodes.Node) -> bool:
-        return isinstance(node, nodes.Name) and node.name == name
-
-    tree, keys = jinja2.Environment().parse(template), []
-    for node in tree.find_all((nodes.Getattr, nodes.Getitem)):
-        match node:
-            case nodes.Getattr(attr=key) | nodes.Getitem(arg=nodes.Const(value=str(key))) if is_name(node.node):
-                keys.append(key)
-    uses = list(filter(is_name, tree.find_all(nodes.Name)))
-    return tuple(sorted(set(keys))) if len(keys) == len(uses) else ()
+    picker = Picker(shots, step, action.output, subject, paths_read(action, subject), names_read(action))
+    return replace(action, shots=picker)

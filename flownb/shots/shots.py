@@ -18,6 +18,7 @@ from flownb.evaluation.labels import Labels
 from flownb.llm.extraction import extraction_of
 from flownb.providers.provider import Embedder, check_embedder
 from flownb.shots.pool import Pair, Pool
+from flownb.shots.reads import WHOLE, KeyPaths
 from flownb.values.kinds import is_instance
 from flownb.values.text import NotData, as_data, digest, unfit_part
 
@@ -50,7 +51,7 @@ class Shots:
         """The pairs that this input would be shown, as plain data, the most similar first."""
         if self.embed is not None or not isinstance(self._examples, Answers):
             raise UsageError("Only a step can choose by vectors, or from a labels file. Run it, and see `ctx.calls()`.")
-        return [(shot.input, shot.answer) for shot in self._examples.pool(None, ()).nearest(input, self.k)]
+        return [(shot.input, shot.answer) for shot in self._examples.pool(None, WHOLE).nearest(input, self.k)]
 
     def fingerprint_parts(self, namespace: Mapping[str, Any]) -> tuple[Any, set[str]]:
         return (self._examples.digest, self.k, self.embed), set()
@@ -79,11 +80,11 @@ class Answers:
     def of(self, step: str) -> Answers:
         return self
 
-    def pool(self, output: Any, keys: tuple[str, ...]) -> Pool:
-        named = output and json.dumps(extraction_of(output).schema), keys  # a type may not be hashable
+    def pool(self, output: Any, paths: KeyPaths) -> Pool:
+        named = output and json.dumps(extraction_of(output).schema), paths  # a type may not be hashable
         with self._lock:
             if named not in self._pools:
-                self._pools[named] = Pool(self.pairs, output, keys)
+                self._pools[named] = Pool(self.pairs, output, paths)
             return self._pools[named]
 
     @cached_property

@@ -95,6 +95,34 @@ def test_held_out_rows_are_scored_apart_and_are_neither_listed_nor_shots(desk, s
     assert server.count == 40
 
 
+@pytest.mark.parametrize("template", ["{{ input.text }}", "{{ text }}"])
+def test_labels_made_with_other_columns_give_no_row_its_own_answer_and_keep_the_held_out_rows_out(
+    desk, server, template
+):
+    desk.run(STEP, *(f"%flow label {row} team tickets.team[{row}]" for row in range(40)))
+    desk.run("tickets['id'] = range(40)", "%flow examples tickets --expected team=team --holdout 0.3")
+    desk.run("%%flowstep text\nctx.input['text']", "%flow move team --after text")
+    server.requests.clear()
+    desk.run(STEP.replace("Route {{ input }}", f"Send {template}"))
+    held = {row["text"] for row in desk.value("examples_frame().query('held_out')['input']")}
+    assert server.count == 40 and held
+    for request in server.requests:
+        hidden = {own_prompt(request).removeprefix("Send "), *held}
+        assert not any(text in shot for text in hidden for shot in inputs_shown(request))
+
+
+def test_a_label_makes_a_step_stale_whose_shots_depend_on_an_earlier_result(nb, server):
+    server.answer = like_the_nearest
+    rows = "pd.DataFrame({'id': [1, 2, 3], 'text': ['a card', 'a card', 'one loan'], 'team': 'cards'})"
+    nb.run(SETUP, f"rows = {rows}", "%flow examples rows --expected team=team", "%%flowstep text\nctx.input['text']")
+    nb.run(STEP.replace("shots 2", "shots 1").replace("input", "text"))
+    assert nb.value("ctx['team']") == "cards"
+    nb.run("%flow label 2 team 'loans'")
+    assert nb.notes["team"] == "its shots changed"
+    nb.run("%flow run")
+    assert nb.value("ctx['team']") == "loans"
+
+
 def test_a_row_stays_on_its_side_in_another_sample_in_other_case_and_at_a_larger_share(desk):
     desk.run("%%flowstep team\n'cards'", f"{EXAMPLES} --holdout 0.3")
     held = held_out(desk)

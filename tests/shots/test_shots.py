@@ -68,6 +68,58 @@ def test_a_shot_shows_only_the_keys_that_the_prompt_reads_and_those_decide_what_
     assert inputs_shown(server.requests[1]) == ['{"id": 0, "text": "My card was stolen"}']
 
 
+@pytest.mark.parametrize(
+    ("template", "shown"),
+    [
+        ("{{ input.get('mail').get('body', '') | upper }}", "a card"),
+        ("{{ input.mail.body.strip() }}", "a card"),
+        ("{{ input['mail'].body }} {{ input.id }}", '{"id": 1, "mail": {"body": "a card"}}'),
+        ("{{ input.mail.body }} {{ input.mail.keys() | list }}", '{"mail": {"body": "a card", "from": "kim"}}'),
+    ],
+)
+def test_a_shot_has_no_more_of_a_nested_input_than_the_prompt_reads(server, template, shown):
+    example = {"id": 1, "mail": {"body": "a card", "from": "kim"}}
+    desk(server, Shots([(example, "cards")]), template).run({"id": 2, "mail": {"body": "b card", "from": "lee"}})
+    assert inputs_shown(server.requests[0]) == [shown]
+
+
+FORMS = {
+    "text": lambda id, text: text,
+    "column": lambda id, text: {"body": text},
+    "row": lambda id, text: {"id": id, "text": text},
+    "wider row": lambda id, text: {"id": id, "text": text, "channel": "web"},
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("template", ["{{ input }}", "{{ input.text }}", "{{ text }}", "{{ input }} in {{ channel }}"])
+def test_a_row_never_gets_itself_in_another_form_and_still_gets_its_neighbours(server, form, template):
+    pairs = [(FORMS[form](id, text), team) for id, (text, team) in enumerate(PAIRS)]
+    flow = Flow("desk", provider=server.provider())
+    flow.step(lambda ctx: ctx.input["text"], name="text")
+    flow.step(lambda ctx: "web", name="channel")
+    flow.prompt("team", template, shots=Shots(pairs, k=3))
+    flow.run({"id": 0, "text": PAIRS[0][0]})
+    shown = inputs_shown(server.requests[0])
+    assert len(shown) == 3 and not any(PAIRS[0][0] in shot for shot in shown)
+
+
+@pytest.mark.parametrize("form", ["text", "row"])
+def test_a_row_never_gets_what_an_earlier_step_made_of_it(server, form):
+    flow = Flow("desk", provider=server.provider())
+    flow.step(lambda ctx: ctx.input.partition(" From ")[0], name="clean")
+    pairs = [(FORMS[form](id, text), team) for id, (text, team) in enumerate(PAIRS * 9)]
+    flow.prompt("team", "{{ clean }}", shots=Shots(pairs, k=2))
+    flow.run(f"{PAIRS[0][0]} From kim@example.com")
+    shown = inputs_shown(server.requests[0])
+    assert len(shown) == 2 and not any(PAIRS[0][0] in shot for shot in shown)
+
+
+def test_rows_that_share_only_some_values_are_shots_for_each_other():
+    rows = [{"paid": True, "sent": True}, {"paid": True, "sent": False}, {"paid": False, "sent": False}]
+    assert [len(Shots([(row, "a") for row in rows]).nearest(row)) for row in rows] == [2, 2, 2]
+
+
 def test_a_row_that_a_file_gave_as_text_is_still_a_copy():
     assert Shots([({"id": 7, "note": None}, "a"), ({"id": 8, "note": None}, "b")]).nearest({"ID": "7", "note": ""}) == [
         ({"id": 8, "note": None}, "b")

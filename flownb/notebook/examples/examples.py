@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import compress, islice
 from typing import Any
 
 from flownb.batch.groups import is_grouped
@@ -24,6 +24,7 @@ from flownb.evaluation.holdout import checked_share, is_held_out
 from flownb.evaluation.judge import Judge, checked_scoring
 from flownb.evaluation.labels import Label, Labels, Line, key_of
 from flownb.evaluation.matching import expected_of, matches
+from flownb.evaluation.same_row import is_among, values_in
 from flownb.evaluation.scored_row import Example, ScoredRow
 from flownb.evaluation.sheet import Sheet, scored_sheet
 from flownb.evaluation.verdicts import Verdicts
@@ -72,6 +73,7 @@ class Examples:
         self.draft, self._keys = draft, list(map(key_of, inputs))
         self.holdout = None if holdout is None else checked_share(holdout)
         self.held_out = [is_held_out(input, self.holdout) for input in inputs]
+        self._held_out_rows = set(map(values_in, compress(inputs, self.held_out)))
         self._input_column, self._expected_columns = column, set(map(plain, expected.values()))
         self.columns = Columns(draft, inputs)
         earlier = draft.examples
@@ -114,10 +116,14 @@ class Examples:
             remedy = f"To keep them from it, add .drop(columns={seen!r}) to the data."
             print(f"flownb: The flow will see the expected values in these rows. {remedy}", file=sys.stderr)
 
+    def is_withheld(self, input: Any) -> bool:
+        """Whether it must be no shot. A label may be of a held-out row as it was with other columns."""
+        return self.holdout is not None and (is_held_out(input, self.holdout) or is_among(input, self._held_out_rows))
+
     def check_shots(self, steps: Iterable[Step]) -> None:
         if self.holdout is not None:
             for step in steps:
-                check_none_held_out(step, self.holdout)
+                check_none_held_out(step, self.is_withheld)
 
     def scorers(self, target: Target) -> tuple[dict[str, Scoring], list[object]]:
         """The scorers of a target and of its fields, with a version that changes whenever their scores may change."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from flownb.batch.results.target import Target
@@ -10,7 +10,6 @@ from flownb.core.errors import UsageError
 from flownb.core.formatting import counted
 from flownb.core.step import Step
 from flownb.core.trail import NOTHING
-from flownb.evaluation.holdout import is_held_out
 from flownb.evaluation.labels import Label
 from flownb.llm.actions import PromptAction
 from flownb.notebook.examples.labels import LabelsBeside
@@ -46,15 +45,14 @@ def _pairs(step: str, examples: Examples | None, labels: Mapping[str, Label]) ->
             pairs[key] = label.input, label.right
         elif key in pairs and label.verdict(pairs[key][1]) is False:
             del pairs[key]
-    holdout = None if examples is None else examples.holdout
-    return [pair for pair in pairs.values() if not is_held_out(pair[0], holdout)]
+    return [pair for pair in pairs.values() if examples is None or not examples.is_withheld(pair[0])]
 
 
-def check_none_held_out(step: Step, holdout: float) -> None:
+def check_none_held_out(step: Step, is_withheld: Callable[[Any], bool]) -> None:
     """A Shots object of the user's own is used as it is, so it must not hold rows that are held out."""
     if not isinstance(step.action, PromptAction) or (picker := step.action.shots) is None or step.each is not None:
         return
-    if held := sum(is_held_out(input, holdout) for input, _ in answers_of(picker.shots, step.name).pairs):
+    if held := sum(is_withheld(input) for input, _ in answers_of(picker.shots, step.name).pairs):
         raise UsageError(
             f"The shots of step {step.name!r} have {counted(held, 'input')} that --holdout sets aside, so the held-out "
             f"score would be no fair test. Write --shots {picker.shots.k}, which leaves those out, or drop --holdout."

@@ -216,7 +216,7 @@ class Review:
             case "request":  # how often earlier steps sent the same request, which is part of its key
                 return self.asked.get(key.name, 0)
             case "shots":
-                return shots_now(self._draft.slots[key.name].definition, self._draft.inputs)
+                return shots_now(self._draft.slots[key.name].definition, self._draft)
             case "conversation":
                 return situation(self._draft.slots[key.name].definition.step, self._conversation)
             case _:  # "provider" or "stand-in"
@@ -301,7 +301,7 @@ class Review:
         outside = Outside.of([code, sources, *reached], watch)
         outcome = Outcome(entry, value, {key: self.state_of(key) for key in keys}, live, outside, imports)
         if picker := definition.label_picker():  # as the step was built, since a label may have come during the run
-            outcome.used[Dependency("shots", entry.step)] = shots_of(picker, self._draft.inputs)
+            outcome.used[Dependency("shots", entry.step)] = shots_of(picker, self._draft)
         outcome.looked_up = looked_up
         outcome.written = {path: File(path, "content").mark() for path in list(watch.written)}
         # A refresh would only replay an effect, and a volatile step is not expected to stay the same.

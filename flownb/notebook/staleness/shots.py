@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from flownb.core.errors import UsageError
 
 if TYPE_CHECKING:
     from flownb.notebook.definitions import Definition
-    from flownb.notebook.draft import Slot
+    from flownb.notebook.draft import Draft, Slot
     from flownb.shots.picker import Picker
 
 
-def shots_of(picker: Picker, inputs: Sequence[Any]) -> list[object]:
+def shots_of(picker: Picker, draft: Draft) -> list[object]:
     pool, count = picker.pool, picker.shots.k
-    return [bool(pool.shots), *(pool.nearest(input, count) for input in inputs)]
+    if not picker.names.isdisjoint([*draft.slots, "result"]):  # those results bear on the choice, so any label may
+        return [picker.digest]
+    return [bool(pool.shots), *(pool.nearest(input, count) for input in draft.inputs)]
 
 
-def shots_now(definition: Definition, inputs: Sequence[Any]) -> list[object] | None:
+def shots_now(definition: Definition, draft: Draft) -> list[object] | None:
     picker = _picker_now(definition)
-    return None if picker is None else shots_of(picker, inputs)
+    return None if picker is None else shots_of(picker, draft)
 
 
 def digests_of_shots(slots: Iterable[Slot]) -> Mapping[str, str]:
