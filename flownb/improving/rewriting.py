@@ -7,7 +7,9 @@ writer must repeat each such part exactly. All else that it writes is escaped, s
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -18,7 +20,7 @@ from flownb.values.text import as_data, text_or_type
 # A brace that would open a tag, also together with the first character of the part that follows.
 _OPENING_BRACE = re.compile(r"\{(?=[{%#]|\Z)")
 _TAG_ENDS = ("variable_end", "block_end", "comment_end", "raw_end")
-# In letters and digits. A shorter input is an ordinary word or two. Of a longer one, any passage counts as a quote.
+# As `_letters` counts. A shorter input is an ordinary word or two. Of a longer one, any passage counts as a quote.
 _SHORTEST_QUOTE, _PASSAGE = 12, 40
 # The most characters of a value that the writer is shown, and so could quote.
 LONGEST_SHOWN = 2000
@@ -92,7 +94,18 @@ def _as_written(part: str, template: str) -> str:
 
 
 def _letters(text: str) -> str:
-    return re.sub(r"[\W_]", "", text.casefold())
+    """A text's letters and digits. A character that stands for several letters is repeated, so that lengths compare."""
+    return "".join(character * _weight(character) for character in unicodedata.normalize("NFKC", text).casefold())
+
+
+@cache
+def _weight(character: str) -> int:
+    """About how many letters of an alphabet say as much as the character."""
+    if unicodedata.category(character)[0] not in "LMN":  # the marks include the vowels of Hindi and Thai
+        return 0
+    if unicodedata.name(character, "").startswith("CJK"):
+        return 3
+    return 2 if unicodedata.east_asian_width(character) == "W" else 1  # a syllable of Japanese or Korean
 
 
 def _passages(letters: str) -> Iterator[str]:

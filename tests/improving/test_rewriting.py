@@ -46,10 +46,8 @@ def test_whatever_the_writer_adds_is_sent_as_it_was_written(seed):
 def test_a_quote_is_an_input_or_a_long_passage_of_one_that_the_prompt_did_not_have():
     rewriter = Rewriter("Such as 'My card is blocked'. {{ input }}")
     letter = "Dear bank, last Tuesday I sent forty pounds to my landlord and it has not arrived. Yours, Kim"
-    rewriter.protect(
-        ["My card is blocked", "refund", {"country": "Norway", "body": letter}, "我的卡被偷了请马上帮我冻结它"]
-    )
-    rewriter.template_of("A refund to Norway, as in 'my card is blocked', or to a landlord. {{ input }}")
-    for quote in "i SENT forty pounds to my landlord, and it has not arrived", "我的卡被偷了请马上帮我冻结它":
+    rewriter.protect(["My card is blocked", "refund", {"country": "Norway", "body": letter}, "我的卡被偷了", "退款"])
+    rewriter.template_of("A refund (退款) to Norway, as in 'my card is blocked', or to a landlord. {{ input }}")
+    for quote in "i SENT forty pounds to my landlord, and it has not arrived", "我的卡被偷了":
         with pytest.raises(Rejected, match="quoted"):
             rewriter.template_of(f"{quote} is a transfer. {{{{ input }}}}")
