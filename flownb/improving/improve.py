@@ -13,7 +13,7 @@ from flownb.batch.progress import ProgressBar
 from flownb.batch.results.target import Target
 from flownb.core.calls import Spend
 from flownb.core.errors import UsageError
-from flownb.core.formatting import counted
+from flownb.core.formatting import counted, dollars
 from flownb.core.stored import revive
 from flownb.core.trail import Entry
 from flownb.evaluation.dataset import Dataset, holds_labels, labelled_rows
@@ -21,11 +21,13 @@ from flownb.evaluation.holdout import DEFAULT_SHARE, checked_share
 from flownb.evaluation.judge import Judge
 from flownb.evaluation.scored_row import Example, ScoredRow
 from flownb.evaluation.withheld import job_without_effects
+from flownb.improving.answers import check_answers_fit, check_has_answers
 from flownb.improving.improvement import AFTER, BEFORE, LABELS_ALONE, Improvement
-from flownb.improving.outlook import Outlook
+from flownb.improving.outlook import SAMPLE, Outlook
 from flownb.improving.search import TextSearch
 from flownb.improving.task import Task
-from flownb.improving.trials import OutOfMoney, Trials
+from flownb.improving.trials import MARGIN, RESUME, OutOfMoney, Trials, check_budget
+from flownb.improving.writer import MOST_REWRITES
 from flownb.llm.extraction import is_label
 from flownb.plan import Plan, ProviderLike, Scoring
 from flownb.providers.choice import check, choose
@@ -57,28 +59,56 @@ def _examples_in(data: Any, plan: Plan, target: Target, expected: Hashable | Non
         labels = Dataset.of_labels(Path(data), plan)
         return list(labels.examples_of(target, labels.inputs_for(plan)).values())
     table, values, _ = labelled_rows(data, column, expected, plan.scorers.get(str(target), Scoring()))
-    return list(map(Example, table.inputs, values))
+    examples = list(map(Example, table.inputs, values))
+    check_has_answers(plan, target, examples, "Name their column with `expected=`, or set a scorer with `flow.score`.")
+    return examples
 
 
 def improve(task: Task, writer: ProviderLike, options: MapOptions) -> Improvement:
     writer, budget = check(writer) or task.step.provider, budget_of(options)
     job = job_without_effects(task.plan, task.steps, options, budget=budget)
     _check_job(job, task, writer, options)
-    trials = Trials(task, job, budget.limit)
-    search, outlook = TextSearch(task, trials, writer), Outlook.of(task, job, writer)
-    outlook.check_budget(budget.limit)
-    print(outlook.text(budget.limit), flush=True)
+    check_answers_fit(task)
+    try:
+        return _improve(task, job, writer, budget.limit)
+    except KeyboardInterrupt:  # raised anew, without the frames of wherever the search was
+        raise KeyboardInterrupt(f"The search was interrupted. {RESUME}") from None
+
+
+def _improve(task: Task, job: Job, writer: ProviderLike, limit: float | None) -> Improvement:
+    outlook = Outlook.of(task, job, writer)
+    trials = Trials(task, job, limit, outlook.rewrite_price)
+    search = TextSearch(task, trials, writer)
     job.progress = ProgressBar(f"Improving {task.target}", outlook.rows, job.pace, shown=job.plan.run.parent is None)
     try:
+        check_budget(limit, outlook.least)
+        print(outlook.text(limit), flush=True)
+        with trials.within_kernel_budget(outlook.least):
+            trials.run(task.original, task.searched[:SAMPLE])
+        # Now the prices are real. A repeat starts from these, so it passes its first check if this one passes.
+        outlook = Outlook.of(task, job, writer)
+        check_budget(limit, outlook.least)
+        with trials.within_kernel_budget(outlook.least - (Spend.of(trials.calls).cost or 0.0)):
+            trials.run(task.original, task.searched)
         notes = _search(task, trials, search)
-        winner = trials.best
-        marks = {BEFORE: [trial.mark for trial in trials.run(task.original, task.held_out)]}
-        marks[AFTER] = marks[BEFORE] if winner == task.original else [t.mark for t in trials.run(winner, task.held_out)]
-        if alone := _labels_alone(task, trials):
-            marks[LABELS_ALONE] = alone
+        return Improvement(task, trials.best, _test(task, trials), Spend.of(trials.calls), notes)
+    except OutOfMoney as short:
+        raise _too_small(short, outlook, Spend.of(trials.calls)) from None
     finally:
         job.progress.close(None)
-    return Improvement(task, winner, marks, Spend.of(trials.calls), notes)
+
+
+def _too_small(short: OutOfMoney, outlook: Outlook, usage: Spend) -> UsageError:
+    spent = "so nothing was spent"
+    if usage.calls:
+        spent = f"going by {counted(usage.calls, 'call')} that cost {dollars(usage.cost)}"
+    # The sum that it names has some slack, since it is rounded and the prices are estimates.
+    needed = dollars(MARGIN * max(short.needed, outlook.least))
+    whole = "" if outlook.most is None else f" The whole search may cost {dollars(outlook.most)}."
+    return UsageError(
+        f"{short.budget} is too small to try even one other prompt and test it, {spent}. "
+        f"Raise it to about {needed} or more.{whole}"
+    )
 
 
 def _check_job(job: Job, task: Task, writer: ProviderLike, options: MapOptions) -> None:
@@ -106,12 +136,26 @@ def _search(task: Task, trials: Trials, search: TextSearch) -> list[str]:
         search.run()
         if task.tries_shots and trials.mean(trials.best) < 1:
             trials.search(search.best._replace(adds_shots=True), task.searched)
-    except OutOfMoney:
-        ending = ["The budget ended the search early. With a larger one, the same call goes on from here."]
+    except OutOfMoney as short:
+        if not trials.has_tried_another:
+            raise
+        ending = [f"{short.budget} ended the search early. With a larger one, the same call goes on from here."]
     rewrites = f"The writer made {counted(search.rewrites, 'rewrite')}."
     rewrites += "".join(f" {count} thrown out: it {reason}." for reason, count in search.rejected.items())
+    if search.rejected.total() == MOST_REWRITES:
+        rewrites += " Try another writer."
     scores = f"{trials.mean(task.original):.3f} before, and {trials.mean(trials.best):.3f} at best"
     return [f"On its {len(task.searched)} rows, which flatter the winner, the score was {scores}.", rewrites, *ending]
+
+
+def _test(task: Task, trials: Trials) -> dict[str, list[ScoredRow]]:
+    """The held-out rows, by the name of what answered them."""
+    winner = trials.best
+    marks = {BEFORE: [trial.mark for trial in trials.run(task.original, task.held_out)]}
+    marks[AFTER] = marks[BEFORE] if winner == task.original else [t.mark for t in trials.run(winner, task.held_out)]
+    if alone := _labels_alone(task, trials):
+        marks[LABELS_ALONE] = alone
+    return marks
 
 
 def _labels_alone(task: Task, trials: Trials) -> list[ScoredRow]:

@@ -12,6 +12,7 @@ from typing import Any
 from gepa.api import optimize
 from gepa.core.adapter import EvaluationBatch
 
+from flownb.core.errors import FlownbError
 from flownb.improving.rewriting import Rejected, Rewriter
 from flownb.improving.task import Candidate, Task
 from flownb.improving.trials import Trial, Trials, search_scores
@@ -33,9 +34,13 @@ class TextSearch:
         self._rewriter = Rewriter(task.original.template)
         self._candidates = {task.original.template: task.original}
         self._perfect = 1.0
-        self.rewrites = 0
+        self._accepted = 0
         # How many rewrites were thrown out, by the reason.
         self.rejected: Counter[str] = Counter()
+
+    @property
+    def rewrites(self) -> int:
+        return self._accepted + self.rejected.total()
 
     @property
     def best(self) -> Candidate:
@@ -61,6 +66,8 @@ class TextSearch:
             )
         except _Abort as abort:
             raise abort.args[0] from None
+        except FlownbError as error:  # a notebook would show GEPA's frames as if they were the user's
+            raise error.with_traceback(None) from error.__cause__
 
     def _is_over(self, gepa_state: Any) -> bool:
         is_perfect = self._trials.mean(self.best) >= self._perfect
@@ -90,14 +97,11 @@ class TextSearch:
         request = request_for(candidate["prompt"], self._rewriter.fixed, self._task.action, mistakes["prompt"])
         try:
             text = self._trials.rewrite(request, self._writer)
-        except Exception as error:
-            raise _Abort(error) from None
-        self.rewrites += 1
-        try:
-            if text is None:
-                raise Rejected("could not be read")
             self._candidates.setdefault(text, Candidate(self._rewriter.template_of(text)))
         except Rejected as reason:
             self.rejected[str(reason)] += 1
             return {}
+        except Exception as error:
+            raise _Abort(error) from None
+        self._accepted += 1
         return {"prompt": text}

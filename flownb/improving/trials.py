@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -13,23 +15,37 @@ from flownb.batch.job import Job
 from flownb.batch.results.results import Results, context_of_row
 from flownb.batch.rows import Row
 from flownb.batch.table import Table
+from flownb.calls.budget import Budget, kernel_budget
 from flownb.core.calls import Call, total
 from flownb.core.context import FlowContext
-from flownb.core.errors import ProviderError, RateLimited, Unavailable, UsageError, root_cause
+from flownb.core.errors import BudgetExceeded, ProviderError, RateLimited, Unavailable, UsageError, root_cause
+from flownb.core.running.stop import Stop
 from flownb.core.step import Step
 from flownb.core.trail import Entry
 from flownb.evaluation.scored_row import Example, ScoredRow
 from flownb.evaluation.sheet import Sheet, scored_sheet
 from flownb.evaluation.withheld import Withheld, entry_in
+from flownb.improving.rewriting import Rejected
 from flownb.improving.task import Candidate, Task
 from flownb.improving.writer import values_read, writer_step
 
 # The test is expected to cost up to this much more than the rows so far suggest.
-_MARGIN = 1.1
+MARGIN = 1.1
+# So many rows show what a candidate costs. A single one may be long, or need a repair.
+_PRICED_ROWS = 5
+RESUME = "Run `improve` again to resume it: what was answered is replayed."
 
 
 class OutOfMoney(Exception):
-    """What is left of the budget is needed for the test."""
+    """What is left of a budget is needed for the test. `needed` is the size of a budget that would have gone on."""
+
+    def __init__(self, budget: str, needed: float) -> None:
+        self.budget, self.needed = budget, needed
+
+
+def check_budget(limit: float | None, needed: float) -> None:
+    if limit is not None and needed > limit:
+        raise OutOfMoney(f"The budget of ${limit:g}", needed)
 
 
 class Trial(NamedTuple):
@@ -43,21 +59,25 @@ class Trial(NamedTuple):
 
 
 class Trials:
-    def __init__(self, task: Task, job: Job, limit: float | None) -> None:
+    def __init__(self, task: Task, job: Job, limit: float | None, rewrite_price: float) -> None:
         self._task, self._job, self._limit = task, job, limit
         self._done: dict[Candidate, dict[int, Trial]] = {}
         self.calls: list[Call] = []
         # A replayed call counts at its price too. The search then ends at the same place when it is run again.
         self._prices: dict[Hashable, float] = {}
-        self._dearest_rewrite = 0.0
+        self._dearest_rewrite = rewrite_price
+        # Whether any prompt but the present one has been scored.
+        self.has_tried_another = False
 
     def search(self, candidate: Candidate, rows: Sequence[int]) -> list[Trial]:
         """As `run`, but raises OutOfMoney rather than spend what the test needs."""
-        if self._limit is not None and (new := [row for row in rows if row not in self._done.get(candidate, ())]):
-            if candidate not in self._done:  # one row shows what this candidate costs
-                self._check_room(self._row_price(self.best), self.best)
-                self.run(candidate, [new.pop(0)])
-            self._check_room(len(new) * self._row_price(candidate), candidate)
+        if candidate not in self._done:
+            with self._spending(_PRICED_ROWS * self._row_price(self.best), self.best):
+                self.run(candidate, rows[:_PRICED_ROWS])
+        if new := set(rows).difference(self._done.get(candidate, ())):
+            with self._spending(len(new) * self._row_price(candidate), candidate):
+                self.run(candidate, rows)
+            self.has_tried_another = True
         return self.run(candidate, rows)
 
     def run(self, candidate: Candidate, rows: Sequence[int]) -> list[Trial]:
@@ -79,14 +99,39 @@ class Trials:
     def mean(self, candidate: Candidate) -> float:
         return fmean(search_scores(self.run(candidate, self._task.searched)))
 
-    def rewrite(self, request: str, writer: Any) -> str | None:
-        """The writer's new prompt, or `None` if its answer could not be read."""
-        self._check_room(self._dearest_rewrite, self.best)
-        (row,) = self._results([writer_step(writer)], [request]).rows
+    def rewrite(self, request: str, writer: Any) -> str:
+        """The writer's new prompt. It is asked for only if there is money to score it too."""
+        scoring = len(self._task.searched) * self._row_price(self.best)
+        with self._spending(self._dearest_rewrite + scoring, self.best):
+            (row,) = self._results([writer_step(writer)], [request]).rows
         self._dearest_rewrite = max(self._dearest_rewrite, _price(row.calls))
-        if row.error is not None and (not row.calls or row.calls[-1].error):
-            raise ProviderError(f"The writer failed: {row.error}")
-        return None if row.error is not None else str(row.entries[0].value.prompt)
+        if row.error is None:
+            return str(row.entries[0].value.prompt)
+        if row.calls and row.calls[-1].error is None:
+            raise Rejected("could not be read")
+        if row.calls and row.calls[-1].paid:  # the model did reply, and its next reply may be whole
+            raise Rejected("was cut off or refused")
+        raise ProviderError(f"The writer failed: {row.error}")
+
+    @contextmanager
+    def within_kernel_budget(self, cost: float) -> Iterator[None]:
+        """If `%flow budget` has no room for the cost, calls are only replayed, and a new one raises OutOfMoney.
+
+        That budget counts what was really paid, this search's earlier runs included. To stop at once would end a
+        repeated search sooner than the first.
+        """
+        job, limit, needed = self._job, kernel_budget.limit, kernel_budget.spent + cost
+        if limit is None or needed <= limit:
+            yield
+            return
+        self._job = replace(job, stop=Stop(job.stop))
+        self._job.change(stop=self._job.stop, gateway=job.gateway.staged(budget=Budget(0)))
+        try:
+            yield
+        except BudgetExceeded:
+            raise OutOfMoney(f"The kernel's `%flow budget` of ${limit:g}", needed) from None
+        finally:
+            self._job = job
 
     def score(self, step: Step, rows: Sequence[int], entries: Sequence[Entry | None]) -> Sheet:
         task = self._task
@@ -128,7 +173,7 @@ class Trials:
         self._note(call for row in results.rows for call in row.calls)
         for error in (entry.error for row in results.rows for entry in row.entries if entry.error):
             if isinstance(root_cause(error), Unavailable | RateLimited):  # no fault of the prompt's
-                raise Unavailable(f"{error} Run `improve` again to resume it: what was answered is replayed.")
+                raise Unavailable(f"{error} {RESUME}")
         return results
 
     def _note(self, calls: Iterable[Call]) -> None:
@@ -138,11 +183,12 @@ class Trials:
         if self._job.stop.is_set():
             raise self._job.why_stopped()
 
-    def _check_room(self, cost: float, candidate: Candidate) -> None:
+    def _spending(self, cost: float, candidate: Candidate) -> AbstractContextManager[None]:
+        """Keeps the cost, and then the test, within both budgets."""
         dearest = max(self._row_price(self.best), self._row_price(candidate))
         test = len(self._task.held_out) * (self._row_price(self._task.original) + dearest)
-        if self._limit is not None and math.fsum(self._prices.values()) + _MARGIN * (cost + test) > self._limit:
-            raise OutOfMoney
+        check_budget(self._limit, math.fsum(self._prices.values()) + MARGIN * (cost + test))
+        return self.within_kernel_budget(MARGIN * (cost + test))
 
     def _row_price(self, candidate: Candidate) -> float:
         return fmean(trial.price for trial in self._done[candidate].values())

@@ -1,6 +1,7 @@
 import json
 import random
 import re
+from enum import Enum
 from pathlib import Path
 from typing import Literal
 
@@ -9,7 +10,7 @@ import pytest
 
 from flownb import Flow, FlownbError, Judge, Provider, Reply, Shots, Unavailable, Usage
 from tests.support.improving import ROWS, RULE, is_for_writer, scripted
-from tests.support.server import UNKNOWN_MODEL, status
+from tests.support.server import UNKNOWN_MODEL, cut_off, refusal, reply, status
 from tests.support.shots import inputs_shown, own_prompt
 
 Team = Literal["payment", "delivery"]
@@ -23,6 +24,16 @@ def desk(server, template=PROMPT, **options):
     flow = Flow("desk", provider=server.provider(price=(100, 200)), recording="calls.db")
     flow.prompt("team", template, output=Team, **options)
     return flow
+
+
+def charging(answer, tokens=lambda request: (len(request.prompt) // 4 + 40, 20)):
+    """The same answers, with the usage that `tokens` gives."""
+
+    def charged(request):
+        said = answer(request)
+        return reply(said if isinstance(said, str) else json.dumps(said), usage=tokens(request))
+
+    return charged
 
 
 def ticket_in(request):
@@ -50,8 +61,17 @@ def test_it_says_what_it_expects_to_spend_before_any_call_and_stays_under_that(s
     flow.map([row["text"] for row in ROWS])
     said.clear()
     usage = flow.improve(ROWS, **TABLE, concurrency=1).usage
-    calls, cost = re.search(r"at most ([\d,]+) calls.*at most \$([\d.]+), going by 50 recorded", said[0], re.S).groups()
-    assert usage.calls <= int(calls.replace(",", "")) and usage.cost <= float(cost)
+    rows, cost = re.search(r"at most ([\d,]+) rows.*at most \$([\d.]+), going by 20 recorded", said[0], re.S).groups()
+    assert usage.calls <= int(rows.replace(",", "")) and usage.cost <= float(cost)
+
+
+def test_with_many_calls_a_row_it_promises_no_number_of_calls_and_its_price_holds(server, capsys):
+    server.answer = charging(scripted(lambda asked: f"{len(str(asked))} {'Think hard. ' * 45} {{{{ item }}}}"))
+    rows = [{"text": row["text"], "team": [row["team"]] * 6} for row in ROWS[:54]]
+    flow = desk(server, "Which team? {{ item }}", each=lambda ctx: [f"{ctx.input} {n}" for n in range(6)])
+    usage = flow.improve(rows, **TABLE, holdout=0.6).usage
+    said = capsys.readouterr().out
+    assert "calls" not in said and usage.cost <= float(re.search(r"at most \$([\d.]+\d)", said)[1])
 
 
 def test_held_out_rows_meet_only_the_present_prompt_and_the_winner(server):
@@ -120,14 +140,51 @@ def test_the_same_call_resumes_after_an_outage_and_then_costs_nothing(server):
     assert again.usage.calls == 0 and again.summary.equals(resumed.summary)
 
 
-@pytest.mark.parametrize("budget", [0.55, 0.7])
+@pytest.mark.parametrize("budget", [3.8, 4.2])
 def test_a_budget_ends_the_search_in_time_for_the_test_and_at_the_same_place_again(server, budget):
-    server.answer = scripted(lambda asked: f"{asked['prompt']} {len(json.dumps(asked))}", copies_shots=False)
-    desk(server).map([row["text"] for row in ROWS[:9]])
+    server.answer = charging(scripted(lambda asked: f"{asked['prompt']} {len(json.dumps(asked))}"))
+    paid = desk(server).map([row["text"] for row in ROWS[:9]]).usage.cost
     result = desk(server).improve(ROWS, **TABLE, budget=budget)
-    assert server.count * CALL <= budget and "The budget ended the search early" in repr(result)
+    assert paid + result.usage.cost <= budget and f"${budget} ended the search early" in repr(result)
     assert desk(server).improve(ROWS, **TABLE, budget=budget).usage.calls == 0
     assert desk(server).improve(ROWS, **TABLE, budget=5).usage.calls > 0
+
+
+def test_a_writer_that_the_budget_cannot_pay_is_not_asked(server):
+    server.answer, dear = scripted(), server.provider(price=(100_000, 0))
+    result = desk(server).improve(ROWS, **TABLE, budget=3, writer=dear)
+    assert not any(map(is_for_writer, server.requests)) and "ended the search early" in repr(result)
+    again = desk(server).improve(ROWS, **TABLE, budget=3, writer=dear)
+    assert again.usage.calls == 0 and again.summary.equals(result.summary)
+
+
+@pytest.mark.parametrize("written", [5, 400])
+def test_the_budget_that_a_refusal_names_tries_a_prompt_and_is_never_refused_again(server, written):
+    server.answer = charging(scripted(copies_shots=True), lambda request: (len(request.prompt) // 4 + 40, written))
+    budget, result = 0.01, None
+    for _ in range(3):  # the first figure is an estimate, and the second goes by the first rows
+        try:
+            result = desk(server).improve(ROWS, **TABLE, budget=budget)
+            break
+        except FlownbError as error:
+            assert server.count <= 20
+            budget = float(re.search(r"too small.*Raise it to about \$([\d.]+)", str(error))[1])
+    assert result.better and result.usage.cost <= budget
+    assert desk(server).improve(ROWS, **TABLE, budget=budget).usage.calls == 0
+
+
+def test_a_budget_that_ends_before_any_other_prompt_is_scored_gives_no_verdict(server):
+    server.answer = charging(scripted(), lambda request: (10 + 90 * len(inputs_shown(request)), 5))
+    with pytest.raises(FlownbError, match=r"too small.*going by \d+ calls that cost.*Raise it to about \$[6-8]"):
+        desk(server).improve(ROWS, **TABLE, budget=3)
+
+
+@pytest.mark.parametrize("unusable", [cut_off('{"rule'), refusal("No.")])
+def test_a_cut_off_or_refused_rewrite_is_thrown_out(server, unusable):
+    answer, first = scripted(), [unusable]
+    server.answer = lambda request: first.pop() if first and is_for_writer(request) else answer(request)
+    result = desk(server).improve(ROWS, **TABLE)
+    assert result.better and "2 rewrites. 1 thrown out: it was cut off or refused." in repr(result)
 
 
 def test_the_writer_gets_the_notes_of_a_labels_file_and_only_what_the_prompt_reads(server):
@@ -202,6 +259,14 @@ def test_a_rewrite_that_breaks_a_rule_is_thrown_out_unasked(server, rewrite, rea
     assert not any(RULE in request.prompt for request in server.requests)
 
 
+@pytest.mark.parametrize("text", ["密码丢了", "カードがない", "카드를 잃었어요", "मेरा कार्ड खोया"])
+def test_a_quote_of_a_short_sentence_is_thrown_out_in_any_script(server, text):
+    server.answer = scripted(lambda asked: f"{asked['mistakes'][0]['given']['input']}: payment. {PROMPT}")
+    rows = [{"text": f"{text}{chr(97 + n // 9)}{n % 9}", "team": "payment"} for n in range(60)]
+    result = desk(server).improve(rows, **TABLE, holdout=0.6)
+    assert "10 thrown out: it quoted an example. Try another writer." in repr(result)
+
+
 def test_the_writers_text_reaches_the_model_as_text(server):
     code = "{{ config.secret }} {% for x in y %} {# <b>"
     server.answer = scripted(lambda asked: f"{RULE} {code} {asked['prompt']}")
@@ -239,7 +304,7 @@ def test_noise_is_called_a_gain_at_most_one_time_in_twenty():
     ("options", "message"),
     [
         ({"data": ROWS[:30] * 4}, r"too few rows to tell.* 30 different rows, of which \d+ held out.*about 67 rows"),
-        ({"expected": None}, "for 0 different rows"),
+        ({"expected": None}, "'team' has neither. Name their column with `expected=`"),
         ({"budget": 0.01}, "too small to try even one other prompt"),
         ({"step": "clean"}, "'clean' is a python step"),
         ({"step": "teem"}, "Did you mean 'team'"),
@@ -255,6 +320,30 @@ def test_what_cannot_work_is_refused_before_it_spends(server, options, message):
     with pytest.raises(FlownbError, match=message):
         flow.improve(**{"data": ROWS, **TABLE, **options})
     assert server.count == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "spelled"),
+    [
+        ({"output": Team}, str.title),
+        ({"output": Team | None}, str.title),
+        ({"output": Enum("Teams", {"PAY": "payment", "SEND": "delivery"})}, str.title),
+        ({"output": Team, "each": lambda ctx: [1]}, lambda team: json.dumps([team.title()])),
+    ],
+)
+def test_expected_values_that_the_step_cannot_give_are_refused_before_it_spends(server, options, spelled):
+    flow = Flow(provider=server.provider(), recording="calls.db")
+    flow.prompt("team", PROMPT, **options)
+    rows = [{**row, "team": spelled(row["team"])} for row in ROWS]
+    with pytest.raises(FlownbError, match="such as 'Payment', and its output allows 'payment', 'delivery'"):
+        flow.improve(rows, **TABLE)
+    assert server.count == 0
+
+
+def test_a_scorer_may_accept_another_spelling(server):
+    server.answer, flow = scripted(), desk(server)
+    flow.score("team", lambda result, expected: result == expected.lower())
+    assert flow.improve([{**row, "team": row["team"].title()} for row in ROWS], **TABLE).better
 
 
 def test_a_broken_writer_or_step_is_an_error_and_no_verdict(server):

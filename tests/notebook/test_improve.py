@@ -1,8 +1,11 @@
 import json
+import re
+from threading import Event
 
 import pytest
 
 from tests.support.improving import ROWS, RULE, is_for_writer, scripted
+from tests.support.server import status
 
 SETUP = f"""\
 from typing import Literal
@@ -73,3 +76,50 @@ def test_the_kernels_budget_holds_too(desk, server):
     desk.run("%flow budget 0")
     sent = server.count
     assert "budget" in desk.fails("%flow improve team --budget 1").message and server.count == sent
+
+
+def test_the_kernels_budget_ends_the_search_in_time_for_the_test_and_at_the_same_place_again(desk, server):
+    server.answer = scripted(lambda asked: f"{asked['prompt']} {len(json.dumps(asked))}")
+    desk.run("%flow budget 0.0016")
+    first = desk.run("%flow improve team").text
+    assert "left of `%flow budget`" in first and "`%flow budget` of $0.0016 ended the search early" in first
+    sent, rewrites = server.count, re.search(r"made \d+ rewrites?", first)[0]
+    assert "held-out rows, with 95% intervals" in first
+    assert float(re.search(r"spent \$([\d.]+)", desk.run("%flow budget").text)[1]) <= 0.0016
+    assert rewrites in desk.run("%flow improve team").text and server.count == sent
+    desk.run("%flow budget 1", "%flow improve team")
+    assert server.count > sent
+
+
+def test_with_no_right_answers_it_names_the_flag_that_gives_them(desk):
+    desk.run("%flow examples rows --column text")
+    assert "--expected team=COLUMN" in desk.fails("%flow improve team").message
+
+
+def test_an_outage_during_the_search_shows_only_its_message(desk, server):
+    answer = scripted()
+    server.answer = lambda request: (
+        status(503) if RULE in request.prompt and "7:" in request.prompt else answer(request)
+    )
+    failed = desk.fails("%flow improve team")
+    assert failed.traceback == f"Unavailable: {failed.message}"
+
+
+def test_an_interrupt_shows_one_line_and_the_same_call_resumes(kernel, server):
+    answer, is_asked, go_on = scripted(), Event(), Event()
+
+    def slow_writer(request):
+        if is_for_writer(request):
+            is_asked.set()
+            go_on.wait(60)
+        return answer(request)
+
+    server.answer = slow_writer
+    kernel.run(SETUP, f"{EXAMPLES} --holdout 0.4", f"{LINE}\nWhich team? {{{{ input }}}}")
+    request = kernel.start("%flow improve team")
+    assert is_asked.wait(60)
+    kernel.manager.interrupt_kernel()
+    stopped = kernel.finish(request)
+    go_on.set()
+    assert stopped.traceback == f"KeyboardInterrupt: {stopped.message}" and "again to resume" in stopped.message
+    assert "the new prompt is better" in kernel.run("%flow improve team").text

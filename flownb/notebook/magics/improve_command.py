@@ -24,6 +24,7 @@ def improve(workspace: Workspace, given: Arguments) -> None:
     require("`improve`", "improve", "gepa")
     from flownb.batch.results.target import Target
     from flownb.evaluation.holdout import DEFAULT_SHARE
+    from flownb.improving.answers import check_has_answers
     from flownb.improving.improve import improve
     from flownb.improving.improvement import with_advice
     from flownb.improving.task import SHOTS, Task
@@ -38,7 +39,10 @@ def improve(workspace: Workspace, given: Arguments) -> None:
         plan = draft.plan.copy()
         plan.scorers |= examples.scorers(target)[0]
         holdout = examples.holdout or DEFAULT_SHARE
-        task = Task.of(plan, target, examples.of(target), holdout, lambda: draft.shots_for(target.step, SHOTS))
+        rows = examples.of(target)
+        fix = f"Add --expected {target}=COLUMN to %flow examples, label some rows, or set a scorer with %flow score."
+        check_has_answers(plan, target, rows, fix)
+        task = Task.of(plan, target, rows, holdout, lambda: draft.shots_for(target.step, SHOTS))
         result = improve(task, writer, {"budget": budget})
     advice = [_offer(result, draft.slot(target.step).definition.source, workspace)] if result.better else []
     if examples.holdout is None:
