@@ -6,8 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from flownb.core.errors import UsageError
-from flownb.core.formatting import counted
+from flownb.core.running.groups import groups_in, is_grouped
 from flownb.values.kinds import is_instance
 from flownb.values.scientific import is_labelled
 from flownb.versions import key_names
@@ -15,9 +14,7 @@ from flownb.versions import key_names
 if TYPE_CHECKING:
     import pandas as pd
 
-
-def is_grouped(data: Any) -> bool:
-    return is_instance(data, "pandas.api.typing", "DataFrameGroupBy", "SeriesGroupBy", "Resampler")
+__all__ = ["Groups", "is_grouped"]
 
 
 @dataclass
@@ -30,17 +27,7 @@ class Groups:
 
     @classmethod
     def of(cls, grouped: Any) -> Groups:
-        if is_instance(grouped, "pandas.core.resample", "_GroupByMixin"):  # iterating over it ignores the `groupby`
-            raise UsageError(
-                "pandas cannot list the groups of groupby(...).resample(...). "
-                "Group by both at once, as in df.groupby(['team', pd.Grouper(key='day', freq='W')])."
-            )
-        groups = [(key, rows) for key, rows in grouped if len(rows)]
-        if dropped := len(grouped.obj) - sum(len(rows) for _, rows in groups):
-            raise UsageError(
-                f"pandas would leave out {counted(dropped, 'row')} with a missing key. To make a group of such rows, "
-                "pass dropna=False to groupby. To do without them, call dropna(subset=...) on the table first."
-            )
+        groups = [(key, rows) for key, rows in groups_in(grouped) if len(rows)]
         return cls(_index_of([key for key, _ in groups], key_names(grouped)), [_renumbered(rows) for _, rows in groups])
 
     @property

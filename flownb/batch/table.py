@@ -11,8 +11,9 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from flownb.batch.documents import documents_in, names_documents
-from flownb.batch.groups import Groups, is_grouped
+from flownb.batch.groups import Groups
 from flownb.core.errors import UsageError, suggest
+from flownb.core.running.groups import is_grouped
 from flownb.core.trail import NOTHING
 from flownb.values.equality import identity_of
 from flownb.values.kinds import is_instance

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from flownb.values.kinds import ATOMS, fields_of, is_instance
@@ -20,6 +21,36 @@ def loaded(data: Any) -> Any:
 def has_own_index(table: Any) -> bool:
     """Whether a pandas table's index is anything but an unnamed 0, 1, 2."""
     return is_labelled(table) or table.index.tolist() != list(range(len(table)))
+
+
+def index_columns(empty: Any, frames: Callable[[], Iterable[Any]]) -> dict[int, str]:
+    """A column's name for each named level of a table's index. `empty` has the columns of each of the `frames`.
+
+    A level shares a column of its name that has the same values. If the name is otherwise taken, it gets a suffix.
+    """
+    columns = list(map(str, empty.columns))
+
+    def is_copy(level: int, name: str) -> bool:
+        pairs = ((frame.index, frame.set_index(frame.iloc[:, columns.index(name)]).index) for frame in frames())
+        return all(index.get_level_values(level).equals(column) for index, column in pairs)
+
+    names: dict[int, str] = {}
+    for level, label in enumerate(empty.index.names):
+        if label is None:
+            continue
+        name = str(label)
+        while name in names.values() or (name in columns and not is_copy(level, name)):
+            name += f"_{level}"
+        names[level] = name
+    return names
+
+
+def with_index_columns(frame: Any, names: Mapping[int, str]) -> Any:
+    """The frame with the columns that `index_columns` named, and without its index."""
+    columns = set(map(str, frame.columns))
+    added = {level: name for level, name in names.items() if name not in columns}
+    renamed = frame.set_axis(frame.index.set_names([added.get(level) for level in range(frame.index.nlevels)]))
+    return renamed.reset_index(list(added.values())).reset_index(drop=True)
 
 
 def loses_an_index(value: Any) -> bool:

@@ -70,6 +70,8 @@ def test_a_dry_run_goes_on_with_or_without_values(server):
     [
         ({}, [], "has 0 choices, and takes 1 to 1,000. Skip the step"),
         ({}, list(range(1001)), "has 1,001 choices"),
+        ({}, pd.Series(list("aab")).value_counts(), "give its .index, or its .to_dict() to show"),
+        ({}, pd.Series({"vat": "About tax"}), "To offer the values, give its .tolist()"),
         ({}, "ab", "`choices` must give a list of items, but gave a str"),
         ({"template": "Pick"}, SHOPS, "must show {{ choices }}"),
         ({"template": "{% for shop in choices %}- {{ shop }}{% endfor %}"}, SHOPS, "would show only the numbers"),

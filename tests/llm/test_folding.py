@@ -1,5 +1,6 @@
 import json
 import random
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from pydantic import BaseModel
 from flownb import Flow, FlownbError, Shots, StepError, chunks
 from flownb.batch.deferred import jobs
 from tests.support.batches import BatchServer
+from tests.support.server import status
 
 
 class Topics(BaseModel):
@@ -161,6 +163,35 @@ def test_the_labels_of_a_series_stay_with_its_items(server):
     assert items_of(server.requests[-1]) == [
         {"team": team, "text": text} for team, text in zip(["billing", "shipping"], texts, strict=True)
     ]
+
+
+def test_two_levels_of_one_name_both_stay_with_their_items(server):
+    flow, days = summary(server), pd.Series(pd.to_datetime(["2026-03-01"]), name="day")
+    server.answer = lambda request: "done"
+    flow.run(days.groupby([days.dt.year, days.dt.month]).size().rename("tickets"))
+    assert items_of(server.requests[-1]) == [{"day": 2026, "day_1": 3, "tickets": 1}]
+
+
+def test_a_failure_says_which_items_the_request_held(server):
+    flow, items = summary(server), tickets(400)
+    server.answer = lambda request: status(400) if items[50] in request.prompt else counting(request)
+    error = flow.map([items]).frame["flow_error"][0]
+    first, last = map(int, re.search(r"status 400.*the fold failed at items (\d+) to (\d+)$", error).groups())
+    assert [items_of(request) for request in server.requests if items[50] in request.prompt] == [
+        items[first : last + 1]
+    ]
+
+    flow = summary(server, each=lambda ctx: ctx.input, fold=lambda ctx: ctx.item)
+    server.answer = lambda request: status(400) if "covers" in request.prompt else counting(request)
+    with pytest.raises(StepError, match="the fold failed at the answers for items 0 to 29, for item 1 of `each`"):
+        flow.run([items[:2], tickets(30, seed=1)])
+
+
+def test_one_new_item_among_many_equal_ones_pays_for_few_calls(server):
+    for seed in range(12):
+        flow, items = summary(server), [item for own in tickets(150, seed) for item in (own, f"no comment {seed}")]
+        first = len(flow.run(items).calls())
+        assert sum(call.paid for call in flow.run([*tickets(3, seed=99), *items]).calls()) < first / 2
 
 
 def test_a_prompt_that_suits_only_the_first_round_is_told_what_the_later_ones_hold(server):

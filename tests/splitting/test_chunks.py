@@ -32,6 +32,8 @@ def test_nothing_is_lost_and_no_piece_is_empty_or_too_long(seed):
         ("A line is\nwrapped. And so\nis this.", 25, ["A line is\nwrapped. ", "And so\nis this."]),
         ("a,b c\nd,e f\n", 8, ["a,b c\n", "d,e f\n"]),
         ("卡被偷了。请冻结它。", 7, ["卡被偷了。", "请冻结它。"]),
+        ("他说：「卡被偷了。」请冻结它？！”好。", 11, ["他说：「卡被偷了。」", "请冻结它？！”好。"]),  # noqa: RUF001
+        ("偷了。」", 3, ["偷", "了。」"]),
         ("e\u0301e\u0301", 3, ["e\u0301", "e\u0301"]),
         ("Short.\n\nEnough.", 100, ["Short.\n\nEnough."]),
         ("", 5, []),
@@ -52,6 +54,38 @@ def test_an_insertion_near_the_top_changes_two_or_three_pieces(size):
         changed.append(len(set(chunks("".join(parts), size)) - set(before)))
         fills.append(sum(map(len, before)) / len(before) / size)
     assert sum(count <= 3 for count in changed) >= 29 and max(changed) <= 5 and min(fills) > 0.55
+
+
+SHAPES = {
+    "shared endings": "{own} {shared}\n\n",
+    "shared beginnings": "{shared} {own}\n\n",
+    "a shared paragraph": "{own}\n\n{shared}\n\n",
+    "one paragraph": "{own} {shared} ",
+    "only words": "{own} {shared} ",
+}
+
+
+@pytest.mark.parametrize("length", [80, 600])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_an_insertion_stays_local_among_repeated_text(shape, length):
+    changed = []
+    for seed in range(15):
+        chance = random.Random(seed)
+        shared = "".join(paragraphs(chance, 20)).replace("\n\n", " ")[:length] + "."
+        parts = [SHAPES[shape].format(own=sentence(chance), shared=shared) for _ in range(60_000 // (length + 90))]
+        if shape == "only words":
+            parts = [part.replace(".", "") for part in parts]
+        new = parts.pop()
+        before = chunks("".join(parts), 2000)
+        parts.insert(chance.randrange(10), new)
+        changed.append(len(set(chunks("".join(parts), 2000)) - set(before)))
+    assert len(before) > 30 and sum(changed) <= 3 * len(changed) and max(changed) <= 7
+
+
+def test_the_cuts_in_repeated_text_are_a_stored_format():
+    chance = random.Random(0)
+    text = "".join(f"{sentence(chance)}\n\n{'Terms apply. ' * 6}\n\n" for _ in range(12))
+    assert list(map(len, chunks(text, 500))) == [489, 80, 432, 458, 349, 418, 304]
 
 
 def test_the_cuts_are_a_stored_format():

@@ -6,16 +6,17 @@ from collections.abc import Iterable
 from typing import Any
 
 from flownb.core.errors import WrongType
+from flownb.core.running.groups import groups_in, is_grouped
 from flownb.core.running.left_out import note_left_out
 from flownb.core.scope import Scope
 from flownb.values.kinds import is_instance
 from flownb.values.scientific import is_labelled
-from flownb.values.tables import has_own_index, loaded
+from flownb.values.tables import has_own_index, index_columns, loaded, with_index_columns
 from flownb.values.text import as_text, text_or_type
 
 
 def items_in(given: Any, option: str, scope: Scope) -> list[Any]:
-    """A table gives its rows as dicts."""
+    """A table gives its rows as dicts, and a `groupby` its keys with their rows."""
     values = loaded(given)
     if values is None and scope.run.dry:
         scope.log.notes.append("a dry run gave it no items, so it did not run; pin the step that gives them")
@@ -23,6 +24,8 @@ def items_in(given: Any, option: str, scope: Scope) -> list[Any]:
     if isinstance(values, (str, bytes)) or not isinstance(values, Iterable):
         fix = " To split a text, use flownb.chunks(text, size)." if isinstance(values, str) else ""
         raise WrongType(f"`{option}` must give a list of items, but gave a {type(values).__name__}.{fix}")
+    if is_grouped(values):
+        return groups_in(values)
     if is_instance(values, "pandas", "DataFrame"):
         if has_own_index(values):
             note_left_out(scope, f"the index of the table that `{option}` gave (keep it with reset_index())")
@@ -43,10 +46,23 @@ def items_for_prompt(given: Any, option: str, scope: Scope) -> list[Any]:
             f"`{option}` must give a list of items, but gave a {type(given).__name__}. "
             f"Give one of its fields: {fields}."
         )
-    # A Series of choices offers its values alone.
-    tables = ("DataFrame", "Series") if option == "fold" else ("DataFrame",)
-    if is_instance(given, "pandas", *tables) and is_labelled(given):
-        table = given if given.ndim == 2 else given.to_frame("value" if given.name is None else given.name)
-        table = table.reset_index(allow_duplicates=True)
-        given = table.loc[:, ~table.columns.duplicated(keep="last")]
+    given = loaded(given)
+    if is_instance(given, "pandas", "DataFrame", "Series") and is_labelled(given):
+        if option == "choices" and given.ndim == 1:
+            raise WrongType(
+                "`choices` gave a Series with labels, so either its labels or its values could be meant. To offer "
+                "the labels, give its .index, or its .to_dict() to show the values beside them. To offer the values, "
+                "give its .tolist()."
+            )
+        given = _with_labels(given)
     return items_in(given, option, scope)
+
+
+def _with_labels(given: Any) -> Any:
+    """A frame with every level of the index as a column. An unnamed one is named as by `reset_index`."""
+    table = given if given.ndim == 2 else given.to_frame("value" if given.name is None else given.name)
+    levels = table.index.names
+    defaults = ["index"] if len(levels) == 1 else [f"level_{level}" for level in range(len(levels))]
+    names = [default if name is None else name for name, default in zip(levels, defaults, strict=True)]
+    table = table.set_axis(table.index.set_names(names))
+    return with_index_columns(table, index_columns(table, lambda: [table]))
