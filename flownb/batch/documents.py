@@ -32,8 +32,13 @@ def documents_in(places: Sequence[str | Path], but: Path | None = None) -> list[
         if not files:
             raise UsageError(f"{place!r:.200} has no files. Give a folder, or a pattern such as 'invoices/*.pdf'.")
         found |= files
-    output = () if but is None else (os.path.abspath(but), os.path.abspath(f"{but}.partial"))
+    output = () if but is None else tuple(map(os.path.abspath, (str(but), f"{but}.partial", str(stopped_output(but)))))
     return sorted(path for path in found if os.path.abspath(path) not in output)
+
+
+def stopped_output(output: Path) -> Path:
+    """Where a stopped run writes if the output may hold better results."""
+    return output.with_name(f"{output.stem}.stopped{output.suffix}")
 
 
 def _is_document(path: str) -> bool:

@@ -87,6 +87,10 @@ NOT_STARTED = Row(finished=False)
 NOT_FINISHED = "Not finished"
 
 
+def is_unfinished(flow_error: object) -> bool:
+    return str(flow_error).startswith(NOT_FINISHED)
+
+
 @dataclass(frozen=True)
 class RowPlan:
     """The run that each row takes a copy of."""

@@ -172,7 +172,9 @@ def check_options(given: Mapping[str, Any], known: Any, subject: str) -> None:
 def suggest(name: str, names: Iterable[str], listed_as: str = "") -> str:
     """The end of an error about an unknown name: the nearest name, then (given a label) all of them."""
     known = list(names)
-    hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, known, n=1))
+    # To difflib, "id" and "ID" have nothing in common.
+    nearest = [other for other in known if other.casefold() == name.casefold()] or get_close_matches(name, known, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     if not listed_as:
         return hint
     more = f" and {len(known) - 30} more" if len(known) > 30 else ""

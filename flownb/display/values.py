@@ -18,7 +18,7 @@ from flownb.llm.files import media_type
 from flownb.values.kinds import is_instance, kind_of
 
 TEXT = 2000  # characters of a text that a cell shows
-_ROWS, _COLUMNS, _CELL = 10, 12, 60
+_ROWS, _COLUMNS, _CELL, _WIDE_CELL = 10, 12, 60, 300
 # The characters that the cells of one page of a table share.
 _PAGE = 40_000
 _LONGEST_REPR, _LARGEST_PICTURE = 100_000, 5_000_000
@@ -28,12 +28,7 @@ def preview(value: Any) -> tuple[Html, str]:
     """As HTML and as plain text."""
     try:
         if is_table(value):
-            frame = as_frame(value)
-            part = frame.iloc[:_ROWS, :_COLUMNS]
-            remark = size_of(frame)
-            if part.shape != frame.shape:
-                remark += f"; showing {size_of(part)}, the rest left out"
-            return _table(part, remark)
+            return _first_rows(value, _CELL)
         lines = _first_lines(value)
     except Exception:  # a user's object may do anything
         lines = [Line(brief(value))]
@@ -54,6 +49,21 @@ def value_pages(value: Any) -> Pages:
     if found := picture(value):
         return Pages(lambda *_: found)
     return paged(_tree("", value, (), ()), "prose" if type(value) is str and value else "tree")
+
+
+def tables_in(value: Any) -> Html:
+    """The first rows of a table, or of the tables among a value's parts, such as a group's `rows`."""
+    parts = [value] if is_table(value) else [part for _, part in islice(parts_of(value) or (), _COLUMNS)]
+    return escape(*(_first_rows(part, _WIDE_CELL)[0] for part in parts if is_table(part)))
+
+
+def _first_rows(value: Any, longest: int) -> tuple[Html, str]:
+    frame = as_frame(value)
+    part = frame.iloc[:_ROWS, :_COLUMNS]
+    remark = size_of(frame)
+    if part.shape != frame.shape:
+        remark += f"; showing {size_of(part)}, the rest left out"
+    return _table(part, remark, longest)
 
 
 def as_frame(value: Any) -> Any:

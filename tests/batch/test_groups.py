@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 from flownb import Flow
-from flownb.core.errors import UsageError
+from flownb.core.errors import StepError, UsageError
+from tests.support.panel import Panel
 
 
 @pytest.fixture
@@ -99,6 +100,28 @@ def test_rows_with_a_missing_key_are_not_dropped_in_silence(tickets, group):
     tickets.loc[1, ["team", "day"]] = None
     with pytest.raises(UsageError, match="leave out 1 row with a missing key"):
         listing().map(group(tickets))
+    each, fold = Flow(), Flow(provider="none")
+    each.step(lambda ctx: ctx.item[0], name="keys", each=lambda ctx: group(ctx.input))
+    fold.prompt("gist", "{{ items }}", fold=lambda ctx: group(ctx.input))
+    for flow in (each, fold):
+        with pytest.raises(StepError, match="leave out 1 row with a missing key"):
+            flow.run(tickets)
+        flow.run(tickets.dropna())
+
+
+@pytest.mark.parametrize(
+    "group",
+    [lambda df: df.groupby(pd.Grouper(key="day", freq="MS"), dropna=False), lambda df: df.resample("W", on="day")],
+)
+def test_a_missing_time_is_not_told_to_pass_dropna(tickets, group):
+    tickets.loc[1, "day"] = None
+    with pytest.raises(UsageError, match=r"A missing time falls in no period.*fillna"):
+        listing().map(group(tickets))
+
+
+def test_two_keys_of_one_name_are_both_saved(tickets):
+    listing().map(tickets.groupby([tickets.day.dt.year, tickets.day.dt.month])).save("out.csv", columns=["flow_cost"])
+    assert pd.read_csv("out.csv").to_dict("records") == [{"day": 2026, "day_1": 1, "flow_cost": 0}]
 
 
 def test_groups_that_cannot_be_listed_are_refused(tickets):
@@ -185,3 +208,15 @@ def test_groups_are_examples_that_keep_their_labels_and_are_exported(nb, server,
     nb.run("%flow export out.py --tests")
     done = subprocess.run([sys.executable, "-m", "pytest", "-q"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+def test_the_grid_and_a_batchs_panel_show_the_rows_of_the_open_group(nb, tickets):
+    tickets.assign(text=["w", "<first>", "y", "second"]).to_csv("tickets.csv", index=False)
+    nb.run("import pandas as pd\nfrom flownb.notebook import TrailWidget\ndf = pd.read_csv('tickets.csv')")
+    nb.run("%flow use sizes", "%flow examples df.groupby('team')", "%%flowstep size\nlen(ctx.input['rows'])")
+    for shown in ("", "sizes.map(df.groupby('team'))"):
+        nb.run(f"widget = TrailWidget({shown})")
+        html = Panel(nb.value("widget")).html()
+        assert "&lt;first&gt;" in html and "second" in html
+        nb.run("widget.close()")
+    assert "Row 0 [team: a]" in html

@@ -75,11 +75,12 @@ def test_save_and_the_command_write_a_row_for_each_item(flow, suffix):
     assert table.iloc[:, :3].fillna("").to_numpy().tolist() == [
         ["one", "Ann", "a"],
         ["one", "'=Bo" if suffix == "csv" else "=Bo", "a"],
+        ["two", "", "a"],
         ["three", "Cy", "a"],
-        ["", "", "b"],
+        ["four", "", "b"],
         ["", "", "c"],
     ]
-    assert table["flow_error"].notna().tolist() == [False] * 4 + [True]
+    assert table["flow_error"].notna().tolist() == [False] * 5 + [True]
     if suffix == "xlsx":
         assert openpyxl.load_workbook("saved.xlsx").active["B3"].data_type == "s"
 
@@ -95,6 +96,21 @@ def test_costs_add_up_and_a_named_index_stays(flow):
         ("b", "four"),
     ]
     assert sum(row["flow_cost"] for row in rows) == pytest.approx(batch.usage.cost) and batch.usage.cost > 0
+
+
+def test_an_index_stays_beside_a_column_of_its_name():
+    flow = Flow()
+    flow.step(lambda ctx: 1, name="one")
+    assert saved(flow.map(DATA[:1].set_index("id", drop=False)), columns=["one"]) == [{"id": "a", "one": 1}]
+    other = flow.map(DATA[:1].set_index(DATA["id"][:1].str.upper()))
+    assert saved(other, columns=["id"]) == [{"id_0": "A", "id": "a"}] and saved(other)[0]["id_0"] == "A"
+
+
+def test_an_entry_with_an_empty_list_keeps_a_row_unless_it_holds_nothing_else():
+    invoices = [{"vendor": "ACME", "lines": []}, {"vendor": None, "lines": []}, {"vendor": "Zed", "lines": [1, 2]}]
+    for batch in (returning([invoices]), returning([None], each=lambda ctx: invoices)):
+        rows = saved(batch, columns=["found"], explode="found.lines")
+        assert [list(row.values()) for row in rows] == [["ACME", None], ["Zed", 1], ["Zed", 2]]
 
 
 def test_every_item_of_an_each_step_is_written_once_and_in_order():
@@ -141,6 +157,7 @@ def test_a_wrong_name_writes_nothing(flow, options, message):
     ("flags", "message"),
     [
         ("--columns id abuot", "Did you mean 'about'"),
+        ("--columns ID", "Did you mean 'id'"),
         ("--columns about --until pages", "no column 'about'"),
         ("--explode pages.partys", "Did you mean 'pages.parties'"),
         ("--explode pages.title", "holds no list"),
@@ -154,6 +171,13 @@ def test_the_command_refuses_a_wrong_name_before_any_call(flow, server, capsys, 
     assert message in capsys.readouterr().err and not server.requests
 
 
+@pytest.mark.parametrize("step", ['flow.prompt("more", "{{ input }}")', 'flow.step(len, name="more", output=int)'])
+def test_the_command_refuses_to_explode_text_or_a_declared_number_before_any_call(flow, server, capsys, step):
+    Path("contracts.py").write_text(MODULE + step)
+    assert command("--explode", "more") == 2
+    assert "holds no list" in capsys.readouterr().err and not server.requests
+
+
 def test_the_command_keeps_the_results_when_only_they_show_a_wrong_name(flow, capsys):
     assert command("--columns", "about.titels") == 2
     assert "Did you mean 'about.titles'" in capsys.readouterr().err
@@ -162,7 +186,7 @@ def test_the_command_keeps_the_results_when_only_they_show_a_wrong_name(flow, ca
 
 def test_items_that_overflow_a_sheet_are_refused(flow, monkeypatch):
     monkeypatch.setattr(writing, "SHEET_ROWS", 4)
-    with pytest.raises(UsageError, match="the data has 5"):
+    with pytest.raises(UsageError, match="the data has 6"):
         flow.map(DATA, column="text").save("out.xlsx", explode="pages.parties")
     assert command("--explode", "pages.parties", output="out.xlsx") == 2
     assert len(pd.read_excel("out.xlsx")) == 3

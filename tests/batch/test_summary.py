@@ -1,3 +1,7 @@
+import re
+
+import pandas as pd
+
 from flownb import Flow
 from tests.support.server import KEY
 
@@ -13,6 +17,16 @@ def test_failures_are_grouped_by_step_and_cause():
     assert "1 ok, 5 failed" in text and "'risky' fell back in 1 row" in text
     assert [line.split(None, 2)[:2] for line in text.splitlines()[-2:]] == [["4", "number"], ["1", "part"]]
     assert "1, 3, 4, …" in text and "ZeroDivisionError" in text
+
+
+def test_a_row_of_an_indexed_table_has_its_position_and_its_label_everywhere():
+    flow = Flow()
+    flow.step(lambda ctx: 1 / ctx.item, name="part", each=lambda ctx: [ctx.input])
+    batch = flow.map(pd.Series([1, 1, 0], pd.Index([1, 2, 3], name="stars")))
+    cells = " ".join(re.sub("<[^>]*>", " ", batch._repr_html_()).split())
+    assert "failed step row stars cause 1 part 2 3 ZeroDivisionError" in cells
+    assert "row stars input part 0 1 1 [1.0] 1 2 1 [1.0] 2 3 0 (failed)" in cells
+    assert "row 2 [stars: 3] (item 0)" in cells
 
 
 def test_text_stays_text_and_keys_stay_hidden(server):

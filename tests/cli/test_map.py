@@ -226,6 +226,37 @@ def test_a_stopped_run_replaces_only_an_output_with_fewer_finished_rows(capsys, 
     assert f"Wrote {output}, with 1 marked" in capsys.readouterr().err
 
 
+def map_first(count, *flags, output):
+    """Maps ten rows and stops after `count`. Only the first and the last have letters."""
+    Path("echoing.py").write_text(
+        "from flownb import BudgetExceeded, Flow\nflow = Flow()\n@flow.step\ndef letters(ctx):\n"
+        f"    if int(ctx.input) >= {count}: raise BudgetExceeded('Enough.')\n"
+        "    return list('abcdefghijkl') if ctx.input in '09' else []"
+    )
+    return flownb_map("text\n" + "\n".join("0123456789"), "--concurrency", "1", *flags, output=output)
+
+
+SELECTIONS = [[], ["--explode", "letters"], ["--explode", "letters", "--columns", "letters"]]
+
+
+@pytest.mark.parametrize("later", SELECTIONS)
+@pytest.mark.parametrize("earlier", SELECTIONS)
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_stopped_run_counts_inputs_and_not_the_rows_that_they_explode_into(capsys, suffix, earlier, later):
+    output, beside = Path(f"out.{suffix}"), Path(f"out.stopped.{suffix}")
+    assert map_first(5, *earlier, output=output.name) == 3
+    before = output.read_bytes()
+    assert map_first(4, *later, output=output.name) == 3 and output.read_bytes() == before
+    assert map_first(6, *later, output=output.name) == 3 and output.read_bytes() != before and not beside.exists()
+
+    assert map_first(10, *earlier, output=output.name) == 0
+    complete = output.read_bytes()
+    assert map_first(9, *later, output=output.name) == 3 and output.read_bytes() == complete
+    assert f"may have more finished rows than this run.\nWrote {beside}, with 1 marked" in capsys.readouterr().err
+    before = beside.read_bytes()
+    assert map_first(8, *later, output=output.name) == 3 and beside.read_bytes() == before
+
+
 def test_an_effect_whose_outcome_is_unknown_gives_status_3_and_the_whole_commands(capsys):
     effect = "import sys\nflow.step(lambda ctx: ctx.input == 'Tea' and sys.exit(), name='pay', effect=True)"
     Path("echoing.py").write_text(MODULE + effect)

@@ -53,7 +53,8 @@ def test_a_summary_counts_items_and_groups_rows_that_failed_alike():
     text = repr(dividing().map(rows, concurrency=1))
     assert (
         "'part' failed in 4 rows, for 4 of their 9 items: "
-        "row ('a', 0) (item 0), row ('a', 1) (item 1), row ('a', 3) (item 2), …; 2 items not started"
+        "row 0 [index: ('a', 0)] (item 0), row 1 [index: ('a', 1)] (item 1), "
+        "row 3 [index: ('a', 3)] (item 2), …; 2 items not started"
     ) in text
     assert text.splitlines()[-1].split()[:2] == ["4", "part"] and "e.g." not in text
 

@@ -55,7 +55,7 @@ def test_a_model_that_tells_nothing_gets_the_exact_hypergeometric_limits(hits):
 
     low = min(total for total in range(61) if chance(total, range(hits, 11)) > 0.025)
     high = max(total for total in range(61) if chance(total, range(hits + 1)) > 0.025)
-    shares = batch_of(["a"] * 60).shares("label", right=pd.Series(["a"] * hits + ["b"] * (10 - hits)))
+    shares = batch_of(["a"] * 60).shares("label", right=pd.Series(["a"] * hits + ["b"] * (10 - hits)), shuffled=True)
     assert list(shares.loc["a"]) == pytest.approx([1, hits / 10, low / 60, high / 60])
 
 
@@ -104,7 +104,7 @@ def test_fields_enums_bools_and_numbers_match_the_text_of_a_csv_file():
 
 
 def test_a_value_that_only_the_right_answers_have_gets_a_row_and_a_note():
-    shares = batch_of(["fraud"] * 4).shares("label", right=pd.Series(["Fraud", "fraud"]))
+    shares = batch_of(["fraud"] * 4).shares("label", right=pd.Series(["Fraud", "fraud"], [3, 1]))
     assert list(shares.loc["Fraud", ["model", "share"]]) == [0, 0.5] and "Did you mean 'fraud'?" in repr(shares)
 
 
@@ -117,10 +117,28 @@ def test_rows_with_no_answer_count_in_the_corrected_shares_and_are_warned_of_oth
 
 
 def test_a_blank_is_refused_where_it_may_be_an_answer():
-    batch, right = batch_of(["a", None, "", "a"]), pd.Series(["a", None, "a"])
+    batch, right = batch_of(["a", None, "", "a"]), pd.Series(["a", None, "a"], [2, 1, 0])
     with pytest.raises(UsageError, match="fillna"):
         batch.shares("label", right=right)
     assert batch.shares("label", right=right.fillna("(none)")).loc["(none)", "share"] == 0.25
+
+
+def test_answers_that_have_lost_their_index_are_refused():
+    truth = pd.Series(list("ab") * 10)
+    lost = truth.sample(6, random_state=0).reset_index(drop=True)
+    with pytest.raises(UsageError, match=r"numbered 0 to 5.*index_col=0.*shuffled=True"):
+        batch_of(list(truth)).shares("label", right=lost)
+    with pytest.raises(UsageError, match=r"numbered 0 to 5.*index_col=0\.$"):
+        batch_of(list(truth), truth.index[::-1]).shares("label", right=lost, shuffled=True)
+
+
+@pytest.mark.parametrize("index", [[0, 1, 2, 3], [2, 0, 3, 1], list("wxyz")])
+def test_the_first_rows_are_a_sample_only_of_a_table_that_is_said_to_be_shuffled(index):
+    batch, right = batch_of(list("abab"), index), pd.Series(["a", "b", None, None], index)
+    for head in (right, right.dropna()):
+        with pytest.raises(UsageError, match=r"not random.*shuffled=True"):
+            batch.shares("label", right=head)
+        assert batch.shares("label", right=head, shuffled=True).loc["a", "share"] == 0.5
 
 
 def test_a_column_of_the_table_goes_by_position_when_the_index_repeats():
@@ -149,7 +167,7 @@ def test_what_has_no_shares_is_refused(answers, index, right, message):
 
 def test_labels_stay_text_in_the_display_and_the_plot():
     label = r"<b>$\nothing$"
-    shares = batch_of([label, label, "b"]).shares("label", right=pd.Series([label]))
+    shares = batch_of([label, label, "b"]).shares("label", right=pd.Series({1: label}))
     assert "<b>" not in shares._repr_html_() and "&lt;b&gt;" in shares._repr_html_()
     ax = shares.plot(ax=Figure().subplots())
     ax.figure.savefig(io.BytesIO())

@@ -141,7 +141,7 @@ async def other_ways_to_run_have_types(table: pd.DataFrame) -> None:
     assert_type(await anext(flow.astream("Hi")), Event)
     assert_type(next(flow.imap(["a"])), FlowContext)
     batch.save("out.xlsx")
-    batch.shares("label.team", right=table["team"]).plot().set_title("Teams")
+    batch.shares("label.team", right=table["team"], shuffled=True).plot().set_title("Teams")
     flow.score("label.team", lambda result, expected: result == expected, blank="none")
     flow.compare(table, {"before": batch, "now": "none"}, score=Judge("It is polite."))
     assert_type(examples_frame(), pd.DataFrame)

@@ -11,6 +11,7 @@ from flownb.batch.files.selection import Selection, no_column
 from flownb.batch.results.frames import OWN_TYPES, Layout
 from flownb.core.errors import UsageError
 from flownb.core.step import Step
+from flownb.llm.actions import PromptAction
 
 Schema = dict[str, Any]
 
@@ -31,9 +32,9 @@ def check_selection(selection: Selection, source: Source, steps: Sequence[Step])
 
 
 def _check_fields(name: str, step: Step, explode: str | None) -> None:
-    if step.kind != "prompt" or step.output is None or step.fallbacks:
+    if (kind := _type_of(step)) is None:
         return  # only the results will show their fields
-    schema = schema_of(step.output, mode="serialization", by_alias=False)
+    schema = schema_of(kind, mode="serialization", by_alias=False)
     above, *path = name.split(".")
     forms = list(_forms(schema, schema))
     in_list = step.each is not None or _has_list(forms)
@@ -50,6 +51,17 @@ def _check_fields(name: str, step: Step, explode: str | None) -> None:
         in_list = _has_list(forms)
     if name == explode and not in_list and all("type" in form for form in forms):
         raise UsageError(f"{name!r} holds no list to explode. Name a step or a field whose type is a list.")
+
+
+def _type_of(step: Step) -> Any:
+    """The type that the step's result is held to, if any. A fallback's result is not checked."""
+    if step.fallbacks:
+        return None
+    if isinstance(step.action, PromptAction):
+        if step.action.choices is not None:  # they may be any values
+            return None
+        return str if step.output is None else step.output
+    return step.output if step.kind == "python" else None
 
 
 def _forms(part: Schema, schema: Schema, seen: tuple[str, ...] = ()) -> Iterator[Schema]:

@@ -52,12 +52,16 @@ def _narrowed(value: Any, path: list[str]) -> Iterator[Any]:
     """A copy of the value for each item at `path`, with that item in place of its list.
 
     {"page": 1, "names": ["a", "b"]} gives {"page": 1, "names": "a"} and {"page": 1, "names": "b"}.
+    With no names it gives {"page": 1, "names": None}, so that the page is not lost.
     """
     if isinstance(value, list):
         for item in value:
             yield from _narrowed(item, path) if path else [item]
     elif path and isinstance(value, dict):
-        for item in _narrowed(value.get(path[0]), path[1:]):
+        items = list(_narrowed(value.get(path[0]), path[1:]))
+        if not items and any(part not in (None, []) for key, part in value.items() if key != path[0]):
+            items = [None]
+        for item in items:
             yield value | {path[0]: item}
     elif value is not None:  # such as a fallback's "unknown"
         yield value

@@ -9,7 +9,7 @@ from typing import Any
 
 from flownb.batch.files.formats import Source
 from flownb.batch.files.inputs import inputs_in
-from flownb.batch.files.output import has_better_results, output_beside
+from flownb.batch.files.output import output_beside, place_after_stop
 from flownb.batch.files.selection import Selection
 from flownb.batch.files.writing import check_writable, write_table
 from flownb.batch.job import Job, MapOptions
@@ -55,15 +55,16 @@ def map_file(
         progress.close(summary)
         say(as_plain_text(summary.blocks()))
 
-        def write(table: Source, note: str = "") -> None:
-            if summary.stopped and has_better_results(path, table):
-                say(f"Kept {path} as it was, since it has more finished rows than this run.")
-                return
-            write_table(table, path, verbatim=output.layout.kept if source.is_csv else ())
-            marked = summary.failed + summary.unfinished
-            say(f"Wrote {path}{note}" + (f", with {marked:,} marked in flow_error" if marked else ""))
-
         whole = output.table(summary.stopped)
+        place = place_after_stop(path, whole, say) if summary.stopped else path
+
+        def write(table: Source, note: str = "") -> None:
+            if place is None:
+                return
+            write_table(table, place, verbatim=output.layout.kept if source.is_csv else ())
+            marked = summary.failed + summary.unfinished
+            say(f"Wrote {place}{note}" + (f", with {marked:,} marked in flow_error" if marked else ""))
+
         try:
             selected = selection.of(whole, output.layout, [step.each is not None for step in job.plan.run.steps])
             check_writable(path, selected.length)

@@ -8,18 +8,21 @@ from __future__ import annotations
 
 import pickle
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
+from flownb.batch.documents import stopped_output
 from flownb.batch.files.formats import Columns, Source, length_of
 from flownb.batch.files.reading import TableFile
+from flownb.batch.files.selection import has_unfinished_rows
 from flownb.batch.files.writing import unwritable
 from flownb.batch.results.frames import OWN_TYPES, Layout, own_columns, results_in, storable
-from flownb.batch.rows import NOT_FINISHED, NOT_STARTED, Row
+from flownb.batch.rows import NOT_STARTED, Row, is_unfinished
 from flownb.batch.table import in_chunks
 from flownb.core.errors import UsageError
+from flownb.core.system.files import size_of
 
 
 class Output:
@@ -78,20 +81,53 @@ def output_beside(path: Path, source: Source, steps: Sequence[str]) -> Iterator[
         partial.unlink(missing_ok=True)
 
 
-def has_better_results(path: Path, table: Source) -> bool:
-    """Whether an earlier output has more successful rows than this table or, in a tie, more finished rows."""
-    try:
-        return _progress(TableFile(path, encoding="utf-8", quotes="enclose").read()) > _progress(table)
-    except UsageError:
+def place_after_stop(path: Path, whole: Source, say: Callable[[str], None]) -> Path | None:
+    """Where a stopped run can write without replacing better results, if anywhere. `whole` has a row for each input."""
+    progress = _progress(whole)
+    for place in (path, stopped_output(path)):
+        is_better = _has_better_results(place, progress)
+        if is_better is False:
+            return place
+        has = "has" if is_better else "may have"
+        say(f"Kept {place} as it was, since it {has} more finished rows than this run.")
+        if is_better or not progress.finished:
+            break
+    return None
+
+
+class Progress(NamedTuple):
+    """Counts of inputs. More that succeeded is better or, in a tie, more that finished."""
+
+    succeeded: int
+    finished: int
+
+
+def _has_better_results(path: Path, progress: Progress) -> bool | None:
+    """`None` if the file does not show it."""
+    if not size_of(path):
         return False
+    try:
+        earlier = TableFile(path, encoding="utf-8", quotes="enclose").read()
+        is_better = _progress(earlier) > progress
+        if has_unfinished_rows(earlier):
+            return is_better
+    except UsageError:
+        return None
+    # A complete output has no `flow_row`. It may have more rows than inputs or, with --columns, fewer.
+    return None if is_better or not OWN_TYPES.keys() <= set(earlier.names) else False
 
 
-def _progress(table: Source) -> tuple[int, int]:
-    good = finished = 0
+def _progress(table: Source) -> Progress:
+    succeeded = finished = 0
+    previous = None
     for columns in table.chunks():
-        for error in columns.get("flow_error") or [None] * length_of(columns):
+        blanks = [None] * length_of(columns)
+        for position, error in zip(columns.get("flow_row", blanks), columns.get("flow_error", blanks), strict=True):
+            if position is not None and position == previous:
+                continue  # another item of the same input
+            previous = position
             if error is None:
-                good += 1
-            if not str(error).startswith(NOT_FINISHED):
+                succeeded += 1
+            if not is_unfinished(error):
                 finished += 1
-    return good, finished
+    return Progress(succeeded, finished)

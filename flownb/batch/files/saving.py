@@ -15,6 +15,7 @@ from flownb.batch.files.writing import check_writable, write_table
 from flownb.batch.results.frames import OWN_TYPES, Layout, storable
 from flownb.batch.table import CHUNK, cells
 from flownb.core.errors import UsageError
+from flownb.values.tables import index_columns, with_index_columns
 
 
 class Flat(NamedTuple):
@@ -29,8 +30,8 @@ class Flat(NamedTuple):
 def save(flat: Flat, length: int, path: Path, columns: Iterable[Any] | None, explode: str | None) -> None:
     check_writable(path, length)
     selection, empty = _selection(columns, explode), flat.empty
-    named = [level for level, name in enumerate(empty.index.names) if name is not None and name not in empty]
-    empty = empty.reset_index(named)
+    index = index_columns(empty, flat.frames)
+    empty = with_index_columns(empty, index)
     names = [str(label) for label in empty.columns]
     if len(set(names)) < len(names):
         raise UsageError("The data has more than one column of the same name. Rename all but one, and map again.")
@@ -38,11 +39,12 @@ def save(flat: Flat, length: int, path: Path, columns: Iterable[Any] | None, exp
     def chunks() -> Iterator[Columns]:
         for frame in flat.frames():
             for start in range(0, len(frame), CHUNK):
-                part = frame.iloc[start : start + CHUNK].reset_index(named)
+                part = with_index_columns(frame.iloc[start : start + CHUNK], index)
                 yield {str(label): storable(cells(column)) for label, column in part.items()}
 
     types = dict(_arrow_types(empty)) if format_of(path) == "parquet" else {}
-    table = selection.of(Source(names, length, chunks, types | OWN_TYPES), flat.layout, flat.each, names[: len(named)])
+    whole = Source(names, length, chunks, types | OWN_TYPES)
+    table = selection.of(whole, flat.layout, flat.each, list(index.values()))
     check_writable(path, table.length)
     write_table(table, path)
 

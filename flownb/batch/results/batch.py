@@ -84,15 +84,16 @@ class Batch:
             raise UsageError(f"`diff` takes another Batch, such as an earlier map's, not a {type(other).__name__}.")
         return diff(self._results, results_of(other), step)
 
-    def shares(self, step: str, *, right: pd.Series[Any] | None = None) -> Shares:
+    def shares(self, step: str, *, right: pd.Series[Any] | None = None, shuffled: bool = False) -> Shares:
         """What share of the table has each value of a step, or of one field of its result, as in "label.team".
 
         `right` holds the right answers for a random sample of the rows, by index. With it, the shares allow for the
-        model's mistakes and have 95% intervals. Without it, they are the model's own.
+        model's mistakes and have 95% intervals. Without it, they are the model's own. `shuffled` says that the table
+        is in random order, so that its first rows are a random sample too.
         """
         from flownb.evaluation.shares.measuring import shares_of
 
-        return shares_of(self._results, step, right, self._out_of_date())
+        return shares_of(self._results, step, right, self._out_of_date(), shuffled=shuffled)
 
     def __len__(self) -> int:
         return len(self._results.rows)
@@ -138,9 +139,10 @@ class Batch:
         for position in range(min(len(self), _PREVIEW_ROWS)):
             values = [_preview_value(results.rows[position].entry(step)) for step in steps]
             cells = (display.table_cell(value, _PREVIEW_CELL) for value in (results.table.inputs[position], *values))
-            lines.append((position, *cells))
+            lines.append((*results.summary.row_cells(position), *cells))
         caption = f"The first {len(lines)} rows; batch.frame has all" if len(self) > len(lines) else "Results"
-        return [display.Title(caption), display.TextTable(("", "input", *steps), lines)] if lines else []
+        header = (*results.summary.row_headings(""), "input", *steps)
+        return [display.Title(caption), display.TextTable(header, lines)] if lines else []
 
 
 def _preview_value(entry: Entry | None) -> object:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 # flownb's own columns. They replace any of the same name in the input, which may be an earlier batch's frame.
 OWN_TYPES = {"flow_error": "string", "flow_failed_step": "string", "flow_cost": "double"}
-OWN_COLUMNS = (*OWN_TYPES, "flow_score")
+OWN_COLUMNS = (*OWN_TYPES, "flow_score", "flow_row")
 
 # A result with more keys than this is keyed by data, such as counts of words, and stays in one column.
 MOST_PARTS = 500

@@ -34,8 +34,8 @@ class ItemCounts:
         self.not_started += later.not_started
         self.examples = [*self.examples, *((first_row + at, items) for at, items in later.examples)][:_ROWS_SHOWN]
 
-    def text(self, label_of: Callable[[int], str]) -> str:
-        examples = ", ".join(f"row {label_of(at)} ({items})" for at, items in self.examples)
+    def text(self, name_of: Callable[[int], str]) -> str:
+        examples = ", ".join(f"row {name_of(at)} ({items})" for at, items in self.examples)
         if self.rows > len(self.examples):
             examples += ", …"
         share = f"{self.items:,} of {'its' if self.rows == 1 else 'their'} {counted(self.out_of, 'item')}"

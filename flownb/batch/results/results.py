@@ -15,6 +15,7 @@ from flownb.core.context import FlowContext, snapshot
 from flownb.core.run import Run
 from flownb.core.trail import Trail
 from flownb.llm.gateway import Gateway
+from flownb.values.tables import has_own_index
 
 
 @dataclass
@@ -40,7 +41,9 @@ class Results:
 
     @cached_property
     def summary(self) -> Summary:
-        summary = Summary(self.run.flow, self.steps, None if self.table.source is None else self.table.source.index)
+        source = self.table.source
+        labels = source.index if source is not None and has_own_index(source) else None
+        summary = Summary(self.run.flow, self.steps, labels)
         summary.add(self.table.inputs, self.rows)
         summary.stopped, summary.seconds = self.stopped, self.seconds
         return summary

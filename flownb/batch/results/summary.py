@@ -42,7 +42,7 @@ class Failures:
 
 class Summary:
     def __init__(self, flow: str, steps: Sequence[str], labels: Any = None) -> None:
-        """`labels` is the table's index, if it has one, by which failed rows are then listed."""
+        """`labels` is the table's index, if it is more than positions. A row's label then follows its position."""
         self.flow, self.steps, self._labels = flow, steps, labels
         self.stopped: str | None = None
         self.seconds = 0.0
@@ -211,23 +211,38 @@ class Summary:
         title = f"{self.flow}: {counted(self.rows, 'row')} in {duration(self.seconds)}, {counts}"
         blocks: list[display.Block] = [display.Title(title), self._spending(), *map(display.Alert, self.warnings)]
         blocks += [f"{step!r} fell back in {counted(count, 'row')}" for step, count in self._fell_back.items()]
-        blocks += [f"{step!r} {how} in {counts.text(self._label)}" for (step, how), counts in self._items.items()]
+        blocks += [f"{step!r} {how} in {counts.text(self.name_of)}" for (step, how), counts in self._items.items()]
         blocks += [f"{counted(count, 'call')} answered by {name}" for name, count in self._offline.items()]
         if groups := self.failures[:_GROUPS_SHOWN]:
-            lines = [(f"{group.rows:,}", group.step, self._listed(group), group.cause) for group in groups]
-            blocks.append(display.TextTable(("failed", "step", "at", "cause"), lines))
+            lines = [(f"{group.rows:,}", group.step, *self._listed(group), group.cause) for group in groups]
+            blocks.append(display.TextTable(("failed", "step", *self.row_headings("at"), "cause"), lines))
         if rest := self.failed - sum(group.rows for group in groups):
             blocks.append(f"{counted(rest, 'row')} failed otherwise: see flow_error.")
         for position, error in self.unsettled.items():  # in full, since it has the commands that settle the effect
-            blocks += [f"Row {position:,}: {line}" for line in error.splitlines()[1:]]
+            blocks += [f"Row {self.name_of(position)}: {line}" for line in error.splitlines()[1:]]
         return blocks
 
-    def _listed(self, group: Failures) -> str:
-        return ", ".join(map(self._label, group.positions)) + (", …" if group.rows > len(group.positions) else "")
+    def _listed(self, group: Failures) -> list[str]:
+        more = ", …" if group.rows > len(group.positions) else ""
+        return [", ".join(cells) + more for cells in zip(*map(self.row_cells, group.positions), strict=True)]
 
-    def _label(self, position: int) -> str:
-        """`tolist` gives Python's numbers, where indexing would show `np.int64(2)` in a tuple."""
-        return str(position if self._labels is None else self._labels[position : position + 1].tolist()[0])
+    def row_headings(self, alone: str) -> list[str]:
+        """The headings of `row_cells`. `alone` is that of the positions if there are no labels."""
+        if self._labels is None:
+            return [alone]
+        names = self._labels.names
+        return ["row", "index" if None in names else ", ".join(map(str, names))]
+
+    def row_cells(self, position: int) -> list[str]:
+        """A row's position, as `batch[i]` takes it, and any label."""
+        # `tolist` gives Python's numbers, where indexing would show `np.int64(2)` in a tuple.
+        labels = [] if self._labels is None else self._labels[position : position + 1].tolist()
+        return [str(position), *map(str, labels)]
+
+    def name_of(self, position: int) -> str:
+        """What follows "row" in a sentence, such as "2 [team: cards]"."""
+        label = "" if self._labels is None else f" [{self.row_headings('')[1]}: {self.row_cells(position)[1]}]"
+        return f"{position:,}{label}"
 
     def _spending(self) -> str:
         sharing = f" ({self._shared:,} shared between rows with identical requests)" if self._shared else ""

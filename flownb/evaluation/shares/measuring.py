@@ -21,13 +21,15 @@ from flownb.evaluation.shares.tally import Tally
 _NEW_VALUES_SHOWN = 5
 
 
-def shares_of(results: Results, step: str, right: pd.Series[Any] | None, out_of_date: str | None) -> Shares:
+def shares_of(
+    results: Results, step: str, right: pd.Series[Any] | None, out_of_date: str | None, *, shuffled: bool
+) -> Shares:
     if right is not None and not isinstance(right, pd.Series):
         raise UsageError(
             f"`right` takes a Series with the table's index, such as sample['label'], not a {type(right).__name__}."
         )
     tally = Tally(results, Target.named(step, results.steps, "The batch"))
-    sample = None if right is None else tally.sample(right)
+    sample = None if right is None else tally.sample(right, shuffled=shuffled)
     rows = tally.rows()
     frame = pd.DataFrame(np.nan, index=pd.Index(list(tally.numbers), name=step), columns=COLUMNS)
     frame["model"] = rows[:-1] / rows[:-1].sum()

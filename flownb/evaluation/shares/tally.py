@@ -23,6 +23,9 @@ from flownb.values.text import as_data, text_or_type
 EMPTY = "(none)"
 _MOST_VALUES = 500
 _NO_ANSWER = -1
+_IF_SHUFFLED = (
+    "the sample is not random. Draw one with table.sample(n), or pass shuffled=True if the table is in random order."
+)
 
 
 class Tally:
@@ -57,7 +60,7 @@ class Tally:
         answered = np.bincount(self._groups[self._groups != _NO_ANSWER], minlength=len(self.numbers))
         return np.append(answered, self.unanswered.total())
 
-    def sample(self, right: pd.Series[Any]) -> Counts:
+    def sample(self, right: pd.Series[Any], *, shuffled: bool) -> Counts:
         """The sampled rows, by the model's value and the right one. Adds the values that only `right` has."""
         is_given = np.array([not _is_blank(answer) for answer in right], dtype=bool)
         if not is_given.any():
@@ -68,6 +71,7 @@ class Tally:
                 f"checked. Pass right.fillna({EMPTY!r}) if blanks are answers, or right.dropna() if they are not."
             )
         positions = self._positions(right.index, is_given)
+        self._check_is_sample(right.index, positions, shuffled=shuffled)
         found: dict[Hashable, int] = {}
         numbers = []
         for answer in right[is_given]:
@@ -78,6 +82,21 @@ class Tally:
         sample = np.zeros((len(self.numbers) + 1, len(self.numbers)), dtype=np.int64)
         np.add.at(sample, (self._groups[positions], numbers), 1)
         return sample
+
+    def _check_is_sample(self, labels: pd.Index[Any], positions: Any, *, shuffled: bool) -> None:
+        """Refuses the two kinds of index that show that `right` is no random sample. `positions` have answers."""
+        count, rows = len(labels), len(self._index)
+        is_head = labels.equals(self._index[:count])
+        if count < rows and labels.equals(pd.RangeIndex(count)) and not (shuffled and is_head):
+            way = f" If these are the table's first rows, {_IF_SHUFFLED}" if is_head else ""
+            raise UsageError(
+                f"`right` is numbered 0 to {count - 1}, so it seems to have lost the table's index, and its answers "
+                "would go to the wrong rows. Keep the sample's index: do not reset it, and read a CSV file with "
+                f"index_col=0.{way}"
+            )
+        if len(positions) < rows and np.array_equal(positions, np.arange(len(positions))) and not shuffled:
+            first = counted(len(positions), "row")
+            raise UsageError(f"`right` answers only the table's first {first}, so {_IF_SHUFFLED}")
 
     def _number(self, value: Hashable) -> int:
         if value not in self.numbers and len(self.numbers) == _MOST_VALUES:

@@ -17,6 +17,7 @@ from flownb.display.previews import brief
 from flownb.display.style import badge, heading
 from flownb.display.tables import cell_text, named_table
 from flownb.display.trail import Bundle
+from flownb.display.values import tables_in
 from flownb.notebook.widgets.controls import Pager, Picker, box, html, on_change, painting, set_visible, with_classes
 from flownb.notebook.widgets.steps import Steps, TrailState
 
@@ -72,8 +73,10 @@ class BatchPanel:
                 self._steps.show(TrailState())
                 return
             ctx = self._batch[position]
-            name = heading(f"Row {position:,}", element("code", "", f"batch[{position}]"))
-            self._caption.value = escape(name, cell_text(brief(ctx.input, 600)))
+            name = heading(
+                f"Row {results_of(self._batch).summary.name_of(position)}", element("code", "", f"batch[{position}]")
+            )
+            self._caption.value = escape(name, cell_text(brief(ctx.input, 600)), tables_in(ctx.input))
             self._steps.show(TrailState(scope_of(ctx).entries))
 
     def _paint_rows(self) -> None:

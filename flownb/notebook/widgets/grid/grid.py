@@ -13,6 +13,7 @@ from flownb.display.html import Html, div, element, escape, span
 from flownb.display.previews import brief
 from flownb.display.style import SIGNS, badge
 from flownb.display.tables import cell_text, table
+from flownb.display.values import tables_in
 from flownb.evaluation.scored_row import KINDS, ScoredRow
 from flownb.evaluation.sheet import Sheet
 from flownb.evaluation.sheet_view import TONES, line_of, outcome_of, view_of, why_of
@@ -233,4 +234,5 @@ def _caption(mark: ScoredRow) -> Html:
         facts.append(f"judged {_VERDICTS[mark.judged]}")
     facts.append(why_of(mark)[:600])
     given = cell_text(brief(mark.example.input, 1000), "given")
-    return escape(given, div("head", span("name", f"row {mark.row}"), *(span("", fact) for fact in facts if fact)))
+    head = div("head", span("name", f"row {mark.row}"), *(span("", fact) for fact in facts if fact))
+    return escape(given, tables_in(mark.example.input), head)
