@@ -6,15 +6,13 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from flownb.core.running.groups import groups_in, is_grouped
+from flownb.core.running.groups import groups_in
 from flownb.values.kinds import is_instance
 from flownb.values.scientific import is_labelled
 from flownb.versions import key_names
 
 if TYPE_CHECKING:
     import pandas as pd
-
-__all__ = ["Groups", "is_grouped"]
 
 
 @dataclass

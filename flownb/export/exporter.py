@@ -58,7 +58,7 @@ class Export:
             written_by_steps.paths.update(map(os.path.abspath, self.files))
         module, *others = self.files
         tests, calls = files_of_tests(module)
-        written = [f"Shots: {path}, which must stay beside it." for path in others if path not in (tests, calls)]
+        written = [_about_shots(path, self.files[path]) for path in others if path not in (tests, calls)]
         if tests in others:
             written.append(f"Tests: `pytest {tests}`, on the calls in {calls}.")
         return redact("\n".join([f"Exported {self.subject} to {module}.", *self.remarks, *written]))
@@ -195,6 +195,11 @@ def _needed_beside(module: Path, needs: list[Needs]) -> list[str]:
             "in the notebook."
         )
     return remarks
+
+
+def _about_shots(path: Path, text: str) -> str:
+    examples = counted(text.count("\n"), "example")
+    return f"Shots: {examples} in {path}, which must stay beside it."
 
 
 def _remove_bytecode(path: Path) -> None:

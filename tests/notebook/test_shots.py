@@ -154,7 +154,8 @@ def test_a_mistake_names_its_fix(desk, cells, message):
 def test_an_export_ships_the_shots_and_finds_them_from_any_folder(desk, server, tmp_path):
     desk.run(f"{EXAMPLES} --holdout 0.3", STEP)
     said = desk.run("%flow export app/desk_flow.py --tests").text
-    assert "Shots: app/desk_flow.shots.jsonl, which must stay beside it." in said and "Needs" not in said
+    assert f"Shots: {40 - len(held_out(desk))} examples in app/desk_flow.shots.jsonl, which must stay" in said
+    assert "Needs" not in said
     assert 'Shots(Path(__file__).parent / "desk_flow.shots.jsonl", k=2)' in Path("app/desk_flow.py").read_text()
     shipped = {json.loads(line)["input"] for line in Path("app/desk_flow.shots.jsonl").read_text().splitlines()}
     assert shipped == set(desk.value("tickets.text")) - held_out(desk)

@@ -11,12 +11,12 @@ from dataclasses import replace
 from itertools import compress, islice
 from typing import Any
 
-from flownb.batch.groups import is_grouped
 from flownb.batch.job import Job
 from flownb.batch.results.target import Target
 from flownb.batch.table import Table, cells, find_column, plain
 from flownb.core.errors import UsageError, WrongType, suggest
 from flownb.core.formatting import counted
+from flownb.core.running.groups import is_grouped
 from flownb.core.step import Step
 from flownb.core.stored import revive, to_stored
 from flownb.core.trail import NOTHING, Entry
