@@ -228,9 +228,10 @@ def test_a_stopped_run_replaces_only_an_output_with_fewer_finished_rows(capsys, 
 
 def map_first(count, *flags, output):
     """Maps ten rows and stops after `count`. Only the first and the last have letters."""
+    Path("count").write_text(str(count))  # not in the module, whose bytecode would outlast an edit in the same second
     Path("echoing.py").write_text(
-        "from flownb import BudgetExceeded, Flow\nflow = Flow()\n@flow.step\ndef letters(ctx):\n"
-        f"    if int(ctx.input) >= {count}: raise BudgetExceeded('Enough.')\n"
+        "from pathlib import Path\nfrom flownb import BudgetExceeded, Flow\nflow = Flow()\n@flow.step\ndef letters(ctx):\n"
+        "    if int(ctx.input) >= int(Path('count').read_text()): raise BudgetExceeded('Enough.')\n"
         "    return list('abcdefghijkl') if ctx.input in '09' else []"
     )
     return flownb_map("text\n" + "\n".join("0123456789"), "--concurrency", "1", *flags, output=output)
