@@ -16,7 +16,7 @@ from flownb.evaluation.scored_row import ScoredRow
 from flownb.improving.rewriting import LONGEST_SHOWN
 from flownb.llm.actions import PromptAction
 from flownb.llm.extraction import extraction_of
-from flownb.shots.reads import names_read, part_read, paths_read, results_read
+from flownb.shots.reads import part_read, paths_read, result_names_read, results_read
 from flownb.values.text import as_text, text_or_type
 
 # These words, the request's keys and Rewrite's schema are in the keys of recorded calls.
@@ -58,7 +58,7 @@ def values_read(action: PromptAction, ctx: FlowContext, calls: Sequence[Call]) -
     if action.own_names or any(map(action.reads, ("ctx", "trail", "item"))):  # only the request shows what those gave
         sent = (text_of(call.request.messages[-1].get("content")).removeprefix(call.request.shots) for call in calls)
         return {"prompts as sent": list(sent)}
-    values = results_read(names_read(action), ctx)
+    values = results_read(result_names_read(action), ctx)
     if action.reads("input"):
         values["input"] = part_read(ctx.input, paths_read(action, "input"))
     return values

@@ -17,7 +17,7 @@ from flownb.llm.actions import PromptAction
 from flownb.llm.tool_loop import provider_for
 from flownb.providers.choice import is_offline
 from flownb.shots.pool import Pool
-from flownb.shots.reads import KeyPaths, names_read, part_read, paths_read, results_read
+from flownb.shots.reads import KeyPaths, part_read, paths_read, result_names_read, results_read
 from flownb.shots.shots import Shots, answers_of
 from flownb.shots.vectors import scores_by_vector
 from flownb.values.types import name_of
@@ -51,6 +51,8 @@ class Picker:
         invalid = self._about_invalid(pool)
         if not pool.shots:
             fix = invalid or "Label some examples, or give their expected values"
+            if pool.has_answers:
+                fix = "Examples with different answers must differ in the keys that the prompt reads"
             raise UsageError(f"Step {self.step!r} has shots, but no example with a right answer to show. {fix}.")
         if invalid:
             scope.log.notes.append(invalid)
@@ -87,5 +89,5 @@ def with_shots(action: PromptAction, shots: Any, step: str, *, has_items: bool =
     if action.fold is not None:
         raise UsageError(f"Step {step!r} has `fold`, whose requests are of parts of a list, so it takes no shots.")
     subject = "item" if has_items else "input"
-    picker = Picker(shots, step, action.output, subject, paths_read(action, subject), names_read(action))
+    picker = Picker(shots, step, action.output, subject, paths_read(action, subject), result_names_read(action))
     return replace(action, shots=picker)

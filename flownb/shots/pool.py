@@ -47,6 +47,7 @@ class Pool:
                 shown = part_read(input, paths)
                 question = self._unwrapped(shown)
                 copies[copy_key(question)].append(Shot(shown, answer, as_text(question), as_text(answer)))
+        self.has_answers = bool(copies)
         # Copies count once, and not at all if their answers differ. Sorting makes the order of `pairs` irrelevant.
         agreed = sorted(key for key, shots in copies.items() if len({shot.reply for shot in shots}) == 1)
         self.shots = [min(copies[key], key=lambda shot: shot.question) for key in agreed]

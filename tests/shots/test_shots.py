@@ -2,6 +2,7 @@ import json
 import pickle
 import random
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Literal
 
@@ -83,6 +84,18 @@ def test_a_shot_has_no_more_of_a_nested_input_than_the_prompt_reads(server, temp
     assert inputs_shown(server.requests[0]) == [shown]
 
 
+def test_an_example_that_lacks_what_the_prompt_reads_shows_nothing_else(server):
+    pairs = [({"note": "a card", "iban": "NO93"}, "cards"), ({"iban": "NO94"}, "loans")]
+    desk(server, Shots(pairs), "Route {{ input.get('note', '') }}").run({"note": "b card"})
+    assert inputs_shown(server.requests[0]) == ["{}", "a card"]
+
+
+def test_examples_under_another_key_than_the_prompt_reads_are_refused(server):
+    flow = desk(server, Shots([({"body": text}, team) for text, team in PAIRS]), "Route {{ input.text }}")
+    with pytest.raises(StepError, match="must differ in the keys that the prompt reads"):
+        flow.run({"text": "a card"})
+
+
 FORMS = {
     "text": lambda id, text: text,
     "column": lambda id, text: {"body": text},
@@ -91,8 +104,12 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("template", ["{{ input }}", "{{ input.text }}", "{{ text }}", "{{ input }} in {{ channel }}"])
+TEMPLATES = ["{{ input }}", "{{ input.text }}", "{{ text }}", "{{ input }} in {{ channel }}"]
+
+
+@pytest.mark.parametrize(
+    ("form", "template"), [case for case in product(FORMS, TEMPLATES) if case != ("column", "{{ input.text }}")]
+)
 def test_a_row_never_gets_itself_in_another_form_and_still_gets_its_neighbours(server, form, template):
     pairs = [(FORMS[form](id, text), team) for id, (text, team) in enumerate(PAIRS)]
     flow = Flow("desk", provider=server.provider())
