@@ -131,11 +131,11 @@ def _search(task: Task, trials: Trials, search: TextSearch) -> list[str]:
         raise UsageError(f"Step {task.step.name!r} has no result to score on any row, so mend that first: {why}")
     ending = []
     try:
-        if task.tries_shots and not all(mark.right for mark in marks):
+        if task.tries_shots and not trials.is_perfect(task.original):
             trials.search(task.original._replace(adds_shots=True), task.searched)
         search.run()
-        if task.tries_shots and trials.mean(trials.best) < 1:
-            trials.search(search.best._replace(adds_shots=True), task.searched)
+        if task.tries_shots and not trials.is_perfect(trials.best):
+            trials.search(search.best_without_shots._replace(adds_shots=True), task.searched)
     except OutOfMoney as short:
         if not trials.has_tried_another:
             raise

@@ -1,6 +1,7 @@
 """The search for a better text, which GEPA (Agrawal et al., 2025) leads. This is flownb's adapter for it.
 
-GEPA's candidate is the text as the writer wrote it, and its data are the positions of the task's rows.
+GEPA's candidate is the text as the writer (the model that proposes rewrites) wrote it. Its data are the positions of
+the task's rows.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from flownb.improving.writer import MOST_MISTAKES, MOST_REWRITES, mistake_in, re
 
 # A rewrite must beat its parent on this many rows before it runs on all.
 _FIRST_ROWS = 20
-# A round whose rows are all right asks for no rewrite.
+# A round with no mistakes asks for no rewrite, so rounds need a cap of their own.
 _MOST_ROUNDS = 5 * MOST_REWRITES
 
 
@@ -33,33 +34,31 @@ class TextSearch:
         self._task, self._trials, self._writer = task, trials, writer
         self._rewriter = Rewriter(task.original.template)
         self._candidates = {task.original.template: task.original}
-        self._perfect = 1.0
-        self._accepted = 0
+        self._valid_rewrites = 0
         # How many rewrites were thrown out, by the reason.
         self.rejected: Counter[str] = Counter()
 
     @property
     def rewrites(self) -> int:
-        return self._accepted + self.rejected.total()
+        return self._valid_rewrites + self.rejected.total()
 
     @property
-    def best(self) -> Candidate:
+    def best_without_shots(self) -> Candidate:
         finished = [candidate for candidate in self._trials.finished if not candidate.adds_shots]
         return max(finished, key=self._trials.mean)
 
     def run(self) -> None:
         """The candidates and their scores are in the Trials afterwards, even if this raises OutOfMoney."""
         task = self._task
-        trials = self._trials.run(task.original, task.searched)
-        self._perfect = max(1.0, *search_scores(trials))
-        self._rewriter.protect(value for trial in trials for value in (trial.mark.example.input, trial.values))
+        baseline = self._trials.run(task.original, task.searched)
+        self._rewriter.protect(value for trial in baseline for value in (trial.mark.example.input, trial.values))
         try:
             optimize(
                 {"prompt": task.original.template},
                 task.searched,
                 adapter=self,  # type: ignore[arg-type]
                 reflection_minibatch_size=min(_FIRST_ROWS, len(task.searched)),
-                perfect_score=self._perfect,
+                perfect_score=self._trials.perfect_score,
                 stop_callbacks=self._is_over,
                 logger=self,
                 track_best_outputs=False,
@@ -70,7 +69,7 @@ class TextSearch:
             raise error.with_traceback(None) from error.__cause__
 
     def _is_over(self, gepa_state: Any) -> bool:
-        is_perfect = self._trials.mean(self.best) >= self._perfect
+        is_perfect = self._trials.is_perfect(self.best_without_shots)
         return bool(is_perfect or self.rewrites >= MOST_REWRITES or gepa_state.i >= _MOST_ROUNDS)
 
     def log(self, message: str) -> None:
@@ -85,7 +84,7 @@ class TextSearch:
     def make_reflective_dataset(
         self, candidate: dict[str, str], eval_batch: EvaluationBatch[Trial, None], components_to_update: list[str]
     ) -> dict[str, list[dict[str, Any]]]:
-        wrong = [trial for trial in eval_batch.trajectories or () if trial.mark.score < self._perfect]
+        wrong = [trial for trial in eval_batch.trajectories or () if trial.mark.score < self._trials.perfect_score]
         wrong.sort(key=lambda trial: trial.mark.score)
         return {"prompt": [mistake_in(trial.mark, trial.values) for trial in wrong[:MOST_MISTAKES]]}
 
@@ -103,5 +102,5 @@ class TextSearch:
             return {}
         except Exception as error:
             raise _Abort(error) from None
-        self._accepted += 1
+        self._valid_rewrites += 1
         return {"prompt": text}

@@ -6,6 +6,7 @@ import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import cached_property
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -98,6 +99,15 @@ class Trials:
 
     def mean(self, candidate: Candidate) -> float:
         return fmean(search_scores(self.run(candidate, self._task.searched)))
+
+    @cached_property
+    def perfect_score(self) -> float:
+        """1, unless the scorer gives more than that. Then the top of its scale is unknown."""
+        highest = max(search_scores(self.run(self._task.original, self._task.searched)))
+        return 1.0 if highest <= 1 else math.inf
+
+    def is_perfect(self, candidate: Candidate) -> bool:
+        return self.mean(candidate) >= self.perfect_score
 
     def rewrite(self, request: str, writer: Any) -> str:
         """The writer's new prompt. It is asked for only if there is money to score it too."""

@@ -54,6 +54,14 @@ def test_it_finds_a_rule_that_is_there_proves_it_and_changes_nothing(server, cap
     assert (flow.run("I want a refund").result, result.flow.run("I want a refund").result) == ("delivery", "payment")
 
 
+def test_on_a_scale_above_one_the_best_score_so_far_is_not_taken_for_the_top(server):
+    server.answer, flow = scripted(), desk(server)
+    flow.score("team", lambda result, expected: 5 if result == expected else 3)
+    refunds = [row for row in ROWS if "refund" in row["text"]]
+    result = flow.improve(refunds, **TABLE, holdout=0.7)
+    assert result.better and list(result.summary["score"])[:2] == [3, 5]
+
+
 def test_it_says_what_it_expects_to_spend_before_any_call_and_stays_under_that(server, capsys):
     said, answer = [], scripted(lambda asked: f"{asked['prompt']} {random.random()}")
     server.answer = lambda request: said.append(capsys.readouterr().out) or answer(request)
