@@ -80,7 +80,7 @@ class FlowSource:
 
 @dataclass(frozen=True, eq=False)
 class BranchExample:
-    """A row of `%flow examples` that `reached` steps which the input skips. The `held` steps did not run for it."""
+    """An example that runs steps which the input skips: the `reached` ones. The `held` steps were not run for it."""
 
     row: int
     input: Any
@@ -110,7 +110,7 @@ class NotebookSource:
     page: Sequence[Cell]
     # For a cell that has left the page, the reason, as words that follow "that cell".
     absences: Mapping[Cell, str]
-    # Each %%flowtools cell, with its YAML.
+    # Each %%flowtools cell, with the YAML that answers model calls offline.
     stand_ins: Sequence[tuple[Cell, str]]
     namespace: dict[str, Any]
     branches: Sequence[BranchExample] = ()
@@ -120,11 +120,12 @@ class NotebookSource:
 
 
 def template_names(step: StepSource) -> set[str]:
+    """The names that the step's templates take from variables or earlier steps."""
     from flownb.templates import Template
     from flownb.tools.yaml_request import YamlRequest
 
     if step.kind == "yaml":
         return YamlRequest.read(step.body, {}).names
     system = ast.literal_eval(step.flags["system"]) if "system" in step.flags else ""
-    own = {name for name, flag in (("items", "fold"), ("choices", "choices")) if flag in step.flags}
-    return {*Template(step.body).names, *Template(system).names} - own
+    given_by_flags = {name for name, flag in (("items", "fold"), ("choices", "choices")) if flag in step.flags}
+    return {*Template(step.body).names, *Template(system).names} - given_by_flags

@@ -56,6 +56,7 @@ def test_a_steps_own_client_is_not_paid_either(export, server):
     ("cell", "act"),
     [
         ("X = Path('done').open('a').write('x')", "change the file done"),
+        ("X = os.replace(tempfile.mkstemp()[1], 'done')", "change the file done"),
         ("X = subprocess.call('printf x >> done', shell=True)", "run a program"),
         (
             "@tool(effect=True)\ndef send():\n    return Path('done').open('a').write('x')\nX = send()",
@@ -67,7 +68,7 @@ def test_a_steps_own_client_is_not_paid_either(export, server):
 )
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
 def test_the_modules_own_statements_pay_nothing_and_perform_no_effect(export, server, cell, act):
-    setup = "import socket, subprocess\nfrom pathlib import Path\nfrom flownb import OpenAIProvider, tool"
+    setup = "import os, socket, subprocess, tempfile\nfrom pathlib import Path\nfrom flownb import OpenAIProvider, tool"
     export.nb.run(setup, cell.replace("PORT", server.url.split(":")[2].removesuffix("/v1")), "%%flowstep it\nX")
     before = server.count, [path.read_text() for path in Path().glob("done")]
     message = export.refusal()
@@ -82,6 +83,12 @@ def test_the_modules_own_statements_write_to_no_database(export):
     assert "insert into t" in message and "must not write to a database" in message
     with closing(sqlite3.connect("a.db")) as db:
         assert db.execute("select count(*) from t").fetchone() == (1,)
+
+
+def test_a_step_may_write_to_a_database_however_connect_was_imported(export):
+    assert "connect" in export(
+        "from sqlite3 import connect", "%%flowstep it\nconnect('a.db').execute('pragma user_version = 1').close()"
+    )
 
 
 def test_the_remedy_for_a_write_to_a_database_works(export):

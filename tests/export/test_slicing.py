@@ -33,6 +33,7 @@ def test_only_what_a_step_reaches_is_exported(export):
     [
         (["PROMPT = 'old'", "PROMPT = 'new'"], "PROMPT", "new", "old"),
         (["P = 'a'", "FULL = P + '!'", "P = 'b'"], "FULL + P", "a!b", None),
+        (["x = 1\na = x + 1", "x, y = 5, 6", "x = 1\nb = x + y"], "a, b", (2, 7), None),
         (["items = []", "items.append(1)\nitems.count(7)", "n = 0", "n += 1"], "items + [n]", [1, 1], "count"),
         (["A = {'x': [1]}", "part = A['x']", "part.append(2)"], "A", {"x": [1, 2]}, None),
         (

@@ -1,11 +1,13 @@
 """Keeps a fresh process from paying or changing anything while it runs the notebook's statements again.
 
-It is there for accidents, such as a needed line that also sends an email. It is not a sandbox.
+It is there for accidents, such as a needed line that also sends an email. It is not a sandbox: the network, programs
+and files are guarded only inside `top_level`, on its thread, and not while another module is imported.
 """
 
 from __future__ import annotations
 
 import os
+import sqlite3
 import sys
 import tempfile
 import threading
@@ -23,7 +25,9 @@ from flownb.core.scope import current_scope
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC
 _NETWORK = ("socket.connect", "socket.getaddrinfo", "socket.sendto")
 _PROGRAMS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn")
-_FILES = ("os.remove", "os.rename", "os.rmdir", "os.truncate", "shutil.rmtree")
+_FILES = ("os.remove", "os.rmdir", "os.truncate", "shutil.rmtree")
+# Libraries write caches as they load, and a replay locks its recording.
+_EXEMPT = ("importlib._bootstrap", "flownb.recording")
 RESTART = "Make it work after a restart of the kernel, with only what it names."
 
 
@@ -55,67 +59,69 @@ class SideEffectGuard:
         run_log.turn_off()
         tempfile.tempdir = str(scratch)
         self._scratch = scratch.resolve()
-        self._strict_in: int | None = None
+        self._guarded_thread: int | None = None
+        self._read_only: list[sqlite3.Connection] = []
         sys.addaudithook(self._on_audit_event)
+        sqlite3.connect = self._guarded(sqlite3.connect)
         # So that requests to a model are also stopped outside a step, and in the threads that the statements start.
         current_code.set(UserCode())
 
     @contextmanager
     def top_level(self) -> Iterator[None]:
         """Forbid model calls, effects, the network, programs and writes while a module's top-level statements run."""
-        outer, self._strict_in = current_scope.set(scope_of(FlowContext())), threading.get_ident()
+        token = current_scope.set(scope_of(FlowContext()))
+        self._guarded_thread = threading.get_ident()
         try:
-            with _databases_read_only():
-                yield
+            yield
         finally:
-            self._strict_in = None
-            current_scope.reset(outer)
+            self._guarded_thread = None
+            current_scope.reset(token)
+            while self._read_only:
+                with suppress(sqlite3.ProgrammingError):  # it has been closed
+                    self._read_only.pop().execute("PRAGMA query_only = OFF")
 
     def _on_audit_event(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if self._strict_in != threading.get_ident():
+        if self._guarded_thread != threading.get_ident():
             return
         if event in _NETWORK:
             act = "use the network"
         elif event in _PROGRAMS:
             act = "run a program"
-        elif (event in _FILES or (event == "open" and arguments[2] & _WRITING)) and self._matters(arguments[0]):
-            act = f"change the file {os.fsdecode(arguments[0])}"
+        elif files := list(filter(self._is_protected, _files_changed(event, arguments))):
+            act = f"change the file {os.fsdecode(files[-1])}"
         else:
             return
-        if not _called_from("importlib._bootstrap", "flownb.recording"):  # libraries keep caches as they load
+        if not _called_from(*_EXEMPT):
             raise Forbidden(act)
 
-    def _matters(self, file: Any) -> bool:
+    def _is_protected(self, file: Any) -> bool:
         if isinstance(file, int) or file == os.devnull or _called_from("tempfile"):
             return False
         return not Path(os.fsdecode(file)).resolve().is_relative_to(self._scratch)
+
+    def _guarded(self, connect: Any) -> Any:
+        """SQLite writes its files in C, which raises no audit event. So a connection is made read-only instead."""
+
+        def guarded(*args: Any, **options: Any) -> Any:
+            connection = connect(*args, **options)
+            if self._guarded_thread is None or _called_from(*_EXEMPT):
+                return connection
+            if connection.execute("PRAGMA database_list").fetchone()[2]:  # it has a file
+                connection.execute("PRAGMA query_only = ON")
+                self._read_only.append(connection)
+            return connection
+
+        return guarded
+
+
+def _files_changed(event: str, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    if event == "os.rename":
+        return arguments[:2]
+    if event in _FILES or (event == "open" and arguments[2] & _WRITING):
+        return arguments[:1]
+    return ()
 
 
 def _called_from(*modules: str) -> bool:
     names = (f"{frame.f_globals.get('__name__')}." for frame, _ in traceback.walk_stack(sys._getframe()))
     return any(name.startswith(tuple(f"{module}." for module in modules)) for name in names)
-
-
-@contextmanager
-def _databases_read_only() -> Iterator[None]:
-    """SQLite writes its files in C, which raises no audit event."""
-    import sqlite3
-
-    connect, opened = sqlite3.connect, []
-
-    def guarded(*args: Any, **options: Any) -> Any:
-        connection = connect(*args, **options)
-        in_file = connection.execute("PRAGMA database_list").fetchone()[2]
-        if in_file and not _called_from("importlib._bootstrap", "flownb.recording"):
-            connection.execute("PRAGMA query_only = ON")
-            opened.append(connection)
-        return connection
-
-    sqlite3.connect = guarded
-    try:
-        yield
-    finally:
-        sqlite3.connect = connect
-        for connection in opened:
-            with suppress(sqlite3.ProgrammingError):  # it has been closed
-                connection.execute("PRAGMA query_only = OFF")

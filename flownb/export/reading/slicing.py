@@ -26,6 +26,7 @@ from flownb.sources.scoping import Function, last_name
 from flownb.sources.statements import Statement, environment_read
 
 _TOOL = r"""\btool["']?:\s*["']?{}(?![\w-])"""
+_RANDOM_STATE = "random state"  # stands in for a variable that each random draw reads and changes
 
 
 class Slice:
@@ -63,8 +64,8 @@ class Slice:
             set_in_cell |= dict.fromkeys(statement.sets, statement.cell)
             changed = set() if statement.environment_variable else self.mutations.made_by(statement)
             if changed and not statement.is_generated:
-                # Trying out a function that the steps call is not setup, even if it fills a log. The exception is a
-                # change to a variable that the same cell made.
+                # A cell's trial call of a step's helper is not setup, even if it fills a log. So its changes are
+                # ignored, unless the same cell made the variable.
                 same_cell = {name for name in changed if set_in_cell.get(name) is statement.cell}
                 changed = same_cell | self.mutations.made_by(statement, ignoring=self._step_helpers)
                 changed -= self._generated_names
@@ -108,7 +109,7 @@ class Slice:
     def need(self, names: Iterable[str] = (), statements: Iterable[Statement] = ()) -> None:
         """Keep these statements, what gives these names their last values, and all that any of them needs."""
         for name in sorted(names):
-            self._keep_writers(name, None, None)
+            self._keep_writers(name)
         for statement in statements:
             self._keep(statement)
         while self._queue:
@@ -139,7 +140,9 @@ class Slice:
             self._queue.append(statement)
         return self.kept.setdefault(statement, set())
 
-    def _keep_writers(self, name: str, before: Statement | None, needed_by: Statement | None) -> list[Statement]:
+    def _keep_writers(
+        self, name: str, before: Statement | None = None, needed_by: Statement | None = None
+    ) -> list[Statement]:
         """With `needed_by`, a name that has no writer counts as missing."""
         writers = self.writers(name, before)
         if before is None:
@@ -156,24 +159,24 @@ class Slice:
         """Keep everything that a kept statement reads."""
         for name in sorted(statement.reads_now):
             before = None if self._reads_last_value(statement, name) else statement
-            self._sources[statement, name] = self._keep_writers(name, before, statement)
+            self._sources[statement, name] = self._keep_writers(name, before, needed_by=statement)
         for name in sorted(statement.queried - statement.reads_now):
             if statement.is_generated or statement.is_definition:
-                self._keep_writers(name, None, None)
+                self._keep_writers(name)
             else:
-                self._sources[statement, name] = self._keep_writers(name, statement, None)
+                self._sources[statement, name] = self._keep_writers(name, before=statement)
         if not statement.is_generated:
             for name in reach(statement.calls, lambda name: self._reads_when_called(name, statement)):
                 if (statement, name) not in self._sources:
                     before = None if name in self._generated_names else statement
-                    self._sources[statement, name] = self._keep_writers(name, before, None)
-            self._sources[statement, "its draws"] = draws = self._draws.get(statement, [])
+                    self._sources[statement, name] = self._keep_writers(name, before)
+            self._sources[statement, _RANDOM_STATE] = draws = self._draws.get(statement, [])
             for earlier in draws:
                 self._keep(earlier)
         for name in sorted(statement.reads_later):
-            self._keep_writers(name, None, statement)
+            self._keep_writers(name, needed_by=statement)
         for name in sorted(statement.annotated - statement.reads_now):
-            self._keep_writers(name, None, None)
+            self._keep_writers(name)
 
     def _reads_last_value(self, statement: Statement, name: str) -> bool:
         """Whether a name that the statement reads at once should have its last value, rather than the one so far."""
@@ -198,9 +201,9 @@ class Slice:
         changed = self.mutations.made_later(statement)
         return changed | self._aliases.of(changed)
 
-    def computed_from(self, variable: str) -> list[Statement]:
+    def computed_from(self, flow_variable: str) -> list[Statement]:
         """The cells' kept statements that use a flow as they run, or use what such a statement gave, in order."""
-        found = set(self.writers(variable))
+        found = set(self.writers(flow_variable))
         while True:
             readers = {statement for (statement, _), sources in self._sources.items() if not found.isdisjoint(sources)}
             new = {statement for statement in readers if not statement.is_generated} - found
@@ -277,14 +280,14 @@ def _adds_submodule(later: Statement, earlier: Statement, name: str) -> bool:
 def _without_repeats(order: list[Statement], kept_for: dict[Statement, set[str]]) -> list[Statement]:
     """A cell that ran twice defines its functions, classes and constants twice. Once is enough."""
     result: list[Statement] = []
-    last_kept_for: dict[str, int] = {}  # by name, an index into `result`
+    last_writer: dict[str, int] = {}  # by name, an index into `result`
     for statement in order:
         is_constant = isinstance(statement.node, ast.Assign) and isinstance(statement.node.value, ast.Constant)
-        related = [last_kept_for[name] for name in statement.sets | statement.reads_now if name in last_kept_for]
+        related = [last_writer[name] for name in statement.sets | statement.reads_now if name in last_writer]
         is_repeat = related and result[max(related)].text == statement.text
         if is_repeat and (statement.is_definition or is_constant) and not statement.is_generated:
             continue
         if not statement.is_import:
-            last_kept_for |= dict.fromkeys(kept_for[statement], len(result))
+            last_writer |= dict.fromkeys(kept_for[statement] | statement.sets, len(result))
         result.append(statement)
     return result

@@ -18,28 +18,28 @@ class ImportBlock:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        # Each import's trailing comment: by (module, alias) for `import`, and by module and (name, alias) for `from`.
-        self._whole: dict[tuple[str, str], str] = {}
-        self._parts: dict[str, dict[tuple[str, str], str]] = defaultdict(dict)
+        # The keys are (module, alias) and (name, alias), and each value is the import's trailing comment.
+        self._plain_imports: dict[tuple[str, str], str] = {}
+        self._from_imports: dict[str, dict[tuple[str, str], str]] = defaultdict(dict)
         self.own: set[str] = set()
 
     def add(self, module: str, name: str | None = None, alias: str | None = None, comment: str = "") -> None:
         if name is None:
-            self._whole[module, alias or ""] = comment
+            self._plain_imports[module, alias or ""] = comment
         else:
-            self._parts[module][name, alias or ""] = comment
+            self._from_imports[module][name, alias or ""] = comment
 
-    def take(self, module: str) -> str:
-        """The lines that import from a module, to be written elsewhere."""
+    def pop_from_imports(self, module: str) -> str:
+        """Removes and returns the lines that import from a module, to be written elsewhere."""
         lines = self._lines_from(module)
-        del self._parts[module]
+        del self._from_imports[module]
         return "\n".join(lines)
 
     def __str__(self) -> str:
         return "\n\n".join(self._sections().values())
 
     def split(self) -> tuple[str, str]:
-        """The imports of installed modules, and those of the project's own."""
+        """The imports that go before the project's own, and the rest."""
         sections = self._sections()
         installed = [text for section, text in sections.items() if section < _OWN]
         own = [text for section, text in sections.items() if section >= _OWN]
@@ -47,15 +47,17 @@ class ImportBlock:
 
     def _sections(self) -> dict[int, str]:
         sections: dict[int, list[str]] = defaultdict(list)
-        for (module, alias), comment in sorted(self._whole.items(), key=lambda item: _natural(" ".join(item[0]))):
+        for (module, alias), comment in sorted(
+            self._plain_imports.items(), key=lambda item: _natural(" ".join(item[0]))
+        ):
             line = f"import {module} as {alias}" if alias else f"import {module}"
             sections[self._section(module)].append(line + comment)
-        for module in sorted(self._parts, key=_natural):
+        for module in sorted(self._from_imports, key=_natural):
             sections[self._section(module)] += self._lines_from(module)
         return {section: "\n".join(lines) for section, lines in sorted(sections.items())}
 
     def _lines_from(self, module: str) -> list[str]:
-        parts, start = self._parts[module], f"from {module} import "
+        parts, start = self._from_imports[module], f"from {module} import "
         # An alias or a comment takes a line of its own.
         groups: dict[tuple[str, str] | None, list[str]] = defaultdict(list)
         comments = {}
@@ -67,7 +69,7 @@ class ImportBlock:
         for group, names in groups.items():
             line = start + ", ".join(names)
             if len(line) > WIDTH:
-                line = bracketed(f"{start}(", names, ")", room=0)
+                line = bracketed(f"{start}(", names, ")", room=0)  # one name to a line
             lines.append(line + comments[group])
         return lines
 

@@ -130,7 +130,7 @@ class TestsFile:
         if not self._address_matters():
             del settings["OPENAI_BASE_URL"]
         settings |= self._settings
-        own = imports.take(home) if keys or self._settings else ""
+        own = imports.pop_from_imports(home) if keys or self._settings else ""
         installed, beside = imports.split()
         yield from filter(None, [installed, _SEARCH_PATH, beside])
         yield (
