@@ -230,7 +230,8 @@ def map_first(count, *flags, output):
     """Maps ten rows and stops after `count`. Only the first and the last have letters."""
     Path("count").write_text(str(count))  # not in the module, whose bytecode would outlast an edit in the same second
     Path("echoing.py").write_text(
-        "from pathlib import Path\nfrom flownb import BudgetExceeded, Flow\nflow = Flow()\n@flow.step\ndef letters(ctx):\n"
+        "from pathlib import Path\nfrom flownb import BudgetExceeded, Flow\n"
+        "flow = Flow()\n@flow.step\ndef letters(ctx):\n"
         "    if int(ctx.input) >= int(Path('count').read_text()): raise BudgetExceeded('Enough.')\n"
         "    return list('abcdefghijkl') if ctx.input in '09' else []"
     )
