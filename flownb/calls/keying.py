@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 from flownb.calls.open_call import Next, OpenCall
 from flownb.core.calls import Reply, Request
+from flownb.core.errors import UsageError
 from flownb.core.running.each import waiting_for_model
 from flownb.core.running.places import place_of
 from flownb.core.running.side_by_side import suffix_of
 from flownb.recording.keys import backup_place, call_key, request_digest
+from flownb.values.text import NotData
 
 if TYPE_CHECKING:
     from flownb.recording.records import Record
@@ -35,7 +37,10 @@ def give_key(call: OpenCall, next: Next, *, always: bool = False) -> Reply:
         if not always:
             with waiting_for_model(call.scope):
                 return next(call)
-    digest = _digest(call, call.provider_name if recording_key is None else recording_key)
+    try:
+        digest = _digest(call, call.provider_name if recording_key is None else recording_key)
+    except NotData as error:
+        raise UsageError(f"The request holds a {error}, which is not JSON data. Check params and messages.") from None
     with _take_place(call, digest) as place, waiting_for_model(call.scope):
         if call.place is None and call.attempt is None:
             place += call.scope.run.key_suffix

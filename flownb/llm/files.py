@@ -6,6 +6,7 @@ import base64
 import os
 import re
 from collections.abc import Iterable
+from io import IOBase
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ def media_type(content: bytes) -> str | None:
 
 
 def parts_of(files: Any) -> list[dict[str, Any]]:
-    if isinstance(files, (str, bytes, bytearray, os.PathLike)) or not isinstance(files, Iterable):
+    if isinstance(files, (str, bytes, bytearray, os.PathLike, IOBase)) or not isinstance(files, Iterable):
         files = [files]
     return [_part(file, number) for number, file in enumerate(files, 1)]
 

@@ -288,3 +288,11 @@ def test_a_call_leaves_no_cycle_for_the_garbage_collector():
 
     few = garbage_after(range(10))
     assert garbage_after(range(10, 510)) < few + 250
+
+
+def test_a_parameter_that_cannot_be_keyed_is_named_before_any_call(server):
+    flow = Flow(provider=server.provider(), recording="calls.db")
+    flow.prompt("answer", "Hi", params={"response_format": Reply})
+    with pytest.raises(StepError, match=r"holds a type, which is not JSON data\. Check params"):
+        flow.run()
+    assert server.count == 0

@@ -1,5 +1,6 @@
 import base64
 import json
+from io import BytesIO
 from pathlib import Path
 
 import pandas as pd
@@ -36,6 +37,11 @@ def test_a_file_that_cannot_be_sent_is_named_before_any_call(server, in_step, fi
     with pytest.raises(StepError, match=message):
         in_step(lambda llm: llm.ask("Read", files=[file]))
     assert server.count == 0
+
+
+def test_an_open_file_is_not_taken_for_a_list_of_its_lines(in_step):
+    with pytest.raises(StepError, match="File 1 is a BytesIO"):
+        in_step(lambda llm: llm.ask("Read", files=BytesIO(PNG)))
 
 
 @pytest.mark.parametrize("cell", [None, float("nan"), pd.NA, "", [None]])
