@@ -18,11 +18,12 @@ from flownb.calls.open_call import Next, OpenCall, both
 from flownb.calls.stages import stages_of
 from flownb.clients.apis import CHAT, Api
 from flownb.clients.provider import ClientProvider, reply_in
+from flownb.clients.unfollowed import runs_offline
 from flownb.core.calls import Call, Reply, Request
 from flownb.core.errors import NotSent, ProviderError, RateLimited, Unanswered, describe, is_stop
 from flownb.core.running.user_code import UserCode
 from flownb.core.scope import Scope
-from flownb.providers.choice import OWN_CLIENT, choose, is_offline
+from flownb.providers.choice import OWN_CLIENT
 from flownb.providers.failures import excerpt
 from flownb.providers.rate_limits import quota_is_spent, report_headers, report_rate_limit, retry_after
 
@@ -79,11 +80,9 @@ class Exchange:
                 self.response_ready.set_result(None)
 
     def _answer(self, start_download: Callable[[], object]) -> Reply:
-        run = self.scope.run
-        stages = stages_of(run)
+        stages = stages_of(self.scope.run)
         self.scope.log.providers.append((self.scope.step_name, OWN_CLIENT))
-        step_provider = None if self.scope.step is None else self.scope.step.provider
-        if is_offline(choose(run.provider, step_provider, run.namespace)):
+        if runs_offline(self.scope):
             self.provider.answers_offline = True
             stages.answer(self.call)
             raise NotSent(f"its request to {self.provider.name} was not sent, because the provider is offline")

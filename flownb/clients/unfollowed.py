@@ -18,7 +18,7 @@ from flownb.calls.budget import kernel_budget
 from flownb.core.errors import NotSent, StopSignal
 from flownb.core.running.user_code import current_code
 from flownb.core.scope import Scope, current_scope
-from flownb.providers.choice import is_offline, resolve
+from flownb.providers.choice import choose, is_offline
 
 if TYPE_CHECKING:
     from flownb.calls.replay import Replay
@@ -63,10 +63,15 @@ def check_request(client: str, method: str, url: str, body: object) -> None:
         scope.log.notes.append(f"a request to a model through {client} is not recorded or counted")
 
 
+def runs_offline(scope: Scope) -> bool:
+    """Whether the run's provider is offline, or the step's own."""
+    return is_offline(choose(scope.run.provider, scope.step and scope.step.provider, scope.run.namespace))
+
+
 def _refusal(scope: Scope | None, client: str) -> StopSignal | None:
-    if scope is not None and is_offline(resolve(scope.run.provider, scope.run.namespace)):
+    if scope is not None and runs_offline(scope):
         return NotSent(
-            f"its request to a model through {client} was not sent, because the run's provider is offline. "
+            f"its request to a model through {client} was not sent, because the provider is offline. "
             f"flownb cannot list that request. {_FIX}"
         )
     if reason := _why_refused(scope):

@@ -119,6 +119,11 @@ def test_an_offline_provider_skips_the_step(site, provider, inner):
     assert site.received == []
 
 
+def test_a_steps_own_offline_provider_skips_it(site):
+    ctx = flow_of(lambda ctx: by_requests(site.url), provider="none").run("x")
+    assert ctx.to_frame()["status"][0] == "skipped" and site.received == []
+
+
 @pytest.mark.parametrize("inner", [False, True])
 @pytest.mark.parametrize("option", [{"budget": 5}, {"defer": True}])
 def test_a_batch_with_a_budget_or_defer_stops(site, option, inner):
