@@ -50,9 +50,9 @@ def by_schema(value: Any, schema: Schema, definitions: dict[str, Schema]) -> Any
         return _convert(str(value), allowed)
     if value is not None and not isinstance(value, (str, bytes)) and allowed - {"null"} == {"string"}:
         return as_text(value) if not any("format" in option or "enum" in option for option in options) else value
-    if isinstance(value, dict):
+    if type(value) is dict:  # a subclass from a template, such as a Counter, keeps its class
         return {key: by_schema(part, member_of(options, key), definitions) for key, part in value.items()}
-    if isinstance(value, list):
+    if type(value) is list:
         return [by_schema(part, element_of(options, at), definitions) for at, part in enumerate(value)]
     return as_choice(value, options)
 

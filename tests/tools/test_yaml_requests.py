@@ -1,5 +1,6 @@
 import json
 import random
+from collections import Counter
 
 import pandas as pd
 import pytest
@@ -180,3 +181,10 @@ def test_a_template_chooses_the_tool_only_among_those_that_the_step_lists():
     with pytest.raises(StepError, match="no tool 'wipe'"):
         step_value(request, "wipe", tools=[keep])
     assert (step_value(request, "keep", tools=[keep]), ran) == (1, ["keep"])
+
+
+def test_a_bare_template_keeps_the_class_of_a_dict():
+    def commonest(counts):
+        return counts.most_common(1)
+
+    assert step_value("tool: commonest\nparams: {counts: {{ input }} }", Counter("aab"), tools=commonest) == [("a", 2)]
