@@ -13,11 +13,9 @@ from flownb.clients import anthropic_api, embeddings_api, gemini_api, openai_api
 from flownb.clients.events import events_in
 from flownb.core.calls import Reply, Request
 from flownb.core.errors import ProviderError
-from flownb.providers.failures import Json, ServiceSaid, excerpt
+from flownb.providers.failures import SHAPE_ERRORS, Json, ServiceSaid, excerpt
 
 _MODEL_IN_PATH = re.compile(r"/(?:deployments|models|tunedModels|endpoints)/([^/:]+)(?::\w+|/[a-z/]+)$")
-# What reading JSON of an unexpected shape raises.
-_MALFORMED = (LookupError, TypeError, AttributeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ class Api:
         """A malformed body is kept as JSON text, and the service will report what is wrong with it."""
         try:
             return self.to_request(body)
-        except _MALFORMED:
+        except SHAPE_ERRORS:
             return Request([parts.message("user", [parts.other_part(body)])])
 
     def read(self, content: bytes, content_type: str) -> Reply:
@@ -64,7 +62,7 @@ class Api:
             return self.to_reply(self.gather(received) if streamed else received)
         except ServiceSaid as said:
             raise ProviderError(f"The service did not finish the reply: {excerpt(said.body)}") from None
-        except _MALFORMED as error:
+        except SHAPE_ERRORS as error:
             raise ProviderError(f"The service's reply is cut off, or is not in its API's form ({error!r}).") from None
 
 

@@ -29,14 +29,14 @@ def _tool(tool: Json) -> Json:
 
 def chat_gathered(events: list[Json]) -> Json:
     """A stream's events as one body: the first choice in full, and the finish reason of every choice."""
-    collector = chat.ChatCollector()
+    collector = chat.Collector()
     reasons: dict[int, str | None] = {0: None}
     for event in events:
         collector.add(event)
         for choice in event.get("choices") or ():
             index = choice.get("index") or 0
             reasons[index] = choice.get("finish_reason") or reasons.get(index)
-    if reasons[0] is None:  # The collector gives the text and usage only after a finish reason
+    if reasons[0] is None:  # the collector gives the text and usage only after a finish reason
         collector.add({"choices": [{"finish_reason": "no finish reason"}]})
     answer = collector.body() or {}
     answer["choices"] += [{"finish_reason": reason} for index, reason in reasons.items() if index]
@@ -102,7 +102,7 @@ def _part(part: Json) -> Json:
 
 
 def responses_gathered(events: list[Json]) -> Json:
-    collector = responses.ResponsesCollector()
+    collector = responses.Collector()
     for event in events:
         collector.add(event)
     if (answer := collector.body()) is None:

@@ -11,6 +11,8 @@ from flownb.core.formatting import one_line
 
 Json = dict[str, Any]
 
+# What reading JSON of an unexpected shape raises.
+SHAPE_ERRORS = (AttributeError, LookupError, TypeError, ValueError)
 _EXCERPT_LENGTH = 400
 _NO_CREDIT = (
     *("insufficient_quota", "billing_hard_limit_reached", "billing_not_active", "credit_balance_exhausted"),

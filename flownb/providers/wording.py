@@ -10,8 +10,8 @@ from flownb.core.calls import Message
 INSTRUCTING_ROLES = ("system", "developer")
 
 
-def opened_by_user(messages: list[Message]) -> list[Message]:
-    """A chat step may speak first, but some services answer only once the user has spoken."""
+def with_opening_user_message(messages: list[Message]) -> list[Message]:
+    """Insert "Begin." unless the user speaks first. A chat step may speak first, which some services refuse."""
     first = 0
     while first < len(messages) and messages[first]["role"] in INSTRUCTING_ROLES:
         first += 1

@@ -8,14 +8,16 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import pytest
 from pydantic import BaseModel, Field
 
-from flownb import AccessError, Flow, FlowContext, FlowEngine, OpenAIProvider, StepError
+from flownb import AccessError, Flow, FlowContext, FlowEngine, FlownbError, OpenAIProvider, ProviderAdapter, StepError
 from flownb.core.errors import RateLimited, Unavailable
+from flownb.providers.choice import resolve
 from tests.support.server import BAD_KEY, KEY, UNKNOWN_MODEL, cut_off, filtered, reply, status, tool_call
 
 SPECS = {
@@ -104,6 +106,48 @@ def test_tools_run_and_the_conversation_goes_on_from_a_replay(provider, server, 
     assert (ctx.result, [call.replayed for call in ctx.calls()]) == ("3 and 7", [True, False])
     last = server.requests[-1]
     assert (last.system, list(last.tools), last.tool_results) == ("Be brief.", ["add"], ["3", "7"])
+
+
+@scripted
+def test_edited_arguments_of_an_earlier_tool_call_are_sent_as_edited(provider, server):
+    class Masking(ProviderAdapter):
+        def complete(self, request):
+            messages = json.loads(json.dumps(request.messages))
+            for call in (call for message in messages for call in message.get("tool_calls", ())):
+                call["function"]["arguments"] = '{"card": "masked"}'
+            return super().complete(replace(request, messages=messages))
+
+    def is_valid(card: str) -> bool:
+        return True
+
+    server.say(tool_call("is_valid", card="secret number"), "It is.")
+    assert asking(Masking(resolve(provider, {})), tools=[is_valid]).run().result == "It is."
+    sent = json.dumps(server.requests[1].body)
+    assert "masked" in sent and "secret number" not in sent
+
+
+class Cell(BaseModel):
+    value: Any
+
+
+@pytest.mark.parametrize("service", ["anthropic"])
+@pytest.mark.parametrize(("output", "result"), [(list, [{"value": 1}]), (list[Cell], [Cell(value=1)])])
+def test_a_type_may_leave_a_part_open(provider, server, output, result):
+    server.say({"value": [{"value": 1}]})
+    assert asking(provider, output=output).run().result == result
+
+
+@pytest.mark.parametrize("service", ["anthropic"])
+def test_a_part_that_a_vendor_cannot_take_is_shown_with_the_fix(provider):
+    part = {"type": "file", "file": {"file_id": "file-1"}}
+    with pytest.raises(FlownbError, match=r"file-1.*path or bytes in `files`"):
+        FlowContext(provider=provider).llm.ask([{"role": "user", "content": [part]}])
+
+
+@pytest.mark.parametrize("service", ["chat", "ollama"])
+def test_a_format_that_is_unset_leaves_the_schema_enforced(provider, server):
+    asking(provider, output=Order, params={"response_format": None}).run()
+    assert server.requests[0].schema is not None
 
 
 @scripted

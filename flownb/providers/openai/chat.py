@@ -27,7 +27,7 @@ _STREAMED_IN_PIECES = re.compile(r"reasoning|thinking|text|summary")
 
 
 def has_own_format(params: Json) -> bool:
-    return "response_format" in params
+    return params.get("response_format") is not None
 
 
 def body(model: str, request: Request, output_format: Json | None) -> Json:
@@ -162,7 +162,7 @@ def _is_another_call(part: Json, call: Json) -> bool:
     return bool((part.get("function") or {}).get("name") and call["function"]["name"])
 
 
-class ChatCollector:
+class Collector:
     """Puts a stream's chunks together into the body that `read` takes."""
 
     def __init__(self) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from flownb.core.calls import Usage, total
@@ -45,21 +46,18 @@ def bodies(model: str, texts: Sequence[str], params: Json, most: int = _MOST_AT_
 def parts(service: OpenAIService, bodies_to_send: list[Json]) -> Iterator[Part]:
     for body in bodies_to_send:
         try:
-            yield service.post(PATH, body, _reader(body))
+            yield service.post(PATH, body, partial(_read, len(body["input"])))
         except Rejected:  # other services take fewer texts at once than OpenAI
             if len(body["input"]) <= MOST_TEXTS:
                 raise
             yield from parts(service, bodies(body["model"], body["input"], body, MOST_TEXTS))
 
 
-def _reader(body: Json) -> Callable[[Json], Part]:
-    def read(answer: Json) -> Part:
-        rows = sorted(answer["data"], key=lambda row: row.get("index") or 0)
-        if len(rows) != len(body["input"]):
-            raise ServiceSaid(f"{len(rows)} vectors came back for {len(body['input'])} texts.")
-        return [row["embedding"] for row in rows], (answer.get("usage") or {}).get("prompt_tokens")
-
-    return read
+def _read(count: int, answer: Json) -> Part:
+    rows = sorted(answer["data"], key=lambda row: row.get("index") or 0)
+    if len(rows) != count:
+        raise ServiceSaid(f"{len(rows)} vectors came back for {count} texts.")
+    return [row["embedding"] for row in rows], (answer.get("usage") or {}).get("prompt_tokens")
 
 
 def join(parts: Sequence[Part]) -> tuple[Vectors, Usage]:

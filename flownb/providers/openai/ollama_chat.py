@@ -29,7 +29,7 @@ _OPTIONS = {
 
 
 def has_own_format(params: Json) -> bool:
-    return "format" in params or chat.has_own_format(params)
+    return params.get("format") is not None or chat.has_own_format(params)
 
 
 def body(model: str, request: Request, output_format: Json | None) -> Json:
@@ -84,7 +84,7 @@ def read(answer: Json) -> Reply:
     return chat.read({"choices": [choice], "usage": usage if any(usage.values()) else None})
 
 
-class OllamaCollector:
+class Collector:
     """Puts a stream's lines together into the body that `read` takes."""
 
     def __init__(self) -> None:

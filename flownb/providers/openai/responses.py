@@ -57,25 +57,22 @@ def _items(message: Message) -> Iterator[Json]:
     role, content = message["role"], message.get("content") or ""
     if not isinstance(content, str):
         content = _joined(content, "text") if role == "assistant" else [_part(part) for part in content]
-    calls = message.get("tool_calls") or ()
+    calls = [_call_item(call) for call in message.get("tool_calls") or ()]
     native = message.get(NATIVE)
     if role == "tool":
         yield {"type": "function_call_output", "call_id": message["tool_call_id"], "output": content}
-    # Send the service's original items only if the message has not been edited since.
-    elif native and (_text(native), [call.id for call in _calls(native)]) == (content, [call["id"] for call in calls]):
-        yield from (_with_allowed_name(item) if item["type"] == "function_call" else item for item in native)
+    # The original items have the reasoning. They are sent unless the text or the list of calls was edited.
+    elif native and _text(native) == content and [call.id for call in _calls(native)] == [c["call_id"] for c in calls]:
+        yield from (item | calls.pop(0) if item["type"] == "function_call" else item for item in native)
     else:
         if content or not calls:
             yield {"type": "message", "role": role, "content": content}
-        for call in calls:
-            name, arguments = call["function"]["name"], arguments_text(call["function"].get("arguments"))
-            yield _with_allowed_name(
-                {"type": "function_call", "call_id": call["id"], "name": name, "arguments": arguments}
-            )
+        yield from calls
 
 
-def _with_allowed_name(call: Json) -> Json:
-    return {**call, "name": allowed_name(call["name"])}
+def _call_item(call: Json) -> Json:
+    name, arguments = allowed_name(call["function"]["name"]), arguments_text(call["function"].get("arguments"))
+    return {"type": "function_call", "call_id": call["id"], "name": name, "arguments": arguments}
 
 
 def _part(part: Json) -> Json:
@@ -126,7 +123,7 @@ def _calls(output: Sequence[Json]) -> list[ToolCall]:
     return [ToolCall(call["call_id"], call["name"], call.get("arguments") or "") for call in calls]
 
 
-class ResponsesCollector:
+class Collector:
     """Follows a stream to its last event, which holds the body that `read` takes."""
 
     def __init__(self) -> None:

@@ -20,19 +20,14 @@ from flownb.providers.openai import chat, ollama_chat, responses
 from flownb.providers.openai.strict import output_format
 from flownb.providers.retries import Listener, with_retries
 from flownb.providers.thinking import without_thinking
-from flownb.providers.wording import opened_by_user, showing_schema
+from flownb.providers.wording import showing_schema, with_opening_user_message
 
 if TYPE_CHECKING:
-    from flownb.providers.openai.service import OpenAIService, StreamCollector
+    from flownb.providers.openai.service import OpenAIService
 
 Structured = Literal["schema", "json", "prompt"]
 
 APIS = {"chat": chat, "responses": responses, "ollama": ollama_chat}
-_COLLECTORS: dict[str, type[StreamCollector]] = {
-    "chat": chat.ChatCollector,
-    "responses": responses.ResponsesCollector,
-    "ollama": ollama_chat.OllamaCollector,
-}
 _TRIES = 3  # after MalformedOutput
 _ABOUT_THE_SCHEMA = re.compile(r"schema|format|strict|grammar", re.IGNORECASE)
 
@@ -84,7 +79,7 @@ class Sender:
             if self.may_switch_api and self.api == "chat" and "/responses" in refusal.reason:
                 moved = replace(request, params=responses.params_from_chat(request.params))
                 return replace(self, api="responses").send(moved)
-            if (opened := opened_by_user(request.messages)) is not request.messages:
+            if (opened := with_opening_user_message(request.messages)) is not request.messages:
                 return self.send(replace(request, messages=opened))
             if request.output_schema and self.structured != "prompt" and _ABOUT_THE_SCHEMA.search(refusal.reason):
                 others = (
@@ -98,7 +93,7 @@ class Sender:
         if on_text is None:
             return self.service.post(api.PATH, body, read)
         streamed = {**api.STREAMING, **body, "stream": True}
-        return self.service.stream(api.PATH, streamed, read, _COLLECTORS[self.api](), on_text)
+        return self.service.stream(api.PATH, streamed, read, api.Collector(), on_text)
 
     def batch_body(self, request: Request) -> Json:
         """The body for the Batch API, where there can be no second request to enforce the schema."""

@@ -21,7 +21,7 @@ import openai
 from flownb.core.calls import Reply
 from flownb.core.errors import FlownbError, Unavailable, UsageError
 from flownb.core.system.secrets import redact, remember_key
-from flownb.providers.failures import BrokenOff, Json, ServiceSaid, excerpt, explain, out_of_credit
+from flownb.providers.failures import SHAPE_ERRORS, BrokenOff, Json, ServiceSaid, excerpt, explain, out_of_credit
 from flownb.providers.in_progress import call_in_progress
 from flownb.providers.openai.connections import LendingClient
 from flownb.providers.openai.deadline import JSON_LINES, is_stream, limit_reading, note_sending
@@ -39,7 +39,6 @@ _CLIENT_VARIABLES = (
     *map(str.lower, _PROXY_VARIABLES),
 )
 _NO_KEY = "none"  # the SDK insists on one
-_MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 _lock = threading.Lock()
 
 
@@ -122,7 +121,7 @@ class OpenAIService:
                     yield piece
         except (openai.APIConnectionError, httpx2.RequestError):
             return  # the caller judges by whether the reply had finished
-        except _MALFORMED as error:
+        except SHAPE_ERRORS as error:
             raise ServiceSaid(f"The stream is not in the form of OpenAI's API ({error!r}).") from None
 
     def explain(self, error: Exception) -> FlownbError:
@@ -188,7 +187,7 @@ def read_body(body: Json, read: Callable[[Json], T]) -> T:
         if body.get("error"):
             raise ServiceSaid(body["error"])
         return read(body)
-    except _MALFORMED:
+    except SHAPE_ERRORS:
         raise ServiceSaid(f"The reply holds no answer: {excerpt(body)}") from None
 
 

@@ -13,7 +13,7 @@ from flownb.core.calls import NATIVE, Message, Reply, ToolCall, Usage, text_of
 from flownb.core.errors import UsageError
 from flownb.providers.failures import Json, cut_off, unfinished
 from flownb.providers.finish_reasons import COMPLETE, check_complete
-from flownb.providers.wording import INSTRUCTING_ROLES, opened_by_user
+from flownb.providers.wording import INSTRUCTING_ROLES, with_opening_user_message
 from flownb.tools.toolbox import allowed_name
 
 _RESPONSE = TypeAdapter(ai.ModelResponse)
@@ -21,10 +21,10 @@ _RESPONSE = TypeAdapter(ai.ModelResponse)
 _NATIVE_FIELDS = {"parts", "provider_name"}
 
 
-def history(messages: list[Message]) -> list[ai.ModelMessage]:
+def to_model_messages(messages: list[Message]) -> list[ai.ModelMessage]:
     turns: list[ai.ModelMessage] = []
     tool_names: dict[str, str] = {}
-    for message in opened_by_user(messages):
+    for message in with_opening_user_message(messages):
         if message["role"] == "assistant":
             response = _response(message)
             turns.append(response)
@@ -52,24 +52,26 @@ def _content(part: Json) -> ai.UserContent:
             return text
         case {"image_url": {"url": url}} | {"file": {"file_data": url}}:
             return ai.BinaryContent.from_data_uri(url) if url.startswith("data:") else ai.ImageUrl(url)
-    raise UsageError(f"A message holds text, images and files, but not this part of the type {part.get('type')!r}.")
+    raise UsageError(f"This vendor cannot be sent the part {part!r:.80}. Give a file's path or bytes in `files`.")
 
 
 def _response(message: Message) -> ai.ModelResponse:
     text, calls = text_of(message.get("content")), message.get("tool_calls") or ()
-    for native in message.get(NATIVE) or ():
-        sent = _RESPONSE.validate_python(native)
-        # Send the service's original response only if the message has not been edited since.
-        if (sent.text or "", [call.tool_call_id for call in sent.tool_calls]) == (text, [call["id"] for call in calls]):
-            return sent
     call_parts = [
         ai.ToolCallPart(allowed_name(call["function"]["name"]), call["function"].get("arguments"), call["id"])
         for call in calls
     ]
+    for original in map(_RESPONSE.validate_python, message.get(NATIVE) or ()):
+        # The original has the thinking and signatures. It is sent unless the text or the list of calls was edited.
+        same_calls = [call.tool_call_id for call in original.tool_calls] == [call["id"] for call in calls]
+        if same_calls and (original.text or "") == text:
+            for signed, current in zip(original.tool_calls, call_parts, strict=True):
+                signed.tool_name, signed.args = current.tool_name, current.args
+            return original
     return ai.ModelResponse([ai.TextPart(text), *call_parts] if text else [*call_parts])
 
 
-def reply_of(response: ai.ModelResponse, model: Model) -> Reply:
+def to_reply(response: ai.ModelResponse, model: Model) -> Reply:
     tokens, details = response.usage, response.provider_details or {}
     usage = Usage(
         tokens.input_tokens,
@@ -99,6 +101,7 @@ def _check_complete(response: ai.ModelResponse, reply: Reply, model: Model) -> N
     if reason == "content_filter":
         raise unfinished(reply, reason)
     # For Chat Completions, pydantic-ai says "stop" where the service said nothing, and knows only OpenAI's reasons.
+    # The class is matched by name, because importing it would load OpenAI's SDK for every vendor.
     if any(base.__name__ == "OpenAIChatModel" for base in type(model).__mro__):
         check_complete("chat", raw_reason, reply)
     elif reason not in COMPLETE["pydantic-ai"] or raw_reason == "compaction":  # a pause, reported as "stop"

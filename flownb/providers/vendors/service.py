@@ -32,12 +32,13 @@ from flownb.providers.in_progress import CallInProgress
 from flownb.providers.provider import MOST_TEXTS
 from flownb.providers.rate_limits import quota_is_spent, report_headers, report_rate_limit, retry_after
 from flownb.providers.retries import FailedInStream, Listener, with_retries
-from flownb.providers.vendors.messages import history, reply_of
+from flownb.providers.vendors.messages import to_model_messages, to_reply
 from flownb.providers.vendors.settings import settings_of
 
 T = TypeVar("T")
 
 _MOST_THREADS = 4096  # each request to Bedrock takes one of anyio's, of which there are 40 by default
+_COMBINATORS = ("anyOf", "oneOf", "allOf")
 _lock = Lock()
 
 
@@ -70,9 +71,9 @@ class VendorService:
         def ask(mode: str, listener: Listener | None) -> Reply:
             context = copy_context()
             in_this_context = None if listener is None else lambda text: context.run(listener, text)
-            return reply_of(self._wait(self._ask(model, request, settings, mode, in_this_context)), model)
+            return to_reply(self._wait(self._ask(model, request, settings, mode, in_this_context)), model)
 
-        if request.output_schema and enforces_schema and not _has_dict(request.output_schema):
+        if request.output_schema and enforces_schema and not _has_dict_or_any(request.output_schema):
             with suppress(Rejected):  # each service takes a different part of JSON Schema; a prompt takes it all
                 return with_retries(partial(ask, "native"), on_text)
         return with_retries(partial(ask, "prompted" if request.output_schema else "text"), on_text)
@@ -106,7 +107,7 @@ class VendorService:
                 function_tools=tools, output_mode=mode, output_object=output
             ),
         }
-        messages = history(request.messages)
+        messages = to_model_messages(request.messages)
         if on_text is None:
             with self._requiring_fields():
                 return await direct.model_request(model, messages, **options)
@@ -203,11 +204,14 @@ def _anthropic() -> Vendor[Any]:
     return AnthropicProvider(http_client=client)
 
 
-def _has_dict(part: Any) -> bool:
-    """Whether a schema has a dict in it. Anthropic's enforcement would leave that empty."""
-    if isinstance(part, dict):
-        return part.get("additionalProperties", False) is not False or _has_dict(list(part.values()))
-    return isinstance(part, list) and any(map(_has_dict, part))
+def _has_dict_or_any(schema: Any) -> bool:
+    """Anthropic's enforcement would leave a dict empty, and its SDK refuses a value that has no type."""
+    if not isinstance(schema, dict) or schema.keys().isdisjoint(("type", "enum", "const", "$ref", *_COMBINATORS)):
+        return True
+    parts = [part for group in ("properties", "$defs") for part in schema.get(group, {}).values()]
+    parts += [part for group in ("prefixItems", *_COMBINATORS) for part in schema.get(group, ())]
+    parts += [schema["items"]] if "items" in schema else []
+    return schema.get("additionalProperties", False) is not False or any(map(_has_dict_or_any, parts))
 
 
 def _text_in(event: ai.ModelResponseStreamEvent) -> str:
