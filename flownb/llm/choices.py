@@ -46,9 +46,8 @@ class Choices:
             answers = list(range(1, len(values) + 1))
             shown = dict(zip(answers, values, strict=True))
         one: Any = Literal[tuple(answers)]
-        return cls(
-            shown, list[one] if several else one, dict(zip(map(canonical, answers), values, strict=True)), is_numbered
-        )
+        by_answer = dict(zip(map(canonical, answers), values, strict=True))
+        return cls(shown, list[one] if several else one, by_answer, is_numbered)
 
     def chosen(self, answer: Any) -> Any:
         if isinstance(answer, list):

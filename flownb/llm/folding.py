@@ -23,7 +23,7 @@ from flownb.values.text import as_text, text_or_type
 
 # About 2,000 tokens, which leave room for the answer in a local model's default context.
 SIZE = 8000
-# Until an answer shows otherwise, an estimate takes this many to fit one request.
+# Until it has seen an answer, an estimate assumes that this many fit one request.
 _ANSWERS_A_REQUEST = 10
 _FAILED = "the fold failed at"
 
@@ -61,8 +61,8 @@ class Fold:
                     f"{scope.subject}: item {position} has {length:,} characters, and its size is {self.size:,}. "
                     "Raise `size`, or split the item with flownb.chunks(text, size)."
                 )
-        # What decides the price of a cut after each item. An answer takes that of its last item, and not its own text,
-        # which changes with every edit within its run.
+        # A hash of each mark decides where the list is cut. An answer is marked by its last item, because its own text
+        # changes with every edit within its run.
         marks = [as_text(item, text_or_type) for item in items]
         cuts = self._cuts(items, marks)
         runs = [Part(items[cut], cut) for cut in cuts]

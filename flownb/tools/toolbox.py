@@ -106,8 +106,6 @@ class Toolbox(dict[str, Callable[[], Tool]]):
 
     def definitions(self) -> list[dict[str, Any]]:
         """What a model is told of the tools."""
-        if not self:
-            return []
         if "<lambda>" in self:
             raise UsageError("A model cannot call a tool that has no name. Give it one with @tool(name=...).")
         tools = ((offered, self[name]()) for offered, name in self._offered().items())

@@ -54,7 +54,8 @@ class YamlRequest:
     def fill(self, ctx: FlowContext) -> ToolRequest:
         arguments = _filled(self._params, ctx)
         self._check_params(arguments)
-        return ToolRequest(str(_filled(self._tool, ctx)), arguments, {None: self.line, **self._lines})
+        lines = {None: self.line, **getattr(self._params, "lines", {})}
+        return ToolRequest(str(_filled(self._tool, ctx)), arguments, lines)
 
     def require_literal_tool(self) -> YamlRequest:
         if self.tool is None:
@@ -66,10 +67,6 @@ class YamlRequest:
     def __getstate__(self) -> dict[str, Any]:
         # Without the lines, so that moving a stand-in or adding a comment above it makes no step stale.
         return {"_tool": self._tool, "_params": _without_lines(self._params), "line": 0, "_params_line": 0}
-
-    @property
-    def _lines(self) -> dict[str | None, int]:
-        return getattr(self._params, "lines", {})
 
     def _check_params(self, params: Any) -> None:
         if not isinstance(params, Mapping):
