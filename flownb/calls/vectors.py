@@ -12,7 +12,7 @@ from flownb.calls.open_call import Next, OpenCall
 from flownb.calls.prices import replayed_price
 from flownb.calls.replay import Answers
 from flownb.calls.unrecorded import check_may_send
-from flownb.core.calls import Message, Reply, Usage, total
+from flownb.core.calls import Call, Message, Reply, Usage, as_it_stands, total
 from flownb.recording.keys import vector_keys
 from flownb.recording.records import used
 from flownb.recording.vector_records import vector_of, vector_records, vectors_from_json, vectors_to_json
@@ -20,13 +20,15 @@ from flownb.recording.vector_records import vector_of, vector_records, vectors_f
 # The keys of the texts that this process is embedding now. Locking each of thousands in the store would be slow.
 _in_flight: set[str] = set()
 _changed = Condition()
+# More texts than this are sent and recorded in parts, so that a failure or an interrupt loses at most one.
+_PART = 2048
 
 
-def replay_vectors(call: OpenCall, next: Next) -> Reply:
+def replay_vectors(call: OpenCall, next: Next, *, in_parts: bool = True) -> Reply:
     if not call.provider.answers_with_vectors or call.answers is None:
         return next(call)
     keys = vector_keys(getattr(call.provider, "recording_key", ""), call.request)
-    return _VectorCall(call, call.answers, keys).answer(next)
+    return _VectorCall(call, call.answers, keys).answer(next, in_parts)
 
 
 class _VectorCall:
@@ -34,14 +36,16 @@ class _VectorCall:
         self._call, self._answers, self._keys = call, answers, keys
         self._found: dict[str, dict[str, Any]] = {}
 
-    def answer(self, next: Next) -> Reply:
+    def answer(self, next: Next, in_parts: bool) -> Reply:
         call, outcome = self._call, self._call.outcome
         if missing := self._missing():
             if call.replay.reads_only:
                 return next(self._call_for(missing))
             check_may_send(call)
             with self._answers.claim(str(call.key)), self._lock_missing() as missing:
-                if missing:
+                if in_parts and len(missing) > _PART:
+                    self._send_in_parts(missing, next)
+                elif missing:
                     self._send_and_record(missing, next)
         if not missing:
             self._mark_replayed()
@@ -77,6 +81,23 @@ class _VectorCall:
         """The call for only these texts. Later stages must not record its reply as a whole."""
         request = self._call.outcome.request = replace(self._call.request, messages=list(missing.values()))
         return self._call._replace(request=request, answers=None)
+
+    def _send_in_parts(self, missing: dict[str, Message], next: Next) -> None:
+        """Each part passes the later stages alone. The outcome then has the sum, even after a failure."""
+        outcome, keys = self._call.outcome, list(missing)
+        parts: list[Call] = []
+        try:
+            for start in range(0, len(keys), _PART):
+                outcome.reply, outcome.paid, outcome.cost = Reply(), False, 0.0
+                try:
+                    self._send_and_record({key: missing[key] for key in keys[start : start + _PART]}, next)
+                finally:
+                    parts.append(as_it_stands(outcome))
+        finally:
+            paid = [part for part in parts if part.paid]
+            outcome.reply = Reply(usage=Usage(total(part.tokens for part in paid), 0))
+            outcome.cost = outcome.price = total((part.cost for part in paid), 0.0)
+            outcome.paid, outcome.seconds = bool(paid), sum(part.seconds for part in paid)
 
     def _send_and_record(self, missing: dict[str, Message], next: Next) -> None:
         call, outcome = self._call, self._call.outcome

@@ -439,6 +439,11 @@ def test_only_the_answers_that_the_service_has_deleted_are_asked_for_again(serve
     assert (errors(flow.map(range(3), defer=True)), server.sizes, notes()) == ([""] * 3, sizes, [])
 
 
+def test_a_long_list_of_texts_to_embed_takes_one_round(server, flow):
+    flow.step(lambda ctx: len(ctx.llm.embed([f"text {n}" for n in range(2049)])), name="vectors")
+    assert (flow.map(["a"], defer=True)[0].result, len(server.sizes)) == (2049, 2)
+
+
 def test_vectors_are_kept_when_another_text_of_their_call_fails(server, flow):
     flow.step(lambda ctx: len(ctx.llm.embed(["x", "y", "z"])), name="vectors")
     flow.map(["a"], defer=True, until="said")

@@ -11,6 +11,7 @@ import pytest
 from flownb import Flow, NotRecorded, Recording
 from flownb.cli import main
 from flownb.core.errors import RecordingError
+from tests.support.server import status
 
 TEXTS = [f"chunk number {n}" for n in range(50)]
 
@@ -32,6 +33,20 @@ def test_only_the_new_texts_are_paid_for(flow, server):
     assert second.calls()[0].tokens == 1
     [paid], [replayed] = first.calls(), flow.run(TEXTS).calls()
     assert (replayed.replayed, replayed.cost, replayed.tokens, replayed.price) == (True, 0, 150, paid.cost)
+
+
+@pytest.mark.parametrize("cause", ["service", "budget"])
+def test_a_long_list_that_fails_partway_keeps_and_counts_what_was_paid_for(flow, server, cause):
+    texts = [f"text {n}" for n in range(4100)]
+    if cause == "service":
+        server.answer = lambda request: status(401) if "text 4099" in request.body["input"] else ""
+    first = flow.map([texts], budget=0.005 if cause == "budget" else None)
+    assert (first[0].has("vectors"), first.usage.tokens, first.usage.cost) == (False, 8192, pytest.approx(0.008192))
+    server.answer, earlier = "", server.count
+    second = flow.run(texts)
+    assert [request.body["input"] for request in server.requests[earlier:]] == [texts[4096:]]
+    whole = flow.run(texts, recording=Recording("calls.jsonl", mode="fresh"))
+    assert second.result == whole.result and whole.calls()[0].cost == pytest.approx(0.0082)
 
 
 @pytest.mark.parametrize("recording", ["calls.db", False])

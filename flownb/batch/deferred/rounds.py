@@ -17,6 +17,7 @@ from flownb.batch.unanswered import unanswered
 from flownb.batch.window import TICK
 from flownb.calls.open_call import both
 from flownb.calls.pace import Pace
+from flownb.calls.vectors import replay_vectors
 from flownb.core.calls import Call
 from flownb.core.context import snapshot
 from flownb.core.errors import EffectError, StepError, Unanswered, UsageError
@@ -45,7 +46,11 @@ class DeferredRunner:
             raise UsageError("A batch inside a step is sent as its outer run is. Give `defer` to the outermost `map`.")
         self.done: SimpleQueue[tuple[int, Row]] = SimpleQueue()
         self._deferral, gateway = Deferral(plan.run, stop), gateway_of(plan.run)
-        gateway = gateway.staged(budget=both(self._deferral.mark, gateway.stages.budget), send=self._deferral)
+        gateway = gateway.staged(
+            vectors=partial(replay_vectors, in_parts=False),  # or each part would take a round
+            budget=both(self._deferral.mark, gateway.stages.budget),
+            send=self._deferral,
+        )
         self._plan, self._stop, self._pace = replace(plan, run=plan.run._replace(gateway=gateway)), stop, pace
         self._tasks: dict[int, Task] = {}
         self._waiting: dict[int, Row] = {}
