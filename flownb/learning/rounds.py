@@ -1,6 +1,6 @@
 """Active learning: each round asks the model about the rows that the classifier is least sure of.
 
-The rounds stop when another one would no longer lower the expected bill.
+The rounds stop when another one would no longer lower the expected number of calls, in learning and mapping together.
 """
 
 from __future__ import annotations
@@ -11,7 +11,6 @@ from itertools import count
 
 import numpy as np
 from scipy import sparse
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
@@ -20,31 +19,34 @@ from flownb.learning.classifier import Classifier, Guess
 from flownb.learning.features import Numbers, Vocabulary
 from flownb.learning.report import Findings
 
-# Given rows and a title: the model's answers, with `None` where it failed. It leaves out those that it cannot pay for.
-Ask = Callable[[Sequence[int], str], dict[int, str | None]]
+# Pays for the model's answers to rows, under a title. A failed row gets `None`, and one past the budget is left out.
+BuyAnswers = Callable[[Sequence[int], str], dict[int, str | None]]
+
+# A text goes to the model if less of it is known terms than in nearly every trial row. The quantile passes over a few
+# odd rows, and the margin keeps ordinary texts clear of the limit.
+_KNOWN_QUANTILE, _KNOWN_MARGIN = 0.02, 0.9
 
 
 class CannotCertify(Exception):
     """The message says why, for the user."""
 
 
-def check_size(rows: int, agree: float) -> None:
-    if rows < (least := 3 * audit_size(0, agree)):
-        raise CannotCertify(f"that takes a table of at least {least:,} rows, and this has {rows:,}")
+def check_size(table_size: int, agree: float) -> None:
+    if table_size < (least := 3 * audit_size(0, agree)):
+        raise CannotCertify(f"that takes a table of at least {least:,} rows, and this has {table_size:,}")
 
 
 class ActiveLearning:
-    """The texts are in random order, and stand for a table of `rows`. They are split in three.
+    """`texts` is a shuffled sample of the table, or all of it. A row is an index into it. The rows are split in three.
 
     The audit rows set the final threshold, and are never trained on. The trial rows measure each round, and join the
     training set only at the end. The pool is what the rounds pick their rows from.
     """
 
-    def __init__(self, texts: Sequence[str], vectors: Numbers, rows: int, agree: float, ask: Ask) -> None:
+    def __init__(self, texts: Sequence[str], vectors: Numbers, table_size: int, agree: float, buy: BuyAnswers) -> None:
         check_size(len(texts), agree)
-        self._texts, self._vectors, self._agree, self._ask = texts, vectors, agree, ask
-        self._scale = rows / len(texts)
-        size = min(audit_size(rows, agree), len(texts) // 3)
+        self._texts, self._vectors, self._table_size, self._agree, self._buy = texts, vectors, table_size, agree, buy
+        size = min(audit_size(table_size, agree), len(texts) // 3)
         self._audit = range(size)
         audited = set(texts[:size])
         others = list({texts[row]: row for row in range(size, len(texts)) if texts[row] not in audited}.values())
@@ -53,24 +55,31 @@ class ActiveLearning:
             raise CannotCertify(f"the table has only {len(set(texts)):,} different requests")
         self._vocabulary = Vocabulary.of([texts[row] for row in self._pool])
         self._features = [self._vocabulary.read(text) for text in texts]
-        self._least_known = 0.9 * float(np.quantile([self._features[row].known for row in self._trial], 0.02))
+        known = [self._features[row].known for row in self._trial]
+        self._least_known = _KNOWN_MARGIN * float(np.quantile(known, _KNOWN_QUANTILE))
         self.answers: dict[int, str | None] = {}
 
     def learn(self) -> tuple[Classifier, Findings]:
-        first = self._pool[: len(self._trial)]
         # The audit is paid for first, so that the budget may end in any later round.
-        if not self._answered([*self._audit, *self._trial, *first], "the audit and round 1"):
+        rows = [*self._audit, *self._trial, *self._pool[: len(self._trial)]]
+        self.answers = self._buy(rows, "the audit and round 1")
+        if len(self.answers) < len(rows):
             raise CannotCertify("the budget ran out before the audit was complete")
-        bills: list[float] = []
+        total_calls: list[float] = []  # after each round: the calls so far, and those that a map would still make
         for number in count(2):
             unsure = self._unsure(self._trained(self._pool))
-            bills.append(len(self.answers) + len(unsure) * self._scale)
-            learned = len(self.answers) - len(self._audit)
-            # One round's forecast is too rough to stop on, so it is compared with that of two rounds ago.
-            if len(unsure) * self._scale < learned / 10 or (len(bills) > 2 and bills[-1] > 0.98 * bills[-3]):
+            calls_left = len(unsure) * (self._table_size / len(self._texts))
+            total_calls.append(len(self.answers) + calls_left)
+            training_size = len(self.answers) - len(self._audit)
+            little_left_to_save = calls_left < training_size / 10
+            # Under 2% saved in two rounds. One round's forecast is too rough to stop on.
+            has_levelled_off = len(total_calls) > 2 and total_calls[-1] > 0.98 * total_calls[-3]
+            if little_left_to_save or has_levelled_off:
                 break
-            # These would go to the model anyway, and their answers may settle the other half.
-            if not self._answered(unsure[: min(len(unsure) // 2, learned // 3) + 1], f"round {number}"):
+            # Unsure rows would go to the model anyway, and the answers to half of them may settle the other half.
+            rows = unsure[: min(len(unsure) // 2, training_size // 3) + 1]
+            self.answers |= self._buy(rows, f"round {number}")
+            if any(row not in self.answers for row in rows):  # the budget ran out
                 break
         classifier = self._trained([*self._trial, *self._pool])
         audit = Audit(self._guesses(classifier, self._audit), [self.answers[row] for row in self._audit])
@@ -82,16 +91,11 @@ class ActiveLearning:
         """How many requests of the table are still to be paid for. `recorded` has the texts answered before."""
         asked = recorded | {self._texts[row] for row in self.answers}
         rest = {text: row for row, text in enumerate(self._texts) if text not in asked}
-        unsure = sum(guess.lead <= threshold for guess in self._guesses(classifier, list(rest.values())))
-        unpaid = [row for row in self._audit if self._texts[row] not in recorded]
-        beyond = sum(guess.lead <= threshold for guess in self._guesses(classifier, unpaid)) / len(self._audit)
-        return round(unsure + beyond * (self._scale - 1) * len(self._texts))
-
-    def _answered(self, rows: Sequence[int], title: str) -> bool:
-        """Ask the model, and say whether the budget allowed every row."""
-        answers = self._ask(rows, title)
-        self.answers |= answers
-        return len(answers) == len(rows)
+        unsure_in_sample = sum(guess.lead <= threshold for guess in self._guesses(classifier, list(rest.values())))
+        # The audit's rows are random and were not trained on, so they stand for the rows outside the sample.
+        unrecorded = [row for row in self._audit if self._texts[row] not in recorded]
+        unsure_in_audit = sum(guess.lead <= threshold for guess in self._guesses(classifier, unrecorded))
+        return round(unsure_in_sample + unsure_in_audit / len(self._audit) * (self._table_size - len(self._texts)))
 
     def _guesses(self, classifier: Classifier, rows: Sequence[int]) -> list[Guess]:
         return [classifier.guess(self._features[row], self._vectors[row]) for row in rows]
@@ -101,12 +105,15 @@ class ActiveLearning:
         guesses = self._guesses(classifier, self._trial)
         leads = np.array([guess.lead for guess in guesses])
         wrong = np.array([guess.answer != self.answers[row] for guess, row in zip(guesses, self._trial, strict=True)])
+        chance_wrong = wrong.astype(float)
         # A fitted curve estimates the rate of disagreement better than the few disagreements themselves.
         if 0 < wrong.sum() < len(wrong):
-            wrong = LogisticRegression(C=100).fit(leads[:, None], wrong).predict_proba(leads[:, None])[:, 1]
+            chance_wrong = LogisticRegression(C=100).fit(leads[:, None], wrong).predict_proba(leads[:, None])[:, 1]
+        # The student takes trial rows, the surest first, until it expects more disagreements than the audit allows.
+        allowed = most_wrong(len(self._audit), self._agree) / len(self._audit) * len(self._trial)
         surest_first = np.argsort(-leads)
-        allowed = most_wrong(len(self._audit), self._agree) / len(self._audit)
-        threshold = leads[surest_first][np.cumsum(wrong[surest_first]) > allowed * len(leads)].max(initial=0)
+        not_taken = surest_first[np.cumsum(chance_wrong[surest_first]) > allowed]
+        threshold = leads[not_taken].max(initial=0)
         rest = [row for row in self._pool if row not in self.answers]
         ranked = sorted(zip((guess.lead for guess in self._guesses(classifier, rest)), rest, strict=True))
         return [row for lead, row in ranked if lead <= threshold]
@@ -123,7 +130,8 @@ class ActiveLearning:
             starts = np.cumsum([0, *map(len, columns)], dtype=np.int32)
             words = sparse.csr_array((np.concatenate(values), np.concatenate(columns), starts), (len(rows), terms))
             matrix = sparse.hstack([words, sparse.csr_array(self._vectors[rows])], format="csr")
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the audit checks the result
+            # It may warn that it has not converged, or has few rows for so many labels. The audit checks the result.
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
                 model = LinearSVC(dual=True, tol=0.1, random_state=0).fit(matrix, targets)
             # For two answers it gives only the second one's weights, which leaves the first a score of 0.
             weights[:, -len(model.coef_) :] = np.vstack([model.coef_.T, model.intercept_])

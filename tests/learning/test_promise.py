@@ -81,6 +81,12 @@ def test_random_labels_are_never_certified(teams, agree):
             learned(seed, 600, 1, agree, teams)
 
 
+@pytest.mark.filterwarnings("error")
+def test_many_labels_in_a_small_table_give_no_warning_of_scikit_learns():
+    with pytest.raises(CannotCertify, match="often wrong"):
+        learned(0, 400, 1, teams=[str(number) for number in range(100)])
+
+
 def test_no_text_of_the_audit_is_learned_from():
     """Else a table that repeats itself would be certified for remembering its random labels."""
     texts = tickets(600) * 4
