@@ -41,6 +41,7 @@ from flownb.providers.provider import MOST_TEXTS, Embedder, Provider, check_embe
 from flownb.values.types import name_of
 
 _SAMPLE = 20_000  # a larger table is sampled down to this many rows
+_FOR_LABELS = "`learn` is for a prompt step whose output is a Literal, an enum or a bool"
 
 
 def learn_flow(
@@ -72,18 +73,16 @@ def learn_flow(
 
 def _steps_until(plan: Plan, name: str | None) -> list[Step]:
     if name is None:
-        fit = [step.name for step in plan.steps_to_run() if step.kind == "prompt" and is_label(step.output)]
-        if len(fit) != 1:
-            found = f"Choose one of {', '.join(fit)} with `step=`" if fit else f"Flow {plan.name!r} has none"
-            raise UsageError(f"`learn` is for a prompt step whose output is a Literal, an enum or a bool. {found}.")
-        name = fit[0]
+        names = [step.name for step in plan.steps_to_run() if step.kind == "prompt" and is_label(step.output)]
+        if len(names) != 1:
+            found = f"Choose one of {', '.join(names)} with `step=`" if names else f"Flow {plan.name!r} has none"
+            raise UsageError(f"{_FOR_LABELS}. {found}.")
+        name = names[0]
     steps = plan.steps_to_run(until=name)
     step, action = steps[-1], steps[-1].action
     if not isinstance(action, PromptAction) or not is_label(step.output):
         given = f"gives {name_of(step.output or str)}" if step.kind == "prompt" else "is no prompt step"
-        raise UsageError(
-            f"`learn` is for a prompt step whose output is a Literal, an enum or a bool, and {name!r} {given}."
-        )
+        raise UsageError(f"{_FOR_LABELS}, and {name!r} {given}.")
     for option, value in {"each": step.each, "tools": action.tools, "files": action.files, "fold": action.fold}.items():
         if value:
             raise UsageError(f"Step {name!r} has `{option}`, but a student gives one label for a row's text alone.")
@@ -128,7 +127,7 @@ class _Teacher:
         check_size(len(requests), report.agree)
         about.frame = Frame.of(requests)
         texts = [about.frame.inside(request) or "" for request in requests]
-        rounds = ActiveLearning(texts, self._vectors(texts, embed), report.rows, report.agree, self._ask)
+        rounds = ActiveLearning(texts, self._vectors(texts, embed), report.rows, report.agree, self._buy_answers)
         recorded = {texts[row] for row in self._recorded()}
         self._lesson.classifier, report.findings = rounds.learn()
         scale = report.rows / len(texts)  # the texts may be a sample of the table
@@ -158,7 +157,7 @@ class _Teacher:
             error = next((f" The first error: {row.error}" for row in results.rows if row.error), "")
             raise UsageError(f"No row reaches step {name!r}.{error}")
         first, model = next(iter(found)), self._step.provider
-        self._lesson.about.marks = marks_of(found[first], action.template, results.context(first), model, action.shots)
+        self._lesson.about.marks = marks_of(found[first], action.template, results.context(first), model, action)
         self._inputs = [self._inputs[at] for at in found]
         return list(found.values())
 
@@ -181,20 +180,19 @@ class _Teacher:
         worded = list(dict.fromkeys(filter(str.strip, texts)))  # services refuse an empty text
         parts = [worded[start : start + MOST_TEXTS] for start in range(0, len(worded), MOST_TEXTS)]
         rows = self._run(self._job_for([step]), parts, "vectors", whole=True).rows
-        for error in (row.error for row in rows if row.error):
+        if error := next((row.error for row in rows if row.error), None):
             raise ProviderError(f"`embed` failed: {error}")
         vectors = np.concatenate([row.entries[0].value for row in rows])
         by_text = dict(zip(worded, vectors, strict=True))
         return np.array([by_text.get(text, 0 * vectors[0]) for text in texts])
 
-    def _ask(self, positions: Sequence[int], title: str) -> dict[int, str | None]:
+    def _buy_answers(self, positions: Sequence[int], title: str) -> dict[int, str | None]:
         rows = self._run(self._job, [self._inputs[position] for position in positions], title).rows
         answers: dict[int, str | None] = {}
         for position, row in zip(positions, rows, strict=True):
             if (entry := row.entry(self._step.name)) is not None and entry.status == "ok":
-                answers[position] = json.dumps(
-                    {"value": adapter(self._step.output).dump_python(entry.value, mode="json")}
-                )
+                label = adapter(self._step.output).dump_python(entry.value, mode="json")
+                answers[position] = json.dumps({"value": label})
                 self._prices.append(total(call.price for call in entry.calls))
             elif row.finished:
                 answers[position] = None

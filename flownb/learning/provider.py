@@ -159,9 +159,9 @@ class LearnedProvider(ProviderAdapter):
         if classifier is None or about.frame is None or about.report.findings is None:
             raise _ForTheModel("the student is not certified")
         step = scope_of(call.context).step
-        shots = getattr(step and step.action, "shots", None)
-        for what, mark in marks_of(request, call.template, call.context, self.delegate, shots).items():
-            if mark != about.marks[what]:
+        marks = marks_of(request, call.template, call.context, self.delegate, step and step.action)
+        for what, learned in about.marks.items():
+            if marks.get(what) != learned:
                 raise _ForTheModel(f"{what} changed since the student learned")
         if (text := about.frame.inside(request)) is None:
             raise _ForTheModel("the prompt has changed since the student learned")
@@ -177,7 +177,7 @@ class LearnedProvider(ProviderAdapter):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write it to a file. That holds the prompt and words of the table, but not the model or its key."""
-        self._lesson.save(Path(path))
+        self._lesson.save(Path(path).expanduser())
 
     @classmethod
     def load(
@@ -190,7 +190,8 @@ class LearnedProvider(ProviderAdapter):
             provider: The model. It is needed unless a spec named it.
             embed: As it was given to `learn`.
         """
-        about = (lesson := Lesson.load(Path(path))).about
+        lesson = Lesson.load(Path(path).expanduser())
+        about = lesson.about
         if (model := resolve(provider or about.spec, {})) is None:
             raise UsageError(f"{path} was learned from a provider that no spec names. Pass that as `provider=`.")
         if name_of_embedder(embed) != about.embedder:

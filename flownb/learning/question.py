@@ -9,6 +9,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from flownb.core.calls import Request, text_of
+from flownb.core.step import RESERVED
 from flownb.providers.adapters.adapter import innermost
 from flownb.recording.keys import without_credentials
 from flownb.values.text import as_data, digest, text_or_type
@@ -16,34 +17,39 @@ from flownb.values.text import as_data, digest, text_or_type
 if TYPE_CHECKING:
     from flownb.core.context import FlowContext
     from flownb.providers.provider import Provider
-    from flownb.shots.picker import Picker
     from flownb.templates import Template
 
 _SETTING = re.compile(r"""\bconfig(?:\.get\(["']|\.|\[["'])(\w+)""")
 
 
 def marks_of(
-    request: Request, template: Template | None, ctx: FlowContext, model: Provider, shots: Picker | None
+    request: Request, template: Template | None, ctx: FlowContext, model: Provider, action: object
 ) -> dict[str, str]:
     """Digests of the model, labels, parameters and prompt. Each key begins the note that reports a change."""
-    model, wording = innermost(model), None
+    model = innermost(model)
     # A service's address is left out, since it differs on a Dask worker and where an export is tested.
     identity = None if model.price_listing else getattr(model, "recording_key", None)
     params = without_credentials({**model.default_params, **request.params, "timeout": None})
-    if template is not None:
-        variables = {name: template.vars.get(name) for name in template.names if not ctx.has(name)}
-        settings = {name: ctx.config.get(name) for name in _SETTING.findall(template.text)}
-        wording = [template.text.strip(), variables, settings]
     has_files = any(not isinstance(message.get("content"), str) for message in request.messages)
     parts: dict[str, Any] = {
         "the model has": [model.trail_name, identity],
         "the labels have": request.output_schema,
         "the parameters have": params,
-        "the prompt has": [wording, request.tools, has_files],
+        "the prompt has": [template and _wording(template, ctx), request.tools, has_files],
     }
-    if shots is not None:
+    if (shots := getattr(action, "shots", None)) is not None:
         parts["the prompt has"].append(shots.digest)
+    # The Frame holds a system prompt that is the same for every row.
+    system = getattr(action, "system", None)
+    if system is not None and (any(map(system.reads, RESERVED)) or any(map(ctx.has, system.names))):
+        parts["the system prompt has"] = _wording(system, ctx)
     return {change: digest(as_data(part, text_or_type)) for change, part in parts.items()}
+
+
+def _wording(template: Template, ctx: FlowContext) -> list[Any]:
+    variables = {name: template.vars.get(name) for name in template.names if not ctx.has(name)}
+    settings = {name: ctx.config.get(name) for name in _SETTING.findall(template.text)}
+    return [template.text.strip(), variables, settings]
 
 
 @dataclass(frozen=True)

@@ -94,6 +94,20 @@ def test_a_setting_or_variable_in_the_prompt_is_part_of_it():
     assert "the prompt has changed" in note_of(flow.run(EASY, provider=student))
 
 
+def test_a_system_prompt_that_reads_the_row_is_part_of_the_prompt():
+    system = "Mind the word {{ input[:5] }}"
+    student = triage(Router(), system=system).learn(tickets(400), agree=0.8)
+    assert "answered by the student" in note_of(triage(student, system=system).run(EASY))
+    changed = "Mind the word {{ input[-5:] }}"
+    assert "the system prompt has changed" in note_of(triage(student, system=changed).run(EASY))
+
+
+def test_a_tilde_in_its_path_is_the_home_folder(student, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    student.save("~/route.npz")
+    assert Path("home/route.npz").exists() and LearnedProvider.load("~/route.npz").share == student.share
+
+
 def test_vectors_teach_what_words_do_not_and_are_recorded():
     class Meaning:
         recording_key, texts = "meaning", 0
