@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from threading import Lock, RLock
 from typing import Any
 
@@ -65,6 +65,9 @@ class SessionEffects:
         for key in keys:
             self._store.end_effect(self._claim.session, key, None)
             self.started.discard(key)
+
+    def trying(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def all(self) -> list[dict[str, Any]]:
         return [self._store.parse(text) for text in self._store.effects(self._claim.session).values()]

@@ -7,7 +7,7 @@ write, which also unlocks the session. A turn that fails saves nothing but its e
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import closing
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ from flownb.core.run import Run
 from flownb.core.running.runner import run_steps
 from flownb.core.running.watching import Watch, unwatched
 from flownb.core.stored import to_stored
+from flownb.core.system.secrets import redact
 from flownb.core.trail import Trail
 from flownb.flow import Flow, plan_of
 from flownb.llm.gateway import gateway_of
@@ -86,7 +87,9 @@ class FlowService:
             effects = self._effects(claim, idempotency)
             saved = next(iter(self.store.read(claim, STATE)), None)
             if saved is None:
-                state = _state_without_turns(effects, State(name, message) if create or is_new else None, session_id)
+                # The input is in every effect's key, so the first turn must see it as the store will give it back.
+                new = State(name, redact(message)) if create or is_new else None
+                state = _state_without_turns(effects, new, session_id)
             else:
                 state = State.read(self.store, saved)
             if idempotency is not None:
@@ -104,7 +107,7 @@ class FlowService:
                 effects.beginning = _beginning_of(state)
             run = watch(self._with_effects(flow, self._start(flow, state), effects))
             try:
-                with closing(run.gateway), _trying(effects):
+                with closing(run.gateway), effects.trying():
                     return self._run_and_save(run, state, saved, message, claim, effects, idempotency)
             except Exception as error:
                 if saved is None and effects.started:
@@ -139,7 +142,7 @@ class FlowService:
                     return first
                 state, effects, trail = State(name, as_text(data)), self._effects(claim, idempotency), Trail()
                 effects.beginning = _beginning_of(state)
-                with _trying(effects):
+                with effects.trying():
                     run = watch(self._with_effects(flow, run, effects))
                     outcome = outcome_of(run_steps(run, trail))
                     state.done = True
@@ -160,8 +163,7 @@ class FlowService:
         if gateway.stages.replay.mode == "replay":
             effects.recorded = gateway.store
         if isinstance(effects, Attempts):
-            gateway = gateway.staged(keying=effects.keying)
-            gateway = gateway._replace(after_effect=effects.reached)
+            gateway = gateway.staged(keying=effects.keying)._replace(after_effect=effects.reached)
         before_effect = None if file is None else file.before_effect
         return run._replace(gateway=gateway._replace(effect_store=effects, before_effect=before_effect))
 
@@ -221,10 +223,6 @@ def outcome_of(ctx: FlowContext) -> dict[str, Any]:
 
 def _with_id(reply: dict[str, Any], run: Run) -> dict[str, Any]:
     return reply if run.id is None else reply | {"run_id": run.id}
-
-
-def _trying(effects: SessionEffects) -> AbstractContextManager[None]:
-    return effects.trying() if isinstance(effects, Attempts) else nullcontext()
 
 
 def _by_name(flows: Iterable[Flow] | Flow) -> dict[str, Plan]:

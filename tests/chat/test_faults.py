@@ -264,3 +264,14 @@ def test_a_config_that_looks_like_an_operator_stays_data_and_a_key_is_not_kept(s
 
     assert session.config == config
     assert KEY not in repr([session.memory, session.log]) and heard(session) == ["My key is [hidden]"]
+
+
+def test_a_key_in_the_first_message_repeats_no_effect(server, engines):
+    paid = []
+    engine = engines(talker(server.provider(), tool(lambda: paid.append(1), name="pay", effect=True)))
+    server.say(tool_call("pay"), status(400), "Paid.", tool_call("pay"), "Paid already.")
+    with pytest.raises(StepError):
+        engine.run("flow", f"My key is {KEY}", key="first")
+    turn = engine.run("flow", f"My key is {KEY}", key="first")
+    engine.run("flow", "Pay.", session_id=turn.session_id)
+    assert paid == [1]
