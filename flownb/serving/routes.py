@@ -92,34 +92,28 @@ def routes_of(service: FlowService, log: RunLog | None = None, *, shares_loop: b
         accept: Accept = "",
     ) -> Response:
         """Take one turn of a conversation."""
-        request = LoggedRequest(log)
+        logged = LoggedRequest(log)
 
         def take(watch: Watch) -> dict[str, Any]:
             if session_id and hyphenated and session_id != hyphenated:
                 raise UsageError("CHAT_SESSION_ID and Chat-Session-Id name different sessions. Send one of them.")
             session = session_id or hyphenated or None
             turn = service.turn(
-                body.flowName,
-                body.message,
-                session,
-                config=body.config,
-                key=key,
-                watch=watch,
-                on_retry=request.name_run,
+                body.flowName, body.message, session, config=body.config, key=key, watch=watch, on_retry=logged.name_run
             )
             return {"sessionId": turn.session_id, "message": turn.reply, "step": turn.step, "done": turn.done}
 
-        return await respond(partial(request.perform, take), accept, request.headers, chat=True)
+        return await respond(partial(logged.perform, take), accept, logged.headers, chat=True)
 
-    @routes.post("/flows/{name}/run", response_model=RunReply)
+    @routes.post("/flows/{name:path}/run", response_model=RunReply)
     async def run(name: str, body: RunRequest, key: KeyHeader = None, accept: Accept = "") -> Response:
         """Run a flow that has no chat step on one input."""
-        request = LoggedRequest(log)
+        logged = LoggedRequest(log)
 
         def work(watch: Watch) -> dict[str, Any]:
-            return service.run(name, body.input, key=key, watch=watch, on_retry=request.name_run)
+            return service.run(name, body.input, key=key, watch=watch, on_retry=logged.name_run)
 
-        return await respond(partial(request.perform, work), accept, request.headers)
+        return await respond(partial(logged.perform, work), accept, logged.headers)
 
     @routes.get("/sessions/{id:path}", response_model=SessionReply)
     async def get_session(id: str) -> Response:

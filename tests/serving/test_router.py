@@ -81,6 +81,14 @@ def test_a_run_with_a_key_happens_once_until_it_is_pruned(client, capsys):
     assert run(client, "orders", ORDER, "a").json() != first
 
 
+def test_a_flow_may_have_a_slash_in_its_name():
+    app, flow = FastAPI(), Flow("support/triage")
+    flow.step(lambda ctx: ctx.input, name="same")
+    app.include_router(router(flow, store=":memory:"))
+    with TestClient(app) as client:
+        assert client.post("/flows/support/triage/run", json={"input": 1}).json()["result"] == 1
+
+
 def test_a_session_is_retried_read_and_deleted(client):
     body = {"flowName": "signup", "message": "{tool: finish, params: {qty: 3, day: '2030-05-06'}}"}
     first, again = (client.post("/v1/ai/chat", json=body, headers={"Idempotency-Key": "k"}).json() for _ in range(2))
