@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 from flownb.core.calls import total
@@ -32,32 +33,28 @@ class Tally:
 
 def tally_calls(store: Store) -> dict[tuple[str, ...], Tally]:
     """The calls by flow, step and provider, in that order."""
-    tallies: dict[tuple[str, ...], Tally] = {}
-    for record in store.records(CALL):
-        try:
-            usage = reply_of(record.answer).usage
-            tokens = None if usage is None else total((usage.input_tokens, usage.output_tokens))
-            tallies.setdefault(_group_of(record), Tally()).add(Tally(1, tokens, record.answer.get("price")))
-        except (TypeError, ValueError):
-            raise store.damaged(f"the record {record.key} is not a reply") from None
-    return dict(sorted(tallies.items()))
+    return _tally(store, CALL, "a reply", _tokens_of_reply)
 
 
 def tally_vectors(store: Store) -> dict[tuple[str, ...], Tally]:
     """As `tally_calls`, with each text counted as a call."""
+    return _tally(store, VECTOR, "a vector", itemgetter("tokens"))
+
+
+def _tally(store: Store, prefix: str, kind: str, tokens_of: Callable[[Any], Any]) -> dict[tuple[str, ...], Tally]:
     tallies: dict[tuple[str, ...], Tally] = {}
-    for record in store.records(VECTOR):
+    for record in store.records(prefix):
+        group = tuple(str(record.about.get(name) or "") for name in ("flow", "step", "provider"))
         try:
-            tallies.setdefault(_group_of(record), Tally()).add(
-                Tally(1, record.answer["tokens"], record.answer["price"])
-            )
-        except (KeyError, TypeError):
-            raise store.damaged(f"the record {record.key} is not a vector") from None
+            tallies.setdefault(group, Tally()).add(Tally(1, tokens_of(record.answer), record.answer.get("price")))
+        except (KeyError, TypeError, ValueError):
+            raise store.damaged(f"the record {record.key} is not {kind}") from None
     return dict(sorted(tallies.items()))
 
 
-def _group_of(record: Record) -> tuple[str, ...]:
-    return tuple(str(record.about.get(name) or "") for name in ("flow", "step", "provider"))
+def _tokens_of_reply(answer: dict[str, Any]) -> Any:
+    usage = reply_of(answer).usage
+    return None if usage is None else total((usage.input_tokens, usage.output_tokens))
 
 
 def sizes_of_cached(store: Store) -> dict[tuple[str, ...], list[int]]:
@@ -76,9 +73,10 @@ def state_of(effect: Record) -> str:
 
 
 def list_effects(store: Store) -> list[Record]:
-    """The effects that need settling, then the others, the latest first in each group."""
+    """The effects that need settling, then the others, each latest first. A `cleared` one counts as forgotten."""
     order = ("unknown", "unstored", "done")
-    return sorted(store.records(EFFECT), key=lambda effect: (order.index(state_of(effect)), -effect.at))
+    effects = (effect for effect in store.records(EFFECT) if effect.answer.get("state") != "cleared")
+    return sorted(effects, key=lambda effect: (order.index(state_of(effect)), -effect.at))
 
 
 def prune(store: Store, before: float) -> tuple[int, int, int]:

@@ -220,3 +220,14 @@ class TestEffectId:
     def test_outside_an_effect_there_is_none(self):
         with pytest.raises(ValueError, match="outside an effect"):
             _ = FlowContext().effect_id
+
+
+def test_an_effect_that_was_allowed_to_run_is_no_longer_listed_as_unsettled(capsys):
+    flow = Flow("shop", recording="calls.db")
+    flow.step(lambda ctx: "paid", name="pay", effect=True)
+    flow.run({"id": 1})
+    with pytest.raises(EffectError, match="new field"):
+        flow.run({"id": 2, "gift": True})
+    assert main(["recording", "settle", "--step", "pay", "calls.db", "--not-done"]) == 0
+    assert main(["recording", "show", "calls.db"]) == 0
+    assert "to settle" not in capsys.readouterr().out
