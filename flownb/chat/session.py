@@ -80,22 +80,14 @@ def read_session(store: SessionStore, id: str, steps_of: Callable[[str], Mapping
         raise no_such_session(id)
     state = State.read(store, texts.pop(STATE)[-1])
     streams = {name: [store.parse(part) for part in parts] for name, parts in texts.items()}
-    return session_of(id, state, steps_of(state.flow), streams)
-
-
-def no_such_session(id: str) -> UnknownSession:
-    return UnknownSession(f"There is no session {id!r}. Check the id, and that this is its store.")
-
-
-def session_of(id: str, state: State, steps: Mapping[str, Step], streams: Mapping[str, list[Any]]) -> Session:
-    log = streams.get(LOG, [])
+    log, entries = streams.get(LOG, []), state.entries(steps_of(state.flow))
     return Session(
         id,
         state.flow,
         state.step,
         state.done,
         state.config,
-        results={entry.step: entry.value for entry in state.entries(steps) if entry.value is not NOTHING},
+        results={entry.step: entry.value for entry in entries if entry.value is not NOTHING},
         sequence=[step for turn in log for step in turn["entered"]],
         tokens=total(turn["tokens"] for turn in log),
         memory={
@@ -105,6 +97,10 @@ def session_of(id: str, state: State, steps: Mapping[str, Step], streams: Mappin
         },
         log=log,
     )
+
+
+def no_such_session(id: str) -> UnknownSession:
+    return UnknownSession(f"There is no session {id!r}. Check the id, and that this is its store.")
 
 
 def log_of(message: str, reply: str, step: str | None, entered: list[str], entries: Iterable[Entry]) -> dict[str, Any]:

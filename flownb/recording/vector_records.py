@@ -47,9 +47,8 @@ def vector_records(keys: list[str], vectors: Vectors, flow: str, call: Call) -> 
         tokens = call.tokens and call.tokens * (before + length) // whole - call.tokens * before // whole
         price, seconds = call.price and call.price * length / whole, round(call.seconds * length / whole, 6)
         before += length
-        yield Record(
-            key, {"version": VERSION, "tokens": tokens, "price": price, "seconds": seconds} | _packed(vector), about
-        )
+        answer = {"version": VERSION, "tokens": tokens, "price": price, "seconds": seconds}
+        yield Record(key, answer | _packed(vector), about)
 
 
 def _packed(vector: list[float]) -> dict[str, Any]:

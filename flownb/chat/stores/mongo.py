@@ -98,10 +98,9 @@ class MongoSessions(SessionStore):
         return None
 
     def renew(self, claim: Claim, seconds: float) -> bool:
+        change = [{"$set": {"expires": _from_now(seconds)}}]
         with self._errors():
-            return (
-                self._sessions.update_one(_held(claim), [{"$set": {"expires": _from_now(seconds)}}]).matched_count > 0
-            )
+            return self._sessions.update_one(_held(claim), change).matched_count > 0
 
     def release(self, claim: Claim) -> None:
         with self._errors():
@@ -125,9 +124,8 @@ class MongoSessions(SessionStore):
     def _streams(self, head: Document, wanted: Document) -> dict[str, list[str]]:
         found = self._parts.find({"owner": head["owner"], "number": {"$lte": head["saved"]}, **wanted})
         streams: dict[str, list[str]] = {}
-        for (stream, number), group in groupby(
-            found.sort(["stream", "number", "piece"]), itemgetter("stream", "number")
-        ):
+        in_order = found.sort(["stream", "number", "piece"])
+        for (stream, number), group in groupby(in_order, itemgetter("stream", "number")):
             if not any(first <= number <= last for first, last in head["void"]):
                 pieces = list(group)
                 if pieces[0]["afresh"]:
