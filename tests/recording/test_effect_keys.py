@@ -45,9 +45,10 @@ def test_beside_a_key_the_rest_of_the_input_does_not_count(paying, done):
 
 
 @pytest.mark.parametrize("id", [None, "", float("nan")])
-def test_an_empty_key_is_refused(paying, done, id):
+@pytest.mark.parametrize("key", [by_id, lambda ctx: (ctx.input["id"], "pen")])
+def test_an_empty_key_is_refused(paying, done, id, key):
     with pytest.raises(StepError, match="empty key"):
-        paying(by_id).run({"id": id})
+        paying(key).run({"id": id})
     assert done == []
 
 

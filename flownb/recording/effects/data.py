@@ -51,8 +51,8 @@ def keyed_id(scope: Scope, arguments: Any, call: int, occurrence: int) -> tuple[
     assert scope.step is not None and scope.step.key is not None
     own = scope.with_own_reads()
     value, more = dumped(awaited(scope.step.key(context_of(own))), own_text)
-    if value is None or value == "":
-        raise UsageError(f"{scope.subject} has an empty key, which cannot tell effects apart. Give each input an id.")
+    if any(part in (None, "") for part in (value if isinstance(value, list) and value else [value])):
+        raise UsageError(f"{scope.subject} has an empty key, or an empty part of one. Give each input an id.")
     item = None
     if scope.item is not None and "item" not in own.log.reads:
         item = [dumped(scope.item.value, own_text), occurrence]
