@@ -20,7 +20,7 @@ from flownb.core.trail import Entry
 from flownb.evaluation.dataset import Dataset
 from flownb.evaluation.intervals import Interval, paired_difference
 from flownb.evaluation.labels import key_of
-from flownb.evaluation.matching import comparable
+from flownb.evaluation.matching import as_one_type
 from flownb.evaluation.scored_row import Example
 from flownb.evaluation.sheet import Sheet, scored_sheet
 from flownb.evaluation.sheet_view import problem_of
@@ -152,11 +152,10 @@ class Check:
 
 def _with_number(example: Example, result: object) -> Example:
     """A CSV's cells are text. Where the result is a number or a bool, a scorer gets one, as it does from pandas."""
-    if isinstance(result, Real) and isinstance(example.expected, str):
-        pair = comparable(result, example.expected)
-        if pair is not None:
-            return example._replace(expected=pair[1])
-    return example
+    if not isinstance(result, Real) or not isinstance(example.expected, str):
+        return example
+    pair = as_one_type(result, example.expected)
+    return example if pair is None else example._replace(expected=pair[1])
 
 
 def _text_notes(sheet: Sheet) -> list[str]:

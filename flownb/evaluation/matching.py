@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -24,24 +24,25 @@ _ITEM = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[\w.]+)(\s+(?=[-'"\w
 
 
 def matches(result: Any, expected: Any) -> bool:
+    """Whether the two are equal, as they are or after conversion to one type. A set matches its items in any order."""
     if equal(result, expected):
         return True
-    match comparable(result, expected):
-        case list(ours), list(theirs):
-            ours = result if isinstance(result, list | tuple) else ours  # its items still have their types
-            return len(ours) == len(theirs) and all(map(matches, ours, theirs))
-        case dict(ours), dict(theirs):
-            ours = ours | {name: part for name, part in fields_in(result).items() if name in ours}
-            has_same_fields = ours.keys() == theirs.keys() and not _are_of_one_class(result, expected)
-            return has_same_fields and all(matches(ours[name], theirs[name]) for name in ours)
-        case ours, theirs:
-            return bool(ours == theirs)
-    return False
-
-
-def _are_of_one_class(result: Any, expected: Any) -> bool:
-    """Two models of one class need no converting, and may differ in a field that their data leaves out."""
-    return type(result) is type(expected) and not isinstance(result, Mapping)
+    match as_one_type(result, expected):
+        case list(found), list(wanted):
+            found = list(result) if isinstance(result, list | tuple | Set) else found  # these items keep their types
+            if len(found) != len(wanted):
+                return False
+            if isinstance(result, Set) or isinstance(expected, Set):
+                pairs = [[matches(item, other) for other in wanted] for item in found]
+                return all(map(any, pairs)) and all(map(any, zip(*pairs, strict=True)))
+            return all(map(matches, found, wanted))
+        case dict(found), dict(wanted):
+            if type(result) is type(expected) and not isinstance(result, Mapping):
+                return False  # `equal` compared all the fields of these models, even those that their data leaves out
+            found = found | {name: part for name, part in fields_in(result).items() if name in found}
+            return found.keys() == wanted.keys() and all(matches(found[name], wanted[name]) for name in found)
+        case pair:
+            return pair is not None and bool(pair[0] == pair[1])
 
 
 def is_nothing(value: Any) -> bool:
@@ -72,10 +73,10 @@ def is_unreadable(expected: Any) -> bool:
     """Whether a value is text that starts as a list or a dict, and cannot be read as one."""
     if not isinstance(expected, str) or not expected.startswith(("[", "{")):
         return False
-    return comparable([], expected) is None and comparable({}, expected) is None
+    return as_one_type([], expected) is None and as_one_type({}, expected) is None
 
 
-def comparable(result: Any, expected: Any) -> tuple[Any, Any] | None:
+def as_one_type(result: Any, expected: Any) -> tuple[Any, Any] | None:
     """Converts the two values to the same type, or gives `None` if that is not possible."""
     if result is None or expected is None:
         return None

@@ -12,7 +12,7 @@ from flownb.core.errors import UsageError, describe
 from flownb.core.system.awaiting import awaited
 from flownb.core.trail import NOTHING
 from flownb.evaluation.judge import Judge, checked_scoring
-from flownb.evaluation.matching import comparable, is_unreadable, matches
+from flownb.evaluation.matching import as_one_type, is_unreadable, matches
 from flownb.plan import Plan
 from flownb.values.copies import own_copy
 from flownb.values.kinds import is_instance
@@ -70,7 +70,7 @@ def check_comparable(target: Target, cases: Sequence[Case]) -> None:
     for result, expected in pairs:
         if isinstance(result, list | dict) and is_unreadable(expected):
             raise UsageError(f"The expected value {expected!r:.80} cannot be read. Write it as JSON.")
-    if not pairs or any(comparable(*pair) is not None for pair in pairs):
+    if not pairs or any(as_one_type(*pair) is not None for pair in pairs):
         return
     result, expected = pairs[0]
     fields = {name: sum(matches(fields_in(r).get(name), e) for r, e in pairs) for name in fields_in(result)}

@@ -57,11 +57,19 @@ class Label:
         (["ab"], "['a' 'b']", False),
         ([1, -2], "[ 1 -2]", True),
         ([], "[]", True),
+        (["a", "b"], '["b", "a"]', False),
+        ({"a", "b"}, '["b", "a"]', True),
+        ({"a", "b"}, '["a", "a"]', False),
+        ({Decimal("2.0"), Decimal(10)}, "[2, 10]", True),
         ({"a": None, "b": True}, "{'a': None, 'b': True}", True),
     ],
 )
 def test_a_value_matches_the_form_that_a_table_gives_it(one, other, same):
     assert matches(one, other) is matches(other, one) is same
+
+
+def test_a_set_inside_a_result_matches_in_any_order():
+    assert matches([{"tags": {Team.CARDS, "b"}}], '[{"tags": ["cards", "b"]}]')
 
 
 def test_values_that_could_never_match_are_refused_with_both_types_and_the_field_that_would():

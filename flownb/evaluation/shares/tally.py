@@ -15,7 +15,7 @@ from flownb.core.errors import UsageError, suggest
 from flownb.core.formatting import counted
 from flownb.core.trail import NOTHING
 from flownb.display.previews import brief
-from flownb.evaluation.matching import comparable, matches
+from flownb.evaluation.matching import as_one_type, matches
 from flownb.evaluation.shares.correction import Counts
 from flownb.values.text import as_data, text_or_type
 
@@ -114,7 +114,7 @@ class Tally:
         for number, result in self._results.items():
             if matches(result, answer):
                 return values[number]
-        if not isinstance(values[0], str) and (pair := comparable(values[0], value)):
+        if not isinstance(values[0], str) and (pair := as_one_type(values[0], value)):
             return _as_value(pair[1], "right")
         return value
 
