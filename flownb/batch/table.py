@@ -41,17 +41,16 @@ class Table:
         data = _rows_of_documents(data)
         rows = loaded(data)
         if rows is not data:  # another library's table
-            data = frame_of_records(rows) if isinstance(rows, list) else rows
+            data = frame_of_records(rows) if isinstance(rows, list) and rows else rows
         _check_is_table(data)
         if is_instance(data, "pandas", "DataFrame"):
-            source = data.copy(deep=False)
+            source = data.copy()  # in pandas 2, a shallow copy would show the caller's later edits
         elif column is not None or hidden:
             source = _from_records(data, hidden[0] if column is None else column)
         elif is_instance(data, "pandas", "Series"):
-            series: Any = data
-            return cls(cells(series), series.to_frame("input" if series.name is None else series.name))
+            return cls(cells(data), data.copy().to_frame("input" if data.name is None else data.name))
         else:
-            return cls([None if _is_missing(value) else value for value in data])
+            return cls(list(map(_none_if_missing, data)))
         shown = _input_columns(source, column, hidden)
         return cls(_as_dicts(shown) if column is None else cells(shown), source)
 
@@ -150,7 +149,7 @@ def _singly(values: Iterable[Any], column: Hashable | None) -> Iterator[list[Any
             if label is NOTHING:  # the first record shows how the column is spelled
                 label = list(value)[find_column(value, column)]
             value = value.get(label)
-        yield [None if _is_missing(value) else value]
+        yield [_none_if_missing(value)]
 
 
 def find_column(columns: Iterable[Hashable], name: Hashable) -> int:
@@ -173,6 +172,8 @@ def plain(label: object) -> str:
 
 def cells(column: pd.Series[Any]) -> list[Any]:
     """A column's values, with `None` for each empty cell."""
+    if column.dtype.kind == "f":  # `isna` misses NaN in a column that Arrow holds
+        return list(map(_none_if_missing, column.tolist()))
     values = map(with_lists, column.tolist()) if column.dtype == object else column.tolist()
     return [None if empty else value for value, empty in zip(values, column.isna().tolist(), strict=True)]
 
@@ -206,11 +207,11 @@ def _as_dicts(frame: pd.DataFrame) -> list[dict[Hashable, Any]]:
     return [{label: values[row] for label, values in columns.items()} for row in range(len(frame))]
 
 
-def _from_records(data: Iterable[Any], wanted: Hashable) -> pd.DataFrame:
+def _from_records(data: Any, wanted: Hashable) -> pd.DataFrame:
     records = list(data)
     _check_records(records, wanted)
-    frame = frame_of_records(records)
-    return frame.set_axis(data.index) if is_instance(data, "pandas", "Series") else frame  # type: ignore[attr-defined]
+    frame = frame_of_records(records) if records else as_column([]).to_frame(wanted)
+    return frame.set_axis(data.index) if is_instance(data, "pandas", "Series") else frame
 
 
 def _check_records(records: Iterable[Any], wanted: Hashable) -> None:
@@ -226,7 +227,7 @@ def frame_of_records(records: Sequence[Mapping[Any, Any]]) -> pd.DataFrame:
     return pd.DataFrame(columns, index=pd.RangeIndex(len(records)))
 
 
-def _is_missing(value: Any) -> bool:
+def _none_if_missing(value: Any) -> Any:
     if isinstance(value, float):
-        return math.isnan(value)
-    return is_instance(value, "pandas.api.typing", "NAType", "NaTType")
+        return None if math.isnan(value) else value
+    return None if is_instance(value, "pandas.api.typing", "NAType", "NaTType") else value

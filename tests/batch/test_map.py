@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 import pandas as pd
+import pyarrow
 import pytest
 from pydantic import BaseModel
 
@@ -71,6 +72,19 @@ def test_a_series_a_generator_and_a_list_of_dicts_are_data_too():
     assert flow.map(pd.Series([1], index=["a"], name="n")).frame.loc["a", ["n", "twice"]].tolist() == [1, 2]
     assert flow.map(n for n in (1, 2)).frame[["input", "twice"]].to_numpy().tolist() == [[1, 2], [2, 4]]
     assert flow.map([{"n": 4, "id": "x"}], column="n").frame.loc[0, ["id", "twice"]].tolist() == ["x", 8]
+
+
+@pytest.mark.parametrize("data", [[], pyarrow.table({"n": []})])
+def test_no_records_give_an_empty_batch(data):
+    assert list(flow_of(twice=lambda ctx: ctx.input * 2).map(data, column="n").frame)[:2] == ["n", "twice"]
+
+
+def test_a_later_edit_of_the_data_does_not_reach_the_batch():
+    """Before version 3, pandas shares the cells of a shallow copy."""
+    flow, frame, series = flow_of(twice=lambda ctx: ctx.input * 2), pd.DataFrame({"n": [1]}), pd.Series([1], name="n")
+    batches = flow.map(frame, column="n"), flow.map(series)
+    frame.loc[0, "n"] = series.loc[0] = 5
+    assert [batch.frame["n"][0] for batch in batches] == [1, 1]
 
 
 def test_a_failed_row_keeps_its_earlier_results_and_the_others_go_on():

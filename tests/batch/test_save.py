@@ -12,6 +12,7 @@ import pytest
 from pyarrow import parquet
 
 from flownb import Flow
+from flownb.batch.files.reading import TableFile
 from flownb.cli import main
 
 # Late rows bring a new key, a fraction among whole numbers, text among numbers, and a failure.
@@ -43,6 +44,18 @@ def test_it_writes_what_the_command_streams(suffix, monkeypatch):
         row = read("saved.parquet").to_pylist()[1101]
         assert list(row.values())[:5] == [1101, None, 1, date(2026, 1, 2), [1]]
         assert (row["number"], row["mixed"], row["part"], row["wide"]["k1101"]) == (0.5, "=1+1", Decimal(1), 1)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx"])
+def test_the_command_writes_a_missing_number_or_time_as_an_empty_cell(suffix, monkeypatch):
+    monkeypatch.syspath_prepend(".")
+    Path("in.csv").write_text("text\na\n")
+    Path("gaps.py").write_text(
+        "import decimal, flownb, pandas\nflow = flownb.Flow()\nflow.step(lambda ctx: float('nan'), name='number')\n"
+        "flow.step(lambda ctx: {'day': pandas.NaT, 'sum': decimal.Decimal('NaN')}, name='found')"
+    )
+    assert main(["map", "gaps.py", "in.csv", "-o", f"out.{suffix}"]) == 0
+    assert list(next(TableFile(Path(f"out.{suffix}")).read().chunks()).values())[:4] == [["a"], [None], [None], [None]]
 
 
 DAY, MOMENT = date(2026, 1, 2), datetime(2026, 1, 2, 3, 4)

@@ -7,8 +7,10 @@ from pathlib import Path
 from zipfile import ZipFile
 
 import openpyxl
+import pyarrow
 import pytest
 from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
+from pyarrow import parquet
 
 from flownb.cli import main
 
@@ -163,3 +165,15 @@ def test_hidden_and_empty_sheets_are_passed_over(capsys, state, flags):
     book.save("in.xlsx")
     assert flownb_map("in.xlsx", *flags) == 0 and column("text") == ["New"]
     assert "the sheet 'New'" in capsys.readouterr().err
+
+
+def test_a_nan_in_parquet_is_an_empty_cell():
+    parquet.write_table(pyarrow.table({"n": [float("nan"), None, 0.5]}), "in.parquet")
+    assert flownb_map("in.parquet", "--column", "n") == 0 and column("seen") == ["None", "None", "0.5"]
+
+
+def test_a_map_column_of_parquet_is_written_back_as_text():
+    tags = pyarrow.array([[("a", 1)]], pyarrow.map_(pyarrow.string(), pyarrow.int8()))
+    parquet.write_table(pyarrow.table({"tags": tags}), "in.parquet")
+    assert flownb_map("in.parquet", output="out.parquet") == 0
+    assert parquet.read_table("out.parquet")["tags"].to_pylist() == ['[["a", 1]]']

@@ -42,9 +42,7 @@ def check_writable(path: Path, rows: int) -> None:
 
 
 def unwritable(path: Path, error: OSError) -> UsageError:
-    return UsageError(
-        f"{path} cannot be written: {error.strerror or error}. Mend that and run again: calls are replayed."
-    )
+    return UsageError(f"{path} cannot be written: {error.strerror or error}. Fix that and rerun; calls are replayed.")
 
 
 def write_table(table: Source, path: Path, *, verbatim: Collection[str] = ()) -> None:
@@ -146,12 +144,12 @@ def _arrow_types(table: Source) -> list[Any]:
 
     types = [table.types.get(name, pyarrow.null()) for name in table.names]
     for refine in (widen, check):
-        for columns in table.chunks():
+        for columns in _chunks(table):
             for position, name in enumerate(table.names):
                 if types[position] is None:
                     continue
                 try:
-                    types[position] = refine(name, types[position], columns[name])
+                    types[position] = refine(name, types[position], columns[position])
                 except (pyarrow.ArrowException, OverflowError, UnicodeError):
                     types[position] = None
     return types

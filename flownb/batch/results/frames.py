@@ -163,7 +163,7 @@ def storable(values: list[Any]) -> list[Any]:
 
     def data(value: Any, depth: int) -> Any:
         if type(value) in ATOMS or isinstance(value, (date, time, timedelta, Decimal)):
-            return value
+            return value if value == value else None  # NaN and NaT are unequal to themselves
         if depth and (parts := _parts_of(value)) is not None:
             return {str(_plain(key)): data(part, depth - 1) for key, part in parts.items()}
         try:
@@ -171,7 +171,7 @@ def storable(values: list[Any]) -> list[Any]:
         except RecursionError:
             return f"<{type(value).__name__} that holds itself>"
 
-    return values if ATOMS.issuperset(map(type, values)) else [data(value, DEEPEST) for value in values]
+    return values if set(map(type, values)) <= ATOMS - {float} else [data(value, DEEPEST) for value in values]
 
 
 def unused_name(name: str, taken: set[Any]) -> str:
@@ -183,8 +183,7 @@ def unused_name(name: str, taken: set[Any]) -> str:
 def _as_text(values: Sequence[str | None]) -> pd.Series[Any]:
     import pandas as pd
 
-    column = as_column(values)
-    return column if any(values) else pd.Series(values, dtype="str")
+    return as_column(values) if any(values) else pd.Series(values, dtype="str")
 
 
 def _parts_of(value: Any) -> Mapping[Any, Any] | None:
