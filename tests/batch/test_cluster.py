@@ -86,6 +86,13 @@ def test_a_dask_batch_saves_chosen_columns_and_a_row_for_each_item(client, echoi
     assert Path("parts.csv").read_text().splitlines() == ["id,parts.n", "7,", "8,0", "9,0", "9,1"]
 
 
+def test_partitions_may_differ_in_their_categories_and_a_dry_run_says_so(client, echoing):
+    data = dd.from_pandas(pd.DataFrame({"team": ["a", "b"]}), 2).astype("category")
+    batch = echoing.map(data, column="team", provider="none")
+    assert batch.frame.compute()["team"].tolist() == ["a", "b"]
+    assert "2 calls answered by none" in repr(batch)
+
+
 def test_no_row_of_a_dask_frame_comes_to_the_driver(client, echoing):
     class StaysAway:
         def __init__(self, driver):

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import dask
 import dask.dataframe as dd
 import pandas as pd
+from dask.dataframe.utils import clear_known_categories
 
 from flownb.batch.cluster.driver import DaskRunner
 from flownb.batch.cluster.shipping import Wire
@@ -129,8 +130,10 @@ class PartitionedBatch(Batch):
                 found = {str(empty[label].dtype) for empty, some in zip(empties, filled, strict=True) if some[label]}
                 nullable = {_NULLABLE.get(kind, kind) for kind in found}
                 types[label] = nullable.pop() if len(nullable) == 1 else "object"
+        # Each partition may have categories of its own.
+        meta = clear_known_categories(_as_types(empties[0], types))  # type: ignore[no-untyped-call]
         with dask.config.set({"dataframe.convert-string": False}):  # which would turn any result into its text
-            return dd.from_delayed([submit(_as_types, frame, types) for frame in frames], _as_types(empties[0], types))
+            return dd.from_delayed([submit(_as_types, frame, types) for frame in frames], meta)
 
     @property
     def usage(self) -> Spend:

@@ -21,10 +21,9 @@ class ItemCounts:
     # For the first rows: the row's position, and which of its items.
     examples: list[tuple[int, str]] = field(default_factory=list)
 
-    @classmethod
-    def of_row(cls, report: ItemReport, positions: Collection[int]) -> ItemCounts:
-        noun = "item" if len(positions) == 1 else "items"
-        return cls(1, len(positions), report.count, report.not_started, [(0, f"{noun} {shortened(positions)}")])
+    def add_row(self, row: int, report: ItemReport, items: Collection[int]) -> None:
+        noun = "item" if len(items) == 1 else "items"
+        self.add(ItemCounts(1, len(items), report.count, report.not_started, [(0, f"{noun} {shortened(items)}")]), row)
 
     def add(self, later: ItemCounts, first_row: int) -> None:
         """Add the counts of rows that begin at the position `first_row`."""

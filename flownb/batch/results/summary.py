@@ -99,6 +99,7 @@ class Summary:
         self._failed_tools |= later._failed_tools
         self._rows_with_failed_tools += later._rows_with_failed_tools
         self._student_stopped += later._student_stopped
+        self._offline += later._offline
         self._shared += later._shared
         self.rows += later.rows
         self.unfinished += later.unfinished
@@ -115,13 +116,11 @@ class Summary:
             self._add_failure(position, row, row.error)
         for entry in row.entries:
             if entry.status == "fallback" and entry.items:
-                self._items[entry.step, "fell back"].add(
-                    ItemCounts.of_row(entry.items, entry.items.fell_back), position
-                )
+                self._items[entry.step, "fell back"].add_row(position, entry.items, entry.items.fell_back)
             elif entry.status == "fallback":
                 self._fell_back[entry.step] += 1
             elif row.error is not None and entry.items and entry.items.failed:
-                self._items[entry.step, "failed"].add(ItemCounts.of_row(entry.items, entry.items.failed), position)
+                self._items[entry.step, "failed"].add_row(position, entry.items, entry.items.failed)
             if STUDENT_STOPPED in entry.note:
                 self._student_stopped[entry.step] += 1
             if LEFT_OUT in entry.note:
@@ -144,9 +143,8 @@ class Summary:
             group.alike = group.alike and error == group.first_error
             if group.rows <= _POSITIONS_SHOWN:
                 group.positions.append(position)
-        if len(self.unsettled) < _UNSETTLED_SHOWN and any(
-            isinstance(entry.error, EffectError) for entry in row.entries
-        ):
+        is_unsettled = any(isinstance(entry.error, EffectError) for entry in row.entries)
+        if is_unsettled and len(self.unsettled) < _UNSETTLED_SHOWN:
             self.unsettled[position] = error
 
     def _compare(self, what: tuple[str, str], values: Iterable[Any]) -> None:
@@ -195,12 +193,11 @@ class Summary:
         explained = False
         for step in self.steps:
             if (requests := self._first["request", step]) and ("request", step) not in self._varied:
-                name = _SINGLE_BRACES.search(str(requests))
-                if name or not explained:
-                    why = (
-                        f"{name[0]} is only text. Write {{{{ input }}}}" if name else "its prompt leaves the input out"
-                    )
-                    yield f"Every row sent the same request in {step!r}, though their inputs differ: {why}."
+                warning = f"Every row sent the same request in {step!r}, though their inputs differ"
+                if name := _SINGLE_BRACES.search(str(requests)):
+                    yield f"{warning}: {name[0]} is only text. Write {{{{ input }}}}."
+                elif not explained:
+                    yield f"{warning}: its prompt leaves the input out."
             # A result that is the same for all rows explains equal requests after it.
             explained = explained or ("result", step) not in self._varied
 
