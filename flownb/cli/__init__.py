@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import io
+import os
 import signal
 import sys
 import threading
@@ -33,7 +34,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     try:
         with _terminated_as_by_ctrl_c():
-            return int(options.perform(options))
+            status = int(options.perform(options))
+        print(end="", flush=True)
+        return status
+    except BrokenPipeError:  # the reader has left, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail too
+        return STOPPED
     except KeyboardInterrupt:
         print("flownb: interrupted.", file=sys.stderr)
         return STOPPED

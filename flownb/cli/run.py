@@ -32,7 +32,7 @@ def add_to(commands: Any) -> None:
     add_flow_arguments(parser, recording="default: nowhere")
     parser.add_argument("input", metavar="INPUT", help="the flow's input, as text; - reads it from standard input")
     parser.add_argument("--input-json", action="store_true", help="INPUT is JSON, of the flow's input type")
-    parser.add_argument("--json", action="store_true", help="print a JSON object of `result` and `results`")
+    parser.add_argument("--json", action="store_true", help="print JSON: result, results, and any error and step")
     parser.set_defaults(perform=perform)
 
 
@@ -55,7 +55,7 @@ def _input(options: argparse.Namespace) -> Any:
             text = sys.stdin.read().removeprefix("\ufeff").removesuffix("\n")  # the line break that `echo` adds
             text.encode()  # fails if the input had bytes that are not UTF-8
     except UnicodeError:
-        raise UsageError("Standard input is not UTF-8 text. Convert it, with iconv say.") from None
+        raise UsageError("Standard input is not UTF-8 text. Convert it to UTF-8, for example with iconv.") from None
     if not options.input_json:
         return text
     try:
@@ -86,6 +86,6 @@ def _print(ctx: FlowContext, as_json: bool, failure: dict[str, str]) -> None:
         return
     scope = scope_of(ctx)
     shown = Trail(scope.entries)
-    shown.drop(shared_steps(scope.entries))
-    if lines := snapshot(scope.run, shown).trail():
-        print(redact(lines))
+    shown.drop(shared_steps(scope.entries))  # such as a search index, which is the same for every input
+    if text := snapshot(scope.run, shown).trail():
+        print(redact(text))

@@ -173,3 +173,11 @@ def test_until_stops_after_that_step(server, capsys):
     Path("orders.py").write_text(MODULE)
     assert main(["run", "orders.py", "hi", "--until", "reply"]) == 0
     assert capsys.readouterr().out == "reply → echo: hi\n"
+
+
+def test_a_reader_that_leaves_early_gets_no_traceback(run, monkeypatch):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "w") as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        assert main(["run", "orders.py", "hi", "--flow", "other"]) == 3
