@@ -58,10 +58,8 @@ class _RecordedClient(ClientProvider):
     def of(cls, samples: Sequence[RecordedCall]) -> _RecordedClient:
         name = samples[-1].provider
         own = [sample for sample in samples if sample.provider == name]
-        paid, tokens = (
-            total(sample.price for sample in own),
-            sum(sample.input_tokens + sample.output_tokens for sample in own),
-        )
+        paid = total(sample.price for sample in own)
+        tokens = sum(sample.input_tokens + sample.output_tokens for sample in own)
         vendor, _, model = name.partition(":")
         rate = None if paid is None or not tokens else 1e6 * paid / tokens
         return cls(name, (model, vendor), name, price=None if rate is None else (rate, rate))
@@ -318,11 +316,9 @@ def _samples(calls: Iterable[Call]) -> list[RecordedCall]:
     replayed = {call.key: call for call in calls if call.replayed}.values()
     samples = []
     for call in replayed:
-        usage, length, by_client = call.reply.usage, length_of(call.request.messages), call.reply.raw is not None
-        if usage and usage.input_tokens is not None and usage.output_tokens is not None:
-            samples.append(
-                RecordedCall(
-                    call.provider, length, usage.input_tokens, usage.output_tokens, call.price, by_client, usage
-                )
-            )
+        usage = call.reply.usage or Usage()
+        read, written = usage.input_tokens, usage.output_tokens
+        if read is not None and written is not None:
+            length, by_client = length_of(call.request.messages), call.reply.raw is not None
+            samples.append(RecordedCall(call.provider, length, read, written, call.price, by_client, usage))
     return samples

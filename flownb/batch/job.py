@@ -182,7 +182,7 @@ class Job:
         while not outcome.done():
             try:
                 wait([outcome], TICK)
-                progress.show()
+                progress.redraw_if_due()
             except BaseException as error:
                 self.stop.because(error)
                 if not isinstance(error, KeyboardInterrupt):

@@ -57,21 +57,21 @@ class ProgressBar:
         self._done, self._failed = summary.rows - summary.unfinished, summary.failed
         self._replayed, self._cost = summary.usage.replayed, summary.usage.cost
 
-    def show(self) -> None:
+    def redraw_if_due(self) -> None:
         now = monotonic()
         if self._bar is None or now - self._history[-1][0] < _EVERY:
             return
         self._history.append((now, self._done))
-        then, before = self._history[0]
+        since, done_before = self._history[0]
         if self._pace.waiting_for:
-            left = self._pace.waiting_for
+            status = self._pace.waiting_for
         elif self._pace.paused:
-            left = "waiting out a rate limit"
-        elif self._done > before:
-            left = f"{duration((self._rows - self._done) * (now - then) / (self._done - before))} left"
+            status = "waiting out a rate limit"
+        elif self._done > done_before:
+            status = f"{duration((self._rows - self._done) * (now - since) / (self._done - done_before))} left"
         else:
-            left = "time left unknown"
-        self._bar.draw(self._done, self._line(left), ())
+            status = "time left unknown"
+        self._bar.draw(self._done, self._line(status), ())
 
     def close(self, summary: Summary | None) -> None:
         """Leave the bar showing the summary. Without a summary, remove the bar."""
@@ -81,10 +81,10 @@ class ProgressBar:
             self._bar.draw(self._done, self._line(duration(summary.seconds)), summary.warnings)
         self._bar.close(keep=summary is not None)
 
-    def _line(self, time: str) -> str:
+    def _line(self, status: str) -> str:
         return (
             f"{self._title}: {self._done:,}/{self._rows:,} rows, {self._failed:,} failed, "
-            f"{self._replayed:,} replayed, {dollars(self._cost, 'cost unknown')}, {time}"
+            f"{self._replayed:,} replayed, {dollars(self._cost, 'cost unknown')}, {status}"
         )
 
 

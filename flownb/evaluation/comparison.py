@@ -59,7 +59,7 @@ class Comparison(Mapping[str, Batch]):
         variants = list(self._variants.values())
         best = max(variants, key=lambda variant: np.nan_to_num(mean_score(variant.scores).mean, nan=-math.inf))
         rows = []
-        for variant in self._variants.values():
+        for variant in variants:
             score, finished = mean_score(variant.scores), [row for row in variant.batch.rows if row.finished]
             cost = total((call.price for row in finished for call in row.calls if call.paid or call.replayed), 0.0)
             rows.append(
@@ -117,21 +117,7 @@ class Comparison(Mapping[str, Batch]):
         blocks += map(display.Alert, self._notes)
         if self.stopped:
             blocks.append(display.Alert(f"Stopped: {self.stopped} Only finished rows are scored."))
-        lines = [
-            (
-                name,
-                Interval.in_row(row, "score").text(),
-                Interval.in_row(row, "difference").text("+") if position else "",
-                Interval.in_row(row, "from_best").text("+")
-                if row["from_best_low"] or row["from_best_high"]
-                else "best",
-                f"{row['rows']:,.0f}",
-                f"{row['failures']:,.0f}",
-                "unknown" if math.isnan(row["cost"]) else dollars(row["cost"]),
-                f"{row['latency']:.2f} s" if row["rows"] else "",
-            )
-            for position, (name, row) in enumerate(self.summary.iterrows())
-        ]
+        lines = [(name, *_cells(row, is_first=at == 0)) for at, (name, row) in enumerate(self.summary.iterrows())]
         header = "variant", "score", "from the first", "from the best", "rows", "failures", "cost", "latency"
         blocks.append(display.TextTable(header, lines))
         if fields := [(name, *row.values()) for name, one in self._variants.items() for row in fields_of(one.sheet)]:
@@ -149,6 +135,16 @@ class Comparison(Mapping[str, Batch]):
                 display.TextTable(("variant", "rows", "step", "cause"), failures),
             ]
         return blocks
+
+
+def _cells(row: pd.Series[Any], *, is_first: bool) -> Iterator[str]:
+    yield Interval.in_row(row, "score").text()
+    yield "" if is_first else Interval.in_row(row, "difference").text("+")
+    yield Interval.in_row(row, "from_best").text("+") if row["from_best_low"] or row["from_best_high"] else "best"
+    yield f"{row['rows']:,.0f}"
+    yield f"{row['failures']:,.0f}"
+    yield "unknown" if math.isnan(row["cost"]) else dollars(row["cost"])
+    yield f"{row['latency']:.2f} s" if row["rows"] else ""
 
 
 def _difference(variant: Variant, other: Variant) -> Interval:

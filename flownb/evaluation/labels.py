@@ -106,9 +106,8 @@ def _label_of(lines: list[Line]) -> Label:
     # The label as each of those lines' authors left it.
     sides = [_combined([other for other in lines if other is line or _replaces(line, other)]) for line in latest]
     sides = [side for side in sides if side.right is not NOTHING or side.wrong]
-    if any(_contradicts(one, other) for one, other in permutations(sides, 2)):
-        return _combined(lines)._replace(conflict=tuple(sides))
-    return _combined(lines)
+    has_conflict = any(_contradicts(one, other) for one, other in permutations(sides, 2))
+    return _combined(lines)._replace(conflict=tuple(sides) if has_conflict else ())
 
 
 def _contradicts(one: Label, other: Label) -> bool:

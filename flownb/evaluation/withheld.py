@@ -35,8 +35,7 @@ def job_without_effects(
     watch: Watch | None = None,
     budget: Budget | None = None,
 ) -> Job:
-    if budget is None:
-        budget = budget_of(options)
+    budget = budget or budget_of(options)
     job = Job.of(plan, (), options, budget, watch)  # with no steps, as it would refuse a chat step
     job.change(steps=steps, later_steps=None, keeps_logs=True, gateway=job.gateway._replace(effects="stop"))
     job.plan = replace(job.plan, new_take=lambda: take or advance_or_withhold)

@@ -149,7 +149,7 @@ def test_a_column_of_the_table_goes_by_position_when_the_index_repeats():
 @pytest.mark.parametrize(
     ("answers", "index", "right", "message"),
     [
-        ("ab", None, ["a"], "takes a Series"),
+        ("ab", None, ["a"], "takes a pandas Series"),
         ("ab", None, pd.Series([None, " "]), "holds no answers"),
         ("ab", None, pd.Series({"0": "a"}), "no row for 1 answer.*'0'"),
         ("ab", None, pd.Series(["a", "b"], [1, 1]), "more than once"),

@@ -62,11 +62,10 @@ class Responder:
             replies.put([number if relay is None else relay.number, answer])
 
     def _relay_for(self, question: Any, replies: Any, number: int) -> Relay:
-        worker = question.worker
         relay = Relay(
             number,
             tell=lambda latest, message: replies.put([latest, self._wire.dumps(message)]),
-            is_alive=lambda: self._is_alive(worker),
+            is_alive=lambda: self._is_alive(question.worker),
         )
         self._relays[id(relay)], question.provider.fetch = relay, relay.fetch
         return relay

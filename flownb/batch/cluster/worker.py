@@ -50,9 +50,8 @@ def unpacked(packed: bytes) -> tuple[RowPlan, Wire]:
 def run_chunk(packed: bytes, tasks: bytes, threads: int, inbox: str, before_effects: bool) -> None:
     plan, wire = unpacked(packed)
     channel = _Channel(inbox, wire)
-    channel.serve(
-        _PositionedRunner(_plan_using(channel, plan, before_effects), threads, channel.stop), pickle.loads(tasks)
-    )
+    runner = _PositionedRunner(_plan_using(channel, plan, before_effects), threads, channel.stop)
+    channel.serve(runner, pickle.loads(tasks))
 
 
 def run_and_keep(packed: bytes, tasks: Sequence[Task], threads: int, inbox: str) -> list[Row]:

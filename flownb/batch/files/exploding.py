@@ -68,7 +68,7 @@ def _narrowed(value: Any, path: list[str]) -> Iterator[Any]:
 
 
 def _may_be_list(table: Source, column: str, name: str) -> bool:
-    """False only if the values show that it is none. They show nothing if, say, every row failed."""
+    """False only if the values show that the field is not a list. They show nothing if, say, every row failed."""
     found_empty = found_other = False
     for cell in values_in(table, column):
         for field, value in _fields(column, cell):

@@ -83,32 +83,32 @@ def output_beside(path: Path, source: Source, steps: Sequence[str]) -> Iterator[
 
 def place_after_stop(path: Path, whole: Source, say: Callable[[str], None]) -> Path | None:
     """Where a stopped run can write without replacing better results, if anywhere. `whole` has a row for each input."""
-    progress = _progress(whole)
+    counts = _count_inputs(whole)
     for place in (path, stopped_output(path)):
-        is_better = _has_better_results(place, progress)
+        is_better = _has_better_results(place, counts)
         if is_better is False:
             return place
         has = "has" if is_better else "may have"
         say(f"Kept {place} as it was, since it {has} more finished rows than this run.")
-        if is_better or not progress.finished:
+        if is_better or not counts.finished:
             break
     return None
 
 
-class Progress(NamedTuple):
-    """Counts of inputs. More that succeeded is better or, in a tie, more that finished."""
+class _InputCounts(NamedTuple):
+    """The better of two runs has more inputs that succeeded or, in a tie, more that finished."""
 
     succeeded: int
     finished: int
 
 
-def _has_better_results(path: Path, progress: Progress) -> bool | None:
+def _has_better_results(path: Path, counts: _InputCounts) -> bool | None:
     """`None` if the file does not show it."""
     if not size_of(path):
         return False
     try:
         earlier = TableFile(path, encoding="utf-8", quotes="enclose").read()
-        is_better = _progress(earlier) > progress
+        is_better = _count_inputs(earlier) > counts
         if has_unfinished_rows(earlier):
             return is_better
     except UsageError:
@@ -117,7 +117,7 @@ def _has_better_results(path: Path, progress: Progress) -> bool | None:
     return None if is_better or not OWN_TYPES.keys() <= set(earlier.names) else False
 
 
-def _progress(table: Source) -> Progress:
+def _count_inputs(table: Source) -> _InputCounts:
     succeeded = finished = 0
     previous = None
     for columns in table.chunks():
@@ -130,4 +130,4 @@ def _progress(table: Source) -> Progress:
                 succeeded += 1
             if not is_unfinished(error):
                 finished += 1
-    return Progress(succeeded, finished)
+    return _InputCounts(succeeded, finished)

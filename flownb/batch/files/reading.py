@@ -206,6 +206,5 @@ class TableFile:
                 yield {name: cells(column) for name, column in frame.items()}
 
         schema = next(batches()).schema
-        return Source(
-            schema.names, sum(map(len, batches())), chunks, dict(zip(schema.names, schema.types, strict=True))
-        )
+        types = dict(zip(schema.names, schema.types, strict=True))
+        return Source(schema.names, sum(map(len, batches())), chunks, types)

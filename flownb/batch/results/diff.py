@@ -47,10 +47,8 @@ class DiffFrame(pd.DataFrame):
         blocks: list[display.Block] = [display.Title(f"{counted(len(rows), 'row')} changed{more}")]
         if lines:
             blocks.append(display.TextTable(("", "input", "step", "change"), lines))
-        moves = Counter((step, *map(display.table_cell, sides)) for _, _, step, *sides in rows).most_common(
-            _MOVES_SHOWN
-        )
-        if repeated := [(count, *move) for move, count in moves if count > 1]:
+        moves = Counter((step, *map(display.table_cell, sides)) for _, _, step, *sides in rows)
+        if repeated := [(count, *move) for move, count in moves.most_common(_MOVES_SHOWN) if count > 1]:
             blocks += [display.Title("Most frequent changes"), display.TextTable(("rows", *_COLUMNS[1:]), repeated)]
         return blocks
 

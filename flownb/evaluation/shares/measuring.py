@@ -25,9 +25,7 @@ def shares_of(
     results: Results, step: str, right: pd.Series[Any] | None, out_of_date: str | None, *, shuffled: bool
 ) -> Shares:
     if right is not None and not isinstance(right, pd.Series):
-        raise UsageError(
-            f"`right` takes a Series with the table's index, such as sample['label'], not a {type(right).__name__}."
-        )
+        raise UsageError("`right` takes a pandas Series with the table's index, such as sample['label'].")
     tally = Tally(results, Target.named(step, results.steps, "The batch"))
     sample = None if right is None else tally.sample(right, shuffled=shuffled)
     rows = tally.rows()
