@@ -53,5 +53,12 @@ def test_a_slip_is_refused_with_its_fix(desk, server, cell, fix):
     assert fix in str(desk.fails(cell)) and server.count == 2
 
 
+def test_a_folder_of_too_many_documents_is_refused_as_examples(nb):
+    Path("letters").mkdir()
+    for number in range(501):
+        Path(f"letters/{number}.txt").touch()
+    assert "500 examples at most" in nb.fails("%flow examples 'letters'").message
+
+
 def test_help_lists_the_subcommands(nb):
     assert "%flow use NAME" in nb.run("%flow help").text

@@ -39,16 +39,21 @@ from flownb.values.types import name_of
 MOST_ROWS = 500
 
 
+def _check_count(count: int, remedy: str) -> None:
+    if count > MOST_ROWS:
+        raise UsageError(f"There can be {MOST_ROWS} examples at most. {remedy}")
+
+
 def _read(data: Any, column: str | None, expected: Mapping[Target, str]) -> tuple[list[Any], dict[Target, Any]]:
     """The inputs, and each target's expected values."""
     if is_grouped(data):
-        if data.ngroups > MOST_ROWS:
-            raise UsageError(f"There can be {MOST_ROWS} examples at most. Filter the table to fewer groups.")
-    elif isinstance(data, Iterable) and not isinstance(data, Sized):
+        _check_count(data.ngroups, "Filter the table to fewer groups.")
+    elif isinstance(data, Sized) and not isinstance(data, (str, Mapping)):  # before a large table is read
+        _check_count(len(data), "Take a sample: `.sample(50, random_state=0)`.")
+    elif isinstance(data, Iterable) and not isinstance(data, Sized):  # it may be endless
         data = list(islice(data, MOST_ROWS + 1))
-    if isinstance(data, Sized) and not (is_grouped(data) or isinstance(data, (str, Mapping))) and len(data) > MOST_ROWS:
-        raise UsageError(f"There can be {MOST_ROWS} examples at most. Take a sample: `.sample(50, random_state=0)`.")
     table = Table.of(data, column, hidden=list(expected.values()))
+    _check_count(len(table), "Give fewer rows or files.")
     if not len(table):
         raise UsageError("The data has no rows, so it gives no examples.")
     places = {target: find_column(table.frame, name) for target, name in expected.items()}
