@@ -136,9 +136,9 @@ def _compile(source: StepSource, shell: InteractiveShell) -> Callable[..., Any]:
             f"Step {source.name!r} is not valid Python on line {error.lineno}: {error.msg}.\n    {line}\n"
             "If the cell is a prompt, add --prompt."
         ) from None
-    defined: dict[str, Any] = {}  # kept out of the namespace, where a function may have the step's name
+    defined: dict[str, FunctionType] = {}  # kept out of the namespace, where a function may have the step's name
     exec(code, shell.user_ns, defined)
-    function: FunctionType = defined[source.name]
+    [function] = defined.values()  # not by name, since Python normalises some letters, as in Thai
     # A traceback then takes its lines from the whole cell, rather than look for an indented block.
     function.__code__ = function.__code__.replace(co_name="<module>")
     return function

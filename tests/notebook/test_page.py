@@ -208,6 +208,11 @@ def test_a_deleted_helper_marks_its_steps_and_stops_an_export(opened, kind):
     assert page.nb.notes == {"a": "helper comes from a cell that was deleted", "b": "reads 'a', which is stale"}
 
 
+def test_steps_may_be_named_in_any_script(opened):
+    page = opened(step("उत्तर", "1"), step("उतार", "2"), step("คำตอบ", "3"))
+    assert page.nb.values == {"उत्तर": 1, "उतार": 2, "คำตอบ": 3} and not page.nb.notes
+
+
 def test_an_edit_that_is_saved_but_has_not_run_is_marked(opened):
     page = opened("LIMIT = 1\nOTHER = 1", step("a", "LIMIT"), step("b", "OTHER"), step("c", "3"))
     page.edit(1, "LIMIT = 2\nOTHER = 1")

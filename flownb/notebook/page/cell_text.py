@@ -27,9 +27,7 @@ def is_ordinary(cell: Cell) -> bool:
 def magic_of(cell: Cell) -> tuple[str, str, str] | None:
     """For a %%flowstep or %%flowtools cell: the magic's name, the rest of its line, and its body."""
     header = _HEADER.match(cell.source)
-    if header is None:
-        return None
-    return (header["magic"], header["line"], cell.source[header.end() :])
+    return (header["magic"], header["line"], cell.source[header.end() :]) if header else None
 
 
 def body_of(cell: Cell, line: str) -> tuple[str, int] | None:
@@ -44,8 +42,8 @@ def body_of(cell: Cell, line: str) -> tuple[str, int] | None:
 def step_named(text: str) -> str | None:
     """The step that a %%flowstep cell defines."""
     header = _HEADER.match(text)
-    name = re.match(r" +(\w+)", header["line"]) if header and header["magic"] == "flowstep" else None
-    return name[1] if name else None
+    words = header["line"].split() if header and header["magic"] == "flowstep" else []
+    return words[0] if words and words[0].isidentifier() else None
 
 
 @lru_cache(maxsize=4096)
