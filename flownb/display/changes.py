@@ -69,7 +69,7 @@ def _lines(before: Any, after: Any) -> Iterator[Line]:
     if any(pictures):
         if pictures[0] != pictures[1]:
             yield Line(escape(_figure("before", pictures[0], before), _figure("after", pictures[1], after)))
-    elif is_table(before) and type(before) is type(after) and all(map(_same_labels, before.axes, after.axes)):
+    elif is_table(before) and type(before) is type(after) and _same_labels(before, after):
         yield from _cells(as_frame(before), as_frame(after))
     else:
         old, new = _fields(before), _fields(after)
@@ -151,7 +151,7 @@ def _replaced(removed: str, added: str) -> Html:
 
 
 def _same_labels(before: Any, after: Any) -> bool:
-    return bool(before.equals(after))
+    return all(old.equals(new) for old, new in zip(before.axes, after.axes, strict=True))
 
 
 def _cells(before: Any, after: Any) -> Iterator[Line]:
@@ -159,14 +159,13 @@ def _cells(before: Any, after: Any) -> Iterator[Line]:
     for column in range(after.shape[1]):
         if before.iloc[:, column].equals(after.iloc[:, column]):
             continue
-        yield from _changed(
-            f"{brief(after.columns[column], 28)}.dtype", before.dtypes.iloc[column], after.dtypes.iloc[column]
-        )
+        name = brief(after.columns[column], 28)
+        yield from _changed(f"{name}.dtype", before.dtypes.iloc[column], after.dtypes.iloc[column])
         old, new = before.iloc[:, column].astype(object), after.iloc[:, column].astype(object)
-        (rows,) = (old.where(old.notna(), None).to_numpy() != new.where(new.notna(), None).to_numpy()).nonzero()
+        pairs = zip(old.where(old.notna(), None), new.where(new.notna(), None), strict=True)
+        rows = list(islice((row for row, pair in enumerate(pairs) if not equal(*pair)), room + 1))
         for row in rows[:room]:
-            place = f"{brief(after.columns[column], 28)}[{brief(after.index[row], 28)}]"
-            yield from _changed(place, old.iloc[row], new.iloc[row])
+            yield from _changed(f"{name}[{brief(after.index[row], 28)}]", old.iloc[row], new.iloc[row])
         if len(rows) > room:
             yield Line(f"Only the first {_CELLS} changes are shown.", kind="dim")
             return

@@ -115,6 +115,7 @@ def test_any_value_is_shown_as_text_in_a_bounded_space(show, caplog):
         ("{'a': 1}", "{'a': '1'}", "a -1 +'1'"),
         ("1", "None", "-1 +None"),
         ("pd.DataFrame({'n': [1.0, None, 3]})", "pd.DataFrame({'n': [1.0, None, 4]})", "n[2] -3.0 +4.0"),
+        ("pd.Series([np.arange(2)])", "pd.Series([np.ones(2, int)])", "0[0] -array([0, 1]) +array([1, 1])"),
         ("pd.Series([1])", "pd.Series([1, 2])", "size -1 row +2 rows 0[1] +2"),
         ("pd.Series([1])", "pd.Series([1.0])", "0.dtype -dtype('int64') +dtype('float64')"),
         ("pd.Series(['a ' * 60 + 'end'])", "pd.Series(['a ' * 60 + 'stop'], index=[0])", "a a -end +stop"),
