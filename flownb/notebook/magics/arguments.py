@@ -183,6 +183,7 @@ def expression(code: str, subject: str) -> ast.expr:
 
 
 def evaluate(code: str, namespace: Any, subject: str, remedy: str = "") -> Any:
+    expression(code, subject)
     try:
         return eval(code.strip(), namespace)
     except NameError as error:

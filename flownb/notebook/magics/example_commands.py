@@ -15,7 +15,7 @@ from flownb.core.formatting import counted
 from flownb.core.trail import NOTHING
 from flownb.display.html import shown
 from flownb.display.style import styled
-from flownb.notebook.magics.arguments import Arguments, code_and_flags, evaluate, expression
+from flownb.notebook.magics.arguments import Arguments, code_and_flags, evaluate
 from flownb.notebook.magics.commands import command
 from flownb.notebook.workspace import Workspace
 from flownb.values.kinds import is_instance
@@ -51,7 +51,7 @@ def examples(workspace: Workspace, given: Arguments) -> None:
     for target in expected:  # a step may be defined later, so only a likely typo raises
         if target.step.rstrip("0123456789") not in draft.slots and suggest(target.step, draft.slots):
             Target.named(target.step, draft.slots, f"Flow {draft.name!r}")
-    data: Any = _value_of(code, workspace)
+    data = evaluate(code, workspace.namespace, "%flow examples")
     if is_instance(data, "pandas", "DataFrame") and not len(data):  # a filter may match nothing, and Run All goes on
         draft.examples = None
         workspace.publish(draft)
@@ -87,7 +87,7 @@ def label(workspace: Workspace, given: Arguments) -> None:
     if row in draft.slots:
         raise UsageError(f"The row comes before the step, as in: %flow label 0 {row}")
     target = Target.named(name, draft.slots)
-    right = _value_of(code, workspace) if code else NOTHING
+    right = evaluate(code, workspace.namespace, "%flow label") if code else NOTHING
     position = examples.row(row)
     before = examples.labelled(position, target)
     sheet = examples.sheet(target)
@@ -110,7 +110,7 @@ def score(workspace: Workspace, given: Arguments) -> None:
     if not code and not flags:
         raise UsageError(f"Say how to score it: %flow score {name} EXPR, with a function, a Judge or `off`.")
     target = Target.named(name, draft.slots)
-    scorer = None if code in ("", "off") else _value_of(code, workspace)
+    scorer = None if code in ("", "off") else evaluate(code, workspace.namespace, "%flow score")
     draft.flow.score(name, scorer, blank=_blank(flags))
     if scorer is not None:
         draft.plan.scorers[name] = replace(draft.plan.scorers[name], source=code)
@@ -133,11 +133,6 @@ def _holdout(flags: Mapping[str, list[str]]) -> Any:
         return None
     words = " ".join(flags["holdout"])
     return float(words) if re.fullmatch(r"\d*\.?\d+", words) else words
-
-
-def _value_of(code: str, workspace: Workspace) -> Any:
-    expression(code, "%flow")
-    return evaluate(code, workspace.namespace, "%flow")
 
 
 def _show(running: ExamplesDriver, step: str, *, rows: bool) -> None:

@@ -27,7 +27,7 @@ from flownb.evaluation.labels import Line
 from flownb.evaluation.scored_row import ScoredRow
 from flownb.evaluation.sheet import Sheet
 from flownb.notebook.draft import Draft
-from flownb.notebook.magics.arguments import evaluate, expression
+from flownb.notebook.magics.arguments import evaluate
 from flownb.notebook.widgets.controls import (
     RoundTrip,
     box,
@@ -208,7 +208,6 @@ class Labelling:
             return NOTHING if self._list.value is None else self._choices[self._list.value]
         if not (text := self._text.value.strip()) or _takes_text(sheet, mark):
             return text or NOTHING
-        expression(text, "The right value")
         return evaluate(text, self._draft.workspace.namespace, "The right value")
 
 
