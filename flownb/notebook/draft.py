@@ -16,7 +16,7 @@ from flownb.flow import flow_of
 from flownb.llm.actions import ChatAction
 from flownb.notebook.definitions import Definition
 from flownb.notebook.live_plan import LivePlan
-from flownb.notebook.magics.arguments import evaluate, expression
+from flownb.notebook.magics.arguments import evaluate
 from flownb.notebook.page.cell_text import is_magic_cell
 from flownb.notebook.page.lineup import Lineup, Move
 from flownb.notebook.staleness.loops import Loop, stale_with_their_loops
@@ -87,6 +87,8 @@ class Draft:
 
     def __init__(self, name: str, workspace: Workspace) -> None:
         self.workspace = workspace
+        # The variable that holds the flow. A flow that was made in plain Python may have another name.
+        self.variable = name
         self.plan = LivePlan(name, self)
         self.flow = flow_of(self.plan)
         self.lineup = Lineup(workspace.cells.page)
@@ -96,7 +98,7 @@ class Draft:
         self.fingerprints = {"input": now.of(None), "config": now.of({})}
         self.progress: StepProgress | None = None
         self.examples: Examples | None = None
-        # The same, but kept after `%flow examples off`, which must not change the steps' shots.
+        # Like `examples`, but kept after `%flow examples off`, which must not change the steps' shots.
         self.latest_examples: Examples | None = None
         self._shots: DraftShots | None = None
         # The latest conversation that was finished in a chat panel. An export turns it into the chat steps' script.
@@ -182,7 +184,6 @@ class Draft:
             examples = self.examples_in_use()
             value = examples.inputs[examples.row(row[1].strip())]
         else:
-            expression(code, f"%flow {setting}")
             value = evaluate(code, self.workspace.namespace, f"%flow {setting}")
         if setting == "provider":
             self.plan.provider = check(value)
@@ -258,7 +259,6 @@ class Draft:
         slot = self.slot(name)
         held = slot.pin or slot.outcome
         if code:
-            expression(code, "%flow pin")
             value = own_copy(evaluate(code, self.workspace.namespace, "%flow pin"))
         elif held is None or held.entry.value is NOTHING:
             raise UsageError(f"Step {name!r} has no result to hold. Give it one: %flow pin {name} VALUE")

@@ -41,7 +41,7 @@ def checked_export(draft: Draft, path: Path, *, tests: bool, held: Mapping[str, 
         if draft.examples:
             notes += draft.examples.export_notes()
         notes += _run_stale_steps(draft)
-        flows = {other: _source_of(variable, other) for variable, other in workspace.drafts.items()}
+        flows = {other: _source_of(other) for other in workspace.drafts.values()}
         steps, shown = draft.plan.steps.values(), _cells_shown(workspace)
         cells = [*(cell for cell in shown if page.place_of(cell) is None), *workspace.cells.log]
         ordinary = [cell for cell in shown if cell in cells]  # without the steps' cells
@@ -61,7 +61,7 @@ def checked_export(draft: Draft, path: Path, *, tests: bool, held: Mapping[str, 
             stand_ins=[(stand_ins.cell, stand_ins.text) for stand_ins in workspace.stand_ins],
             namespace=workspace.namespace,
             branches=branches_of(draft.examples) if tests and draft.examples else (),
-            scorer_statements=scorer_statements(flows[draft].variable, draft, ordinary),
+            scorer_statements=scorer_statements(draft, ordinary),
             scorers=draft.plan.scorers,
         )
         result = prepare(notebook, path, needs_of(draft), tests=tests)
@@ -118,12 +118,12 @@ def _run_stale_steps(draft: Draft) -> list[str]:
     return [] if draft.workspace.defining_only else driver.notes
 
 
-def _source_of(variable: str, draft: Draft) -> FlowSource:
+def _source_of(draft: Draft) -> FlowSource:
     steps = [slot.definition.source for slot in draft.slots.values()]
     comments = {step.name: comment_above(step.cell) for step in steps}
     entries = draft.review().entries
     looked_up = {name for slot in draft.slots.values() if slot.outcome for name in slot.outcome.looked_up}
     pickers = {name: slot.definition.label_picker(now=True) for name, slot in draft.slots.items()}
     shots = {name: [(shot.input, shot.answer) for shot in one.pool.shots] for name, one in pickers.items() if one}
-    settings = dict(draft.settings)
+    variable, settings = draft.variable, dict(draft.settings)
     return FlowSource(variable, draft.name, steps, entries, settings, comments, draft.taken_over, looked_up, shots)

@@ -18,8 +18,9 @@ from flownb.sources.records import Cell, Expression
 from flownb.sources.statements import Statement, parse, parsed, statements_of
 
 
-def scorer_statements(variable: str, draft: Draft, page: Sequence[Cell]) -> list[Expression]:
-    """`variable` holds the flow in the module, and `page` has the ordinary cells from the top."""
+def scorer_statements(draft: Draft, page: Sequence[Cell]) -> list[Expression]:
+    """`page` has the ordinary cells from the top."""
+    variable = draft.variable
     found: list[Statement] = []
     current: Draft | None = next(iter(draft.workspace.drafts.values()))
     for statement in (statement for cell in page for statement in statements_of(cell)):

@@ -22,13 +22,15 @@ _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 @contextmanager
 def short_errors(shell: InteractiveShell) -> Iterator[None]:
-    """Errors still fail the cell as themselves; only the way that IPython prints them changes."""
+    """Changes only how IPython prints an error. A bug in flownb itself keeps its whole traceback."""
     try:
         yield
-    except (FlownbError, KeyboardInterrupt) as error:
-        hide_keys(error)  # it may quote the magic's line, and a notebook saves an error's message too
+    except (Exception, KeyboardInterrupt) as error:
         frames = error.__traceback__  # taken now, before IPython's own frames are added
-        error._render_traceback_ = partial(_rendered, error, frames, shell)  # type: ignore[union-attr]
+        is_from_notebook = any(frame.f_globals is shell.user_ns for frame, _ in traceback.walk_tb(frames))
+        if is_from_notebook or isinstance(error, (FlownbError, KeyboardInterrupt)):
+            hide_keys(error)  # it may quote the magic's line, and a notebook saves an error's message too
+            vars(error)["_render_traceback_"] = partial(_rendered, error, frames, shell)
         raise
 
 
@@ -40,7 +42,7 @@ def _rendered(error: BaseException, frames: TracebackType | None, shell: Interac
         return [shown(message)]
     lines = shell.InteractiveTB.structured_traceback(type(cause), cause, frames, tb_offset=0)
     # The traceback ends with the cause's message. flownb's own is added only if it has further lines, such as a hint.
-    if not isinstance(cause, FlownbError) and "\n" in str(error):
+    if cause is not error and not isinstance(cause, FlownbError) and "\n" in str(error):
         lines = [*lines, message]
     return [shown(line) for line in lines]
 

@@ -143,7 +143,7 @@ class Workspace:
                 self.drafts[name], self.unnamed = self.unnamed, Draft(DEFAULT_FLOW, self)
             else:
                 self.drafts[name] = Draft(name, self)
-            self.drafts[name].flow.name = name
+            self.drafts[name].variable = self.drafts[name].flow.name = name
             if held is not None:
                 self._take_over(held, self.drafts[name])
         self.current = self.drafts[name]
@@ -162,7 +162,7 @@ class Workspace:
     def _take_over(self, flow: Flow, draft: Draft) -> None:
         """Copy a flow that was made in plain Python into a draft, so that cells can add to it."""
         plan = plan_of(flow)
-        for part in ("name", "provider", "recording", "listeners"):
+        for part in ("name", "provider", "recording", "listeners", "input_type"):
             setattr(draft.plan, part, getattr(plan, part))
         draft.plan.scorers = {**plan.scorers}
         draft.hold("config", plan.config)
@@ -221,7 +221,7 @@ class Workspace:
         self._publications += 1
         self.variables.forget(cached=())
         if draft in self.drafts.values():
-            self.namespace.setdefault(draft.name, draft.flow)  # after `%reset`
+            self.namespace.setdefault(draft.variable, draft.flow)  # after `%reset`
         review = draft.shown()
         self._bind(draft, draft.context(review))
         self.notify()

@@ -5,6 +5,8 @@ import json
 import pytest
 from IPython.core.completer import provisionalcompleter
 
+from flownb.flow import plan_of
+
 LIVE = "%flow provider openai:gpt-4o-mini"
 ASK = "%%flowstep ask --prompt\nHi"
 
@@ -33,6 +35,29 @@ def test_use_carries_on_with_a_flow_made_in_python(nb):
     nb.run("from flownb import Flow\nf = Flow('f', config={'k': 2})\nf.step(lambda ctx: ctx.config['k'], name='a')")
     nb.run("%flow use f", "%%flowstep b\nctx['a'] + 1")
     assert nb.values == {"a": 2, "b": 3}
+
+
+def test_a_flow_made_in_python_keeps_its_input_type_and_takes_no_other_variable(nb):
+    nb.run("from flownb import Flow\nf = Flow('filter', input_type=int)\nf.step(lambda ctx: ctx.input, name='a')")
+    nb.run("%flow use f")
+    assert nb.value("list(filter(None, [0, 1]))") == [1]
+    assert plan_of(nb.value("f")).input_type is int
+    nb.run("%reset -f", "%flow run")
+    assert nb.value("f.name") == "filter"
+
+
+def test_a_line_may_end_in_a_comment(nb):
+    nb.run("%%flowstep a\n1", "%flow pin a  # hold it", "%flow provider openai:small  # it's cheap")
+    assert nb.statuses == {"a": "pinned"}
+    assert nb.run("%flow provider  # which?").text == "openai:small\n"
+
+
+@pytest.mark.parametrize("cell", ["%flow input first([])", "%%flowstep a --output first([])\n1"])
+def test_an_error_in_a_lines_expression_shows_only_the_users_frames(nb, cell):
+    nb.run("def first(rows):\n    return rows[0]")
+    failed = nb.fails(cell)
+    assert failed.error == "IndexError" and "rows[0]" in failed.traceback
+    assert "evaluate" not in failed.traceback
 
 
 def test_a_pin_holds_in_the_trail_but_never_in_a_run(nb):

@@ -6,6 +6,7 @@ import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from flownb.calls.budget import kernel_budget
@@ -46,7 +47,8 @@ class Command:
         """Parse the line by the usage. There, a word in brackets is optional, and EXPR takes the rest of the line."""
         name, *words = re.sub(r"\[?--\w+( [A-Z=]+| none)?( \.\.\.)?\]?", "", self.usage).split()
         if words and "EXPR" in words[-1]:
-            given = Arguments(line.split(maxsplit=len(words) - 1))
+            parts = line.split(maxsplit=len(words) - 1)
+            given = Arguments(list(takewhile(lambda part: not part.startswith("#"), parts)))
         else:
             given = parse(line, f"%flow {name}", self.values, self.switches)
         required = [word for word in words if not word.startswith("[")]
@@ -115,7 +117,7 @@ def set_provider(workspace: Workspace, given: Arguments) -> None:
     """provider [SPEC-or-EXPR]: Swap the provider: none, tools:yaml, openai:MODEL, or a Provider. Alone, name it."""
     draft = workspace.current
     if given.words:
-        without_comment = re.sub(r"^(\S+)\s+#[^'\"]*$", r"\1", given.words[0])
+        without_comment = re.sub(r"^([^\s'\"]+)\s+#.*", r"\1", given.words[0])  # a spec is not Python
         _set(draft, "provider", provider_code(without_comment, workspace.namespace))
     else:
         provider = resolve(draft.plan.provider, workspace.namespace)
@@ -190,7 +192,7 @@ def reset(workspace: Workspace, given: Arguments) -> None:
     draft = workspace.current
     draft.drop(*draft.slots, *draft.lineup.orphans)
     draft.plan.scorers.clear()
-    show_trail(workspace.current)
+    show_trail(draft)
 
 
 def dollars_in(word: str) -> float | None:
@@ -204,8 +206,8 @@ def dollars_in(word: str) -> float | None:
 @command
 def budget(workspace: Workspace, given: Arguments) -> None:
     """budget [DOLLARS]: Cap what this kernel may spend in all; `off` lifts the cap. Alone, say what it has spent."""
-    for word in given.words:
-        kernel_budget.cap(dollars_in(word))
+    if given.words:
+        kernel_budget.cap(dollars_in(given.words[0]))
     limit = kernel_budget.limit
     print(f"This kernel has spent {dollars(kernel_budget.spent)}{'' if limit is None else f' of ${limit:g}'}.")
 
@@ -224,9 +226,7 @@ def recording(workspace: Workspace, given: Arguments) -> None:
         print(f"Saved {counted(save_used(Path(given.values['save'])), 'new record')} to {given.values['save']}.")
     elif not given.words and not given.values:
         current = as_recording(workspace.recording)
-        print(
-            "Nothing is recorded." if current is None else f"Recording to {current.path}, in the mode {current.mode}."
-        )
+        print(f"Recording to {current.path}, in the mode {current.mode}." if current else "Nothing is recorded.")
 
 
 @command

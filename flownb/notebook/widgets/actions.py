@@ -38,7 +38,7 @@ class PanelActions:
         self._feedback = Feedback()
         # The id of the Stop button.
         self.stop_button = ""
-        # Of the run or the export in progress.
+        # The stop flag of the run or the export in progress.
         self.stop: Event | None = None
         self.exporting = False
         self._draft, self._changed = draft, changed
@@ -145,4 +145,4 @@ class PanelActions:
 
     def _for_this_flow(self, magic: str) -> str:
         elsewhere = self._draft.workspace.current is not self._draft and not magic.startswith("%%")
-        return f"%flow use {self._draft.name}\n{magic}" if elsewhere else magic
+        return f"%flow use {self._draft.variable}\n{magic}" if elsewhere else magic
