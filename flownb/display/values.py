@@ -70,7 +70,7 @@ def as_frame(value: Any) -> Any:
     return value.to_frame() if value.ndim == 1 else value
 
 
-def _table(part: Any, remark: str, longest: int = _CELL) -> tuple[Html, str]:
+def _table(part: Any, remark: str, longest: int) -> tuple[Html, str]:
     header = [brief(part.index.name, _CELL) if part.index.name else "", *(brief(name, _CELL) for name in part.columns)]
     rows = [[brief(cell, longest) for cell in row] for row in part.itertuples(name=None)]
     html = table(header, ([cell_text(cell) for cell in row] for row in rows), "frame")

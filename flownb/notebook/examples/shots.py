@@ -31,10 +31,11 @@ class DraftShots:
     def of(self, step: str, count: int) -> Shots:
         examples = self._draft.latest_examples
         labels = (examples.labels if examples else self._labels.file).read().get(Target(step))
-        made = self._made.get((step, count))
-        if made is None or made[0] is not examples or made[1] is not labels:
-            made = self._made[step, count] = examples, labels, Shots(_pairs(step, examples, labels or {}), count)
-        return made[2]
+        old_examples, old_labels, shots = self._made.get((step, count), (None, None, None))
+        if shots is None or old_examples is not examples or old_labels is not labels:
+            shots = Shots(_pairs(step, examples, labels or {}), count)
+            self._made[step, count] = examples, labels, shots
+        return shots
 
 
 def _pairs(step: str, examples: Examples | None, labels: Mapping[str, Label]) -> list[tuple[Any, Any]]:

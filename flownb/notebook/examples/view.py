@@ -96,6 +96,6 @@ def frame_of(examples: Examples) -> pd.DataFrame:
     rows = [row_of(sheet, sheet.marks[row]) for row in range(len(examples.inputs)) for sheet in sheets]
     columns = enumerate(_FRAME.items())
     frame = pd.DataFrame({name: pd.Series([row[at] for row in rows], dtype=kind) for at, (name, kind) in columns})
-    return (
-        frame if examples.holdout is None else frame.assign(held_out=[examples.held_out[row] for row in frame["row"]])
-    )
+    if examples.holdout is not None:
+        frame["held_out"] = [examples.held_out[row] for row in frame["row"]]
+    return frame

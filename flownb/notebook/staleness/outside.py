@@ -52,11 +52,11 @@ class OutsideNow:
 
 
 def _differ(old: object, new: object) -> bool:
-    return old is not new and fingerprint(old, _parts()).digest != fingerprint(new, _parts()).digest
+    return old is not new and _digest(old) != _digest(new)
 
 
-def _parts() -> PartsReader:
-    return PartsReader({}, TableVersions())
+def _digest(value: object) -> str:
+    return fingerprint(value, PartsReader({}, TableVersions())).digest
 
 
 def first_few(names: Iterable[str]) -> str:

@@ -109,9 +109,10 @@ class PageDiff:
                 yield f"the line `%flow {kind}` has been edited since it ran"
             elif kind == "step" and name in marked:
                 yield f"reads {name!r}, which is stale"
-        if Dependency("result") in used or Dependency("trail") in used:
+        reads_by_position = Dependency("result") in used or Dependency("trail") in used
+        if reads_by_position:
             yield from (f"comes after {name!r}, which is stale" for name in marked)
-        if Dependency("result") in used or Dependency("trail") in used or Dependency("beside") in used:
+        if reads_by_position or Dependency("beside") in used:
             yield from (f"comes after {name!r}, whose cell has not run" for name in not_run_above)
         for name in slot.loop.steps if slot.loop else ():
             if name in marked:

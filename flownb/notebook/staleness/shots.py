@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def shots_of(picker: Picker, draft: Draft) -> list[object]:
     pool, count = picker.pool, picker.shots.k
-    if not picker.names.isdisjoint([*draft.slots, "result"]):  # those results bear on the choice, so any label may
+    if not picker.names.isdisjoint([*draft.slots, "result"]):  # earlier results affect the picks, so all labels count
         return [picker.digest]
     return [bool(pool.shots), *(pool.nearest(input, count) for input in draft.inputs)]
 

@@ -26,10 +26,10 @@ _PAGE = 10
 
 class BatchPanel:
     def __init__(self, batch: Batch) -> None:
-        self._batch = batch
-        failed = [at for at, row in enumerate(results_of(batch).rows) if row.error is not None]
-        unfinished = [at for at, row in enumerate(results_of(batch).rows) if not row.finished]
-        fell_back = [at for at, row in enumerate(results_of(batch).rows) if row.fell_back]
+        self._batch, self._results = batch, results_of(batch)
+        failed = [at for at, row in enumerate(self._results.rows) if row.error is not None]
+        unfinished = [at for at, row in enumerate(self._results.rows) if not row.finished]
+        fell_back = [at for at, row in enumerate(self._results.rows) if row.fell_back]
         groups: dict[str, Sequence[int]] = {
             "All": range(len(batch)),
             "Failed": failed,
@@ -39,7 +39,7 @@ class BatchPanel:
         self._groups = {f"{name} ({len(rows):,})": rows for name, rows in groups.items() if rows or name == "All"}
         self._rows, self._position = groups["All"], 0
         title, self._caption = html("grow", self._title(len(failed), len(unfinished))), html("caption")
-        totals = html("grow dim", escape(spend_line([call for row in results_of(batch).rows for call in row.calls])))
+        totals = html("grow dim", escape(spend_line([call for row in self._results.rows for call in row.calls])))
         tabs = with_classes(ipywidgets.ToggleButtons(options=list(self._groups)), "tabs filter")
         on_change(tabs, self._filter)
         self._picker, self._pager, self._steps = Picker("rows", self._open), Pager("page", self._paint_rows), Steps()
@@ -58,7 +58,7 @@ class BatchPanel:
         counts = [("failed", failed, "failed"), ("waiting", unfinished, "not finished")]
         chips = [badge(status, f"{count:,} {words}", "chip") for status, count, words in counts if count]
         stopped = div("stale", f"Stopped: {brief(batch.stopped, 400)}") if batch.stopped else ""
-        return escape(heading(results_of(batch).run.flow, span("dim", counted(len(batch), "row")), *chips), stopped)
+        return escape(heading(self._results.run.flow, span("dim", counted(len(batch), "row")), *chips), stopped)
 
     def _filter(self, group: str) -> None:
         self._rows, self._pager.page = self._groups[group], 0
@@ -73,9 +73,7 @@ class BatchPanel:
                 self._steps.show(TrailState())
                 return
             ctx = self._batch[position]
-            name = heading(
-                f"Row {results_of(self._batch).summary.name_of(position)}", element("code", "", f"batch[{position}]")
-            )
+            name = heading(f"Row {self._results.summary.name_of(position)}", element("code", "", f"batch[{position}]"))
             self._caption.value = escape(name, cell_text(brief(ctx.input, 600)), tables_in(ctx.input))
             self._steps.show(TrailState(scope_of(ctx).entries))
 
@@ -88,7 +86,7 @@ class BatchPanel:
         self._picker.show(named_table(columns, map(self._cells, page)), page, self._position)
 
     def _cells(self, position: int) -> dict[str, str]:
-        ctx, row = self._batch[position], results_of(self._batch).rows[position]
+        ctx, row = self._batch[position], self._results.rows[position]
         spend = Spend.of(row.calls)
         if row.error is not None:
             cause = f"{row.failed_step}: {row.error}" if row.failed_step else row.error

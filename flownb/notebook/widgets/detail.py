@@ -96,10 +96,9 @@ class Detail:
 
 
 def _tabs_of(entry: Entry, progress: StepProgress | None) -> dict[str, Tab]:
-    tabs: dict[str, Tab] = {}
     if progress:
-        tabs["value"] = "Value", (progress.text,), _stream
-        return tabs
+        return {"value": ("Value", (progress.text,), _stream)}
+    tabs: dict[str, Tab] = {}
     if entry.value is not NOTHING:
         tabs["value"] = "Value", (entry.value,), value_pages
     if entry.error is not None or entry.status == "failed":

@@ -83,9 +83,8 @@ class Steps:
         self._picker.show(named_table(step_columns(entries), rows), [step.step for step in page], entry.step)
         self._totals.value = escape(self._total())
         running = progress if progress and progress.step == entry.step else None
-        self._detail.show(
-            entry, self._state.previous.get(entry.step, NOTHING), running, self._state.outputs.get(entry.step)
-        )
+        previous = self._state.previous.get(entry.step, NOTHING)
+        self._detail.show(entry, previous, running, self._state.outputs.get(entry.step))
         self._on_selection()
 
     def _total(self) -> str:

@@ -27,11 +27,13 @@ class TrailWidget(PanelWidget):
     """The live trail of a notebook's flow (by default the current one), or the rows of a batch with their trails."""
 
     def __init__(self, source: Flow | Batch | None = None, /) -> None:
+        if source is None:
+            source = current_workspace().current.flow
         if isinstance(source, Batch):
             self._source: Batch | Draft = source
             super().__init__(lambda _: BatchPanel(source))
-        elif isinstance(plan := plan_of(source) if isinstance(source, Flow) else None, LivePlan) or source is None:
-            self._source = plan.draft if isinstance(plan, LivePlan) else current_workspace().current
+        elif isinstance(source, Flow) and isinstance(plan := plan_of(source), LivePlan):
+            self._source = plan.draft
             super().__init__(partial(FlowPanel, self._source))
         elif isinstance(source, Flow):
             raise UsageError(

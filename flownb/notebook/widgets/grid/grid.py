@@ -103,9 +103,8 @@ class ExampleGrid:
         counts = {kind: len(self._rows(kind)) for kind in ("all", *KINDS, *_LABEL_FILTERS)}
         kinds = [kind for kind, count in counts.items() if count]
         self._kind = self._kind if self._kind in kinds else "all"
-        set_options(
-            self._filters, [(f"{kind.capitalize()} {counts[kind]}", kind) for kind in kinds], kinds.index(self._kind)
-        )
+        options = [(f"{kind.capitalize()} {counts[kind]}", kind) for kind in kinds]
+        set_options(self._filters, options, kinds.index(self._kind))
         self._row = min(self._row, counts["all"] - 1)
         self._paint_table()
         sheet = self._sheet
@@ -162,9 +161,8 @@ class ExampleGrid:
         heads = [div("head", span("name", name), " ", span("", line)) for name, line in lines]
         rows, sheets = self._page()
         if self._kind != "all":
-            heads.append(
-                div("why dim", f"{self._kind.capitalize()}: {len(rows)} of {len(self._rows(self._kind))} shown")
-            )
+            total = len(self._rows(self._kind))
+            heads.append(div("why dim", f"{self._kind.capitalize()}: {len(rows)} of {total} shown"))
         return escape(*heads, self._table(rows, sheets)), [f"{name}   {line}" for name, line in lines]
 
     def _open(self, row: int, sheet: Sheet) -> None:
@@ -221,7 +219,7 @@ def _cell(mark: ScoredRow, stale: bool) -> Html:
         tags.append(f"judge: {_VERDICTS[not mark.labelled]}")
     if mark.example.label is not None:
         tags.append("✎")
-    classes = f"cell {tone} old" if stale else f"cell {tone} "
+    classes = f"cell {tone} old" if stale else f"cell {tone}"
     return div(classes, cell_text(f"{sign} {text}"), *(span("tag", f" {tag}") for tag in tags))
 
 
