@@ -141,6 +141,13 @@ def root_cause(error: BaseException) -> BaseException:
     return error
 
 
+def errors_in(error: BaseException) -> list[BaseException]:
+    """The members of an exception group, such as `asyncio.TaskGroup` raises, at any depth; or the error itself."""
+    if isinstance(error, BaseExceptionGroup):
+        return [inner for member in error.exceptions for inner in errors_in(member)]
+    return [error]
+
+
 def describe(error: BaseException) -> str:
     """An error in a line or so. flownb's own messages are whole sentences; others need their type."""
     try:
@@ -154,13 +161,14 @@ def describe(error: BaseException) -> str:
 
 def hide_keys(error: BaseException | None) -> None:
     """Remove API keys from the messages of an error and its causes, which a traceback or a logger would print."""
-    seen: set[int] = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        with suppress(Exception):  # its __str__ may fail
-            if (message := redact(str(error))) != str(error):
-                error.args = (message,)
-        error = error.__cause__ or error.__context__
+    chain, seen = [error], set()
+    for link in chain:  # the loop adds to this list
+        if link is not None and id(link) not in seen:
+            seen.add(id(link))
+            chain += [link.__cause__ or link.__context__, *errors_in(link)]
+            with suppress(Exception):  # its __str__ may fail
+                if (message := redact(str(link))) != str(link):
+                    link.args = (message,)
 
 
 def check_options(given: Mapping[str, Any], known: Any, subject: str) -> None:

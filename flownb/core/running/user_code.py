@@ -1,7 +1,7 @@
 """Runs the user's code: a step as a whole and, inside that, its function, each fallback and each tool.
 
 That code may call a model with a client of its own, which flownb intercepts. When the function ends, this module
-finishes any request that it left open, and raises any stop signal that the client's library swallowed.
+finishes any request that it left open, and raises any stop signal that a library swallowed or a task group wrapped.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from flownb.core.errors import errors_in, is_stop
 from flownb.core.system.threads import Inherited
 
 T = TypeVar("T")
@@ -42,6 +43,10 @@ def run_user_code(function: Callable[..., T], *args: Any) -> T:
     outer = current_code.set(code)
     try:
         value = function(*args)
+    except BaseExceptionGroup as group:
+        code.signal = code.signal or next(filter(is_stop, errors_in(group)), None)
+        if code.signal is None:
+            raise
     except BaseException as error:
         if code.signal is None or isinstance(error, (KeyboardInterrupt, SystemExit)):
             raise
