@@ -17,11 +17,11 @@ from flownb.core.events import Event, Listener
 from flownb.core.running.watching import Watch, async_events_of, events_of, without_blocking
 from flownb.core.step import Goto
 from flownb.core.system.awaiting import blocking
-from flownb.core.types import is_type
 from flownb.plan import Plan, ProviderLike, RecordingLike, RunOptions, Settings, StepOptions, as_config, step_of
 from flownb.providers.choice import check
 from flownb.recording.recording import as_recording
 from flownb.values.copies import own_copy
+from flownb.values.types import is_type
 
 if TYPE_CHECKING:
     from flownb.batch.estimate import Estimate

@@ -10,11 +10,10 @@ from flownb.core.run import Run
 from flownb.core.scope import Scope
 from flownb.core.stored import input_from, revive
 from flownb.core.trail import CALLS_OF, NOTHING, ROUND, Entry, Trail, frame_of, shared_steps
-from flownb.core.types import check_is_type
 from flownb.values.copies import own_copy
 from flownb.values.stored import as_returned
 from flownb.values.text import as_data, as_text, finite, text_or_type
-from flownb.values.types import matches, name_of
+from flownb.values.types import is_type, matches, name_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,7 +54,7 @@ class FlowContext:
     def input_as(self, type: Any) -> Any: ...
     def input_as(self, type: Any) -> Any:
         """The input, checked to be of this type. An input that came as JSON is converted to it."""
-        check_is_type(type)
+        _check_is_type(type)
         if self._scope.run.input_from_json and not matches(self.input, type):
             return input_from(self.input, type)
         return _checked("The input", self.input, type)
@@ -108,7 +107,7 @@ class FlowContext:
             return default
         if type is None:
             return self[name]
-        check_is_type(type)
+        _check_is_type(type)
         value, entry = self[name], self._scope.entry(name)
         if entry is not None and entry.from_json and not matches(value, type):
             return as_returned(entry.stored or {}, type, lambda: revive(value, type, strict=True))
@@ -236,8 +235,15 @@ def use_gateways(make: Callable[[], GatewayProtocol]) -> None:
     _new_gateway = make
 
 
+def _check_is_type(expected: Any) -> None:
+    if not is_type(expected):
+        raise WrongType(
+            f"Expected a type to check against, such as str, but got {expected!r}. "
+            "For a default value, write `ctx.get(name, default=...)`."
+        )
+
+
 def _checked(subject: str, value: Any, expected: Any) -> Any:
-    check_is_type(expected)
     if value is None or matches(value, expected):
         return value
     found, wanted = type(value).__name__, name_of(expected)

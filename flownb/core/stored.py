@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-import typing
+from dataclasses import is_dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
 
 from flownb.core.errors import InvalidInput, UsageError, WrongType, describe
 from flownb.values.text import NotData, as_data, unfit_part
-from flownb.values.types import matches, name_of
+from flownb.values.types import has_annotations, is_typed_dict, matches, name_of
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter, ValidationError
@@ -32,12 +32,15 @@ def revive(data: Any, expected: Any, *, strict: bool = False) -> Any:
 
     if expected is None or data is None:
         return data
-    if getattr(expected, "__module__", "").startswith("pandas"):
-        return expected(data)
     try:
+        if getattr(expected, "__module__", "").startswith("pandas"):
+            return expected(data)
         return adapter(expected).validate_json(json.dumps(data), strict=strict or None, by_name=True)
-    except ValidationError as error:
-        raise WrongType(f"The stored value is not a valid {name_of(expected)}: {problems(error)}") from None
+    except UsageError:
+        raise
+    except ValueError as error:
+        reason = problems(error) if isinstance(error, ValidationError) else error
+        raise WrongType(f"The stored value is not a valid {name_of(expected)}: {reason}") from None
 
 
 def input_from(data: Any, expected: Any) -> Any:
@@ -50,11 +53,11 @@ def input_from(data: Any, expected: Any) -> Any:
         raise InvalidInput(f"The input is not a valid {name_of(expected)}: {problems(error)}") from None
 
 
-def validated(value: Any, expected: Any) -> Any:
-    """A Python step's value as its declared `output`."""
+def validated(value: Any, expected: Any, *, again: bool) -> Any:
+    """A step's value as its declared `output`. With `again`, validators may have run, and must not change it twice."""
     from pydantic import ValidationError
 
-    if value is None or matches(value, expected):
+    if value is None or (matches(value, expected) and (again or not has_annotations(expected))):
         return value
     try:
         return adapter(expected).validate_python(value)
@@ -72,15 +75,14 @@ def adapter(expected: Any) -> TypeAdapter[Any]:
 
 
 @lru_cache(maxsize=256)
-def _adapter(expected: Any, spelling: str) -> TypeAdapter[Any]:
+def _adapter(expected: Any, cache_key: str) -> TypeAdapter[Any]:
     from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter
 
-    has_config = hasattr(expected, "__dataclass_fields__") or (
-        isinstance(expected, type) and (issubclass(expected, BaseModel) or hasattr(expected, "__required_keys__"))
-    )
+    cls = get_args(expected)[0] if get_origin(expected) is Annotated else expected
+    # Pydantic refuses `config=` for a model, a dataclass or a TypedDict, which may have a config of its own.
+    is_record = isinstance(cls, type) and (issubclass(cls, BaseModel) or is_dataclass(cls) or is_typed_dict(cls))
     try:
-        config = None if has_config and not typing.get_origin(expected) else ConfigDict(arbitrary_types_allowed=True)
-        return TypeAdapter(expected, config=config)
+        return TypeAdapter(expected, config=None if is_record else ConfigDict(arbitrary_types_allowed=True))
     except PydanticUserError as error:
         raise UsageError(f"Pydantic cannot validate {name_of(expected)}. {describe(error).splitlines()[0]}") from None
 

@@ -13,7 +13,7 @@ from typing import Any
 from flownb.values.kinds import MODEL, is_instance, is_table_or_array, kind_of
 from flownb.values.packing import OWN_KINDS, VERSION, Unreadable, loaded_class, pack, unpack
 from flownb.values.text import NotData
-from flownb.values.types import matches
+from flownb.values.types import is_typed_dict, matches
 
 Stored = Mapping[str, Any]
 
@@ -84,8 +84,7 @@ def _classes_in(expected: Any) -> list[type]:
             waiting.append(cls.__value__)
         if not isinstance(cls, type) or cls in found:
             continue
-        is_typed_dict = hasattr(cls, "__required_keys__")
-        if kind_of(cls) in OWN_KINDS or is_table_or_array(cls) or is_typed_dict:
+        if kind_of(cls) in OWN_KINDS or is_table_or_array(cls) or is_typed_dict(cls):
             found.append(cls)
             if not cls.__module__.startswith(("pydantic.", "enum")):
                 waiting += [*type.__subclasses__(cls), *_field_types(cls)]

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import typing
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Generator, Iterator, Mapping
 from types import GenericAlias, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, NewType, Union, get_args, get_origin
 
 
 def matches(value: Any, expected: Any) -> bool:
@@ -20,7 +19,7 @@ def matches(value: Any, expected: Any) -> bool:
         return matches(value, parts[0])
     if isinstance(origin, type):
         return isinstance(value, origin) and _parts_match(value, parts)
-    if typing.is_typeddict(expected):
+    if is_typed_dict(expected):
         return isinstance(value, dict) and expected.__required_keys__ <= value.keys()
     if isinstance(expected, type):
         return isinstance(value, expected)
@@ -33,9 +32,23 @@ def _parts_match(value: Any, parts: tuple[Any, ...]) -> bool:
         return all(matches(key, parts[0]) and matches(part, parts[1]) for key, part in value.items())
     if isinstance(value, tuple) and len(parts) > 1 and parts[1] is not ...:
         return len(value) == len(parts) and all(map(matches, value, parts))
-    if isinstance(value, Collection) and parts:
+    if isinstance(value, Collection) and (len(parts) == 1 or ... in parts):  # an array's two are its shape and dtype
         return all(matches(part, parts[0]) for part in value)
     return True
+
+
+def is_typed_dict(expected: Any) -> bool:
+    """`typing.is_typeddict` does not know the TypedDict of typing_extensions, which Pydantic asks for."""
+    return hasattr(expected, "__required_keys__")
+
+
+def has_annotations(expected: Any) -> bool:
+    """Whether a type is or holds an `Annotated` one, such as PositiveInt, whose constraints `matches` ignores."""
+    return get_origin(expected) is Annotated or any(map(has_annotations, get_args(expected)))
+
+
+def is_type(value: Any) -> bool:
+    return isinstance(value, (type, NewType)) or bool(get_origin(value)) or hasattr(value, "__value__")
 
 
 def name_of(expected: Any) -> str:

@@ -1,12 +1,13 @@
 import asyncio
 import logging
 import threading
+import traceback
 import tracemalloc
 
 import pandas as pd
 import pytest
 
-from flownb import AccessError, BudgetExceeded, EffectError, Flow, NotRecorded, StepError
+from flownb import AccessError, BudgetExceeded, EffectError, Flow, NotRecorded, Recording, StepError
 
 
 def flow_of(listeners=(), **steps):
@@ -206,3 +207,29 @@ def test_a_snapshot_does_not_copy_the_earlier_results():
         tracemalloc.stop()
     assert (len(kept[10].results), len(kept[-1].results)) == (10, 2999)
     assert peak < 3000 * 3000  # a list of the earlier results in each context would take four times that
+
+
+def in_a_task_group(work):
+    async def task(ctx):
+        work(ctx)
+
+    async def step(ctx):
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(task(ctx))
+
+    return step
+
+
+def test_no_fallback_catches_a_stop_signal_from_a_task_group(server):
+    flow = Flow(provider=server.provider())
+    flow.step(in_a_task_group(lambda ctx: ctx.llm.ask("Hi")), name="a", fallback=lambda ctx: "fell back")
+    with pytest.raises(NotRecorded):
+        flow.run(recording=Recording("calls.db", mode="replay"))
+
+
+def test_an_error_in_a_task_group_is_named_without_its_key(monkeypatch):
+    key = "key-of-a-task-group"
+    monkeypatch.setenv("SHOP_API_KEY", key)
+    with pytest.raises(StepError, match=r"failed: OSError: refused \[hidden\]") as caught:
+        flow_of(a=in_a_task_group(raising(OSError(f"refused {key}")))).run()
+    assert key not in "".join(traceback.format_exception(caught.value))

@@ -24,6 +24,7 @@ from flownb.core.errors import (
     UsageError,
     Waiting,
     describe,
+    errors_in,
     hide_keys,
     is_stop,
 )
@@ -140,7 +141,7 @@ def _outcome(step: Step, scope: Scope) -> Entry:
         check_goto(scope, value.step)
         entry.goto, entry.value, entry.note = value.step, value.value, f"went to {value.step!r}"
     elif isinstance(value, Done):
-        entry.value = value.value if step.output is None else validated(value.value, step.output)
+        entry.value = value.value if step.output is None else validated(value.value, step.output, again=True)
     return entry
 
 
@@ -200,10 +201,8 @@ def _value_of(step: Step, action: Action, scope: Scope) -> Any:
         raise UsageError("Done works only in a conversation. Return the value itself, or use FlowEngine.")
     if isinstance(value, Goto) and scope.item is not None:
         raise UsageError("One item of `each` cannot move the whole run. Return the Goto from a later step.")
-    if isinstance(value, (Goto, Done)):
-        return value
     if step.output is not None and step.kind == "python" and action is step.action:
-        return validated(value, step.output)
+        return value if isinstance(value, (Goto, Done)) else validated(value, step.output, again=step.effect)
     return value
 
 
@@ -230,7 +229,7 @@ def _interrupted(step: Step, scope: Scope, error: BaseException) -> Entry:
             f"Give an example with `%flow pin {name} VALUE`, or `pins={{{name!r}: VALUE}}` in `run`."
         )
         return Entry(step.name, "skipped", None, note=note)
-    return Entry(step.name, "failed", note=describe(error) + hint, error=error, items=scope.log.items)
+    return Entry(step.name, "failed", note=describe(errors_in(error)[0]) + hint, error=error, items=scope.log.items)
 
 
 def _name_hint(scope: Scope, error: BaseException) -> str:
