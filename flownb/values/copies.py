@@ -108,7 +108,10 @@ class Copier:
         parts = [self.copy(part) for part in value]
         if all(new is old for new, old in zip(parts, value, strict=True)):
             return value
-        return tuple.__new__(type(value), parts)  # a named tuple's own constructor takes its parts one by one
+        duplicate = tuple.__new__(type(value), parts)  # a named tuple's own constructor takes its parts one by one
+        if hasattr(value, "__dict__"):  # as SciPy's results have
+            vars(duplicate).update(vars(value))
+        return duplicate
 
     def _record(self, value: Any) -> Any:
         duplicate = self._remember(value, copy.copy(value))

@@ -102,3 +102,9 @@ def test_cells_that_yield_give_the_same_in_the_notebook_and_its_export(nb):
     nb.run("%flow export chunking.py --tests")
     ctx = runpy.run_path("chunking.py")["flow"].run()
     assert {name: ctx[name] for name in nb.values} == nb.values
+
+
+def test_the_groups_of_itertools_keep_their_members():
+    flow = Flow()
+    flow.step(lambda ctx: "".join(ctx.item[1]), name="runs", each=lambda ctx: itertools.groupby("aab"))
+    assert flow.run().result == ["aa", "b"]

@@ -312,3 +312,15 @@ def test_one_item_of_many_cannot_change_what_another_reads(hold, parts):
     results = flow.run(hold((n, []) for n in range(100)) if hold is dict else [[] for _ in range(100)]).result
     assert {result[:2] for result in results} == {(0, 1)}
     assert type(results[0][2]) is hold
+
+
+class Fit(tuple):
+    """As SciPy's results are: a tuple with further attributes."""
+
+
+def test_a_tuple_keeps_its_attributes():
+    fit = Fit([np.zeros(2)])
+    fit.freedom = 8
+    flow = Flow()
+    flow.step(lambda ctx: fit, name="fit")
+    assert flow.run().result.freedom == 8

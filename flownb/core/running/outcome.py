@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import groupby, islice
 from types import AsyncGeneratorType
 from typing import Any
 
@@ -32,6 +32,8 @@ def outcome_of(returned: Any) -> Any:
 
 
 def _items(iterator: Any) -> Iterator[Any]:
+    if type(iterator) is groupby:  # it empties each group when it moves on to the next
+        iterator = ((key, list(group)) for key, group in iterator)
     returned = yield from iterator
     if returned is not None and (scope := current_scope.get()) is not None:
         note_left_out(scope, "a generator's return value (yield it instead)")
