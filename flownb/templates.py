@@ -21,7 +21,7 @@ from flownb.core.errors import TemplateError, suggest
 from flownb.core.running.left_out import note_lost_index
 from flownb.core.step import RESERVED
 from flownb.core.trail import NOTHING
-from flownb.values.kinds import is_instance
+from flownb.values.kinds import is_instance, kind_of
 from flownb.values.text import NotData, as_data, as_text, own_text, set_order, text_or_type
 
 # These would turn None into "None", and a dict into Python's spelling of it, before the result is inserted.
@@ -29,6 +29,8 @@ _TEXT_FILTERS = frozenset(
     {"capitalize", "center", "e", "escape", "indent", "lower", "replace", "safe", "string", "striptags", "title"}
     | {"trim", "truncate", "upper", "wordwrap"}
 )
+# The nodes that test a value for truth, each with the field that holds the value.
+_TRUTH_TESTS = {nodes.If: "test", nodes.CondExpr: "test", nodes.Or: "left", nodes.And: "left", nodes.Not: "node"}
 
 
 class Template:
@@ -175,6 +177,12 @@ def _in_order(value: Any, source: str) -> Any:
     return sorted(value, key=lambda part: set_order(as_data(part, text_or_type))) if is_set else value
 
 
+def _none_if_empty(value: Any, source: str) -> Any:
+    """An empty cell is false, as None is. In Python, NaN and NaT are true, and NA raises."""
+    may_be_empty = kind_of(type(value)).name in ("float", "numpy scalar", "missing")
+    return None if may_be_empty and as_data(value, repr) is None else value
+
+
 def _missing_attribute(owner: Any, part: Any) -> _Missing:
     parts = map(str, owner) if isinstance(owner, Mapping) else getattr(owner, "__dict__", ())
     what = "None" if owner is None else f"a {type(owner).__name__}"
@@ -230,7 +238,7 @@ def _to_json(context: jinja2.runtime.Context, value: Any, indent: int | None = N
 def _environment() -> _Environment:
     environment = _Environment(undefined=_Missing, keep_trailing_newline=True)
     environment.globals.clear()  # a step may be called `range`; `_look_up` supplies these last
-    environment.filters["_in_order"] = _in_order
+    environment.filters.update(_in_order=_in_order, _none_if_empty=_none_if_empty)
     environment.filters.update(_checked=_checked, _inserted=_inserted, _each_inserted=_each_inserted, tojson=_to_json)
     return environment
 
@@ -252,6 +260,7 @@ def _compile(text: str) -> _Compiled:
         read_whole = _names_read_whole(tree)
         _order_sets(tree)
         _guard_text_operations(tree)
+        _guard_truth_tests(tree)
         value = _as_assignment(tree)
         for output in list(tree.find_all(nodes.Output)):
             output.nodes = [
@@ -294,6 +303,12 @@ def _guard_text_operations(tree: nodes.Template) -> None:
             call.node = _with_filter("_inserted", call.node)
         elif call.node is not None and call.name == "join" and len(call.args) < 2 and not call.kwargs:
             call.node = _with_filter("_each_inserted", call.node)
+
+
+def _guard_truth_tests(tree: nodes.Template) -> None:
+    for kind, field in _TRUTH_TESTS.items():
+        for node in list(tree.find_all(kind)):
+            setattr(node, field, _with_filter("_none_if_empty", getattr(node, field)))
 
 
 def _as_assignment(tree: nodes.Template) -> nodes.Template | None:

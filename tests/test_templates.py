@@ -159,3 +159,13 @@ def test_a_template_that_cannot_be_read_is_refused_where_it_is_defined():
 def test_the_system_prompt_is_a_template_too(server):
     filled("Hi", system="Be {{ config.tone }}.", provider=server.provider())
     assert server.requests[0].system == "Be warm."
+
+
+@pytest.mark.parametrize("empty", [None, float("nan"), np.float32("nan"), pd.NA, pd.NaT])
+def test_an_empty_cell_is_false(empty):
+    template = (
+        "{{ item.a or '-' }} {% if item.a %}full{% elif not item.a %}empty{% endif %} "
+        "{{ 'yes' if item.a else 'no' }} {{ item.a and 'and' or 'or' }}"
+    )
+    table = pd.DataFrame({"a": [1.5, empty]}, dtype=object)
+    assert filled(template, each=lambda ctx: table) == ["1.5 full yes and", "- empty no or"]
