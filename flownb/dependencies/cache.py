@@ -10,7 +10,6 @@ memory, and shared by all the rows of a batch.
 
 from __future__ import annotations
 
-import copy
 import json
 import os
 import weakref
@@ -46,6 +45,7 @@ SHARED_FROM = 2_000
 LARGEST = 900_000_000  # near SQLite's limit
 _HELD = 4  # constant results of one step that stay in memory, for as many configs
 _POLL = 0.01  # seconds between checks for a stop, while waiting for the first run
+_OWN_LISTS = ("providers", "calls", "effects", "records")  # of a log: kept apart during a run, and then merged
 
 
 @dataclass
@@ -89,12 +89,13 @@ class _CachedRun:
     def __init__(self, scope: Scope, results: CachedResults, memory: _Memory) -> None:
         assert scope.step is not None
         self._scope, self._results, self._memory = scope, results, memory
+        self._step = scope.step
         self._keys = CacheKeys(scope.step, scope)
         self._key = CACHED + self._keys.of_code
         # A scope with its own log, since this result does not depend on what `when`, `each` or another item read.
-        self._own = scope.afresh(scope.item)
-        self._own.log = log = copy.copy(scope.log)
-        log.reads, log.providers, log.calls, log.effects, log.records = set(), [], [], [], []
+        self._own = scope.with_own_reads()
+        for part in _OWN_LISTS:
+            setattr(self._own.log, part, [])
 
     def value(self, compute: Callable[[Scope], Any]) -> Any:
         log, own = self._scope.log, self._own.log
@@ -104,7 +105,7 @@ class _CachedRun:
                 self._memory.varies = not self._is_constant()
         finally:
             log.reads.update(own.reads)
-            for part in ("providers", "calls", "effects", "records"):
+            for part in _OWN_LISTS:
                 getattr(log, part).extend(getattr(own, part))
         if self._is_constant() and result.copies is not None:
             log.copies = result.copies
@@ -174,8 +175,7 @@ class _CachedRun:
         """Updates the log, the watches and the counts of requests, as running the step would have."""
         (reads, specs, variables), scope, log = result.facts["use"], self._scope, self._own.log
         log.reads.update(reads)
-        own_provider = scope.step.provider if scope.step else None
-        log.providers += [(scope.step_name, own_provider if spec is None else spec) for spec in specs]
+        log.providers += [(scope.step_name, self._step.provider if spec is None else spec) for spec in specs]
         log.records += result.facts["records"]
         log.notes.append("cached")
         files = {File(path, by): mark for path, by, mark in result.facts["files"]}
@@ -194,7 +194,7 @@ class _CachedRun:
         log, outer = self._own.log, current_scope.set(self._own)
         try:
             with watching(watch):
-                if self._own.step and self._own.step.depends is not None:
+                if self._step.depends is not None:
                     declare(self._own)
                 note_databases(self._keys.taken.values(), watch)
                 value = compute(self._own)
@@ -237,8 +237,7 @@ class _CachedRun:
         return self._hold_if_constant(key, _Result(value, facts))
 
     def _require_tracked(self, watch: Watch) -> None:
-        step = self._scope.step
-        if step and step.depends is None and (untracked := untracked_in(self._keys.reached(), watch)):
+        if self._step.depends is None and (untracked := untracked_in(self._keys.reached(), watch)):
             raise UsageError(
                 f"{self._scope.subject} is cached, but it uses {untracked}, and flownb cannot see which files that "
                 'reads. Name them, as in depends=["data/*.parquet"], or --depends ["data/*.parquet"] on a cell. '

@@ -15,7 +15,7 @@ def calling_frames() -> list[FrameType]:
     frame: FrameType | None = sys._getframe()
     while frame is not None and module_of(frame) in _HOOKS:
         frame = frame.f_back
-    if frame is not None and module_of(frame) == "flownb.dependencies.lookups":
+    if frame is not None and module_of(frame) == "flownb.dependencies.lookups":  # the wrapper that called the hook
         frame = frame.f_back
     frames = []
     while frame is not None:

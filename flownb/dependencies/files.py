@@ -11,7 +11,7 @@ import hashlib
 import os
 import stat
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
@@ -41,12 +41,12 @@ class File(NamedTuple):
             stamp = found.st_size, found.st_mtime_ns, found.st_ino, found.st_ctime_ns
             is_settled = time.time() - max(found.st_mtime, found.st_ctime) > _TICK
             if self.by == "listing":
-                return _cached_listing(self.path, stamp) if is_settled else _listing(self.path)
+                return _cached(_listing, self.path, stamp) if is_settled else _listing(self.path)
             if not stat.S_ISREG(found.st_mode) or (not found.st_size and self.path.endswith("-wal")):
                 return None  # a pipe must not be read, and SQLite leaves an empty log beside what it has only read
             if self.by == "stamp" or found.st_size > LARGEST_READ:
                 return str(stamp[:3])  # without ctime, which changes when SQLite sets the owner of a log it opens
-            return _cached_content_hash(self.path, stamp) if is_settled else _content_hash(self.path)
+            return _cached(_content_hash, self.path, stamp) if is_settled else _content_hash(self.path)
         except (OSError, ValueError):
             return None
 
@@ -90,10 +90,5 @@ def _listing(path: str) -> str:
 
 
 @lru_cache(maxsize=100_000)
-def _cached_content_hash(path: str, stamp: object) -> str:
-    return _content_hash(path)
-
-
-@lru_cache(maxsize=10_000)
-def _cached_listing(path: str, stamp: object) -> str:
-    return _listing(path)
+def _cached(read: Callable[[str], str], path: str, stamp: object) -> str:
+    return read(path)

@@ -80,12 +80,10 @@ def _load_if_own(module: str, member: str) -> None:
 
 
 def _is_own(top: str) -> bool:
-    return is_own_module(sys.modules[top]) if top in sys.modules else _would_be_own(top)
-
-
-def _would_be_own(module: str) -> bool:
-    """Whether a module that has not been imported yet is the user's."""
-    spec = find_spec(module)
+    """Whether a top-level module is the user's. It need not have been imported yet."""
+    if top in sys.modules:
+        return is_own_module(sys.modules[top])
+    spec = find_spec(top)
     if spec is None:
         return False
     places = [spec.origin] if spec.has_location else spec.submodule_search_locations

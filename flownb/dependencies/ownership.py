@@ -25,8 +25,6 @@ _ROOTS = tuple(
 )
 _PACKAGES = frozenset({"site-packages", "dist-packages"})
 CACHES = frozenset({"__pycache__", ".cache", "Caches", ".flownb", ".ipynb_checkpoints", ".ipython", ".DS_Store"})
-
-
 # The folders of installed packages that define flows.
 _claimed: set[str] = set()
 

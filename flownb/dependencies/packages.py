@@ -79,7 +79,7 @@ def _is_untracked(name: str) -> bool:
         return True
     if _normalised(name) in _TRACKED:
         return False
-    required = set(reach(_distributions_of(name), _requirements_unless_tracked))
+    required = set(reach(_distributions_of(name), lambda found: () if found in _TRACKED else _requirements(found)))
     return not required or any(map(_has_compiled_code, required - _TRACKED))
 
 
@@ -92,10 +92,6 @@ def _distributions_of(package: str) -> list[str]:
         if re.search(rf"\n{package}[/.\n]", f"\n{files}\n"):
             owners.append(_normalised(distribution.name))
     return owners
-
-
-def _requirements_unless_tracked(distribution: str) -> list[str]:
-    return [] if distribution in _TRACKED else _requirements(distribution)
 
 
 @cache

@@ -173,7 +173,11 @@ class PartsReader:
             self._note_library(getattr(value, "__module__", None))
         if type(value) is _MEMO and _is_own_function(value.__wrapped__):
             self.found.memos.append(value)
-        return _reduced(value)
+        reduced = value.__reduce_ex__(5)
+        if isinstance(reduced, str):  # it pickles as its name, like a function under lru_cache
+            return reduced, type(value), getattr(value, "__wrapped__", None)
+        # The fourth and fifth parts are iterators over a list's or a dict's items.
+        return reduced[:3], [None if items is None else list(items) for items in reduced[3:5]]
 
     def _of_flownb(self, value: Any) -> Any:
         parts, names = value.fingerprint_parts(self.namespace)
@@ -214,14 +218,6 @@ def _provider(provider: Provider) -> Any:
 
 def _embedder(embedder: Any) -> Any:
     return type(embedder), getattr(embedder, "recording_key", None) or object.__getstate__(embedder)
-
-
-def _reduced(value: Any) -> Any:
-    reduced = value.__reduce_ex__(5)
-    if isinstance(reduced, str):  # it pickles as its name, like a function under lru_cache
-        return reduced, type(value), getattr(value, "__wrapped__", None)
-    # The fourth and fifth parts are iterators over a list's or a dict's items.
-    return reduced[:3], [None if items is None else list(items) for items in reduced[3:5]]
 
 
 def _live(value: Any) -> Any:

@@ -11,6 +11,7 @@ import sys
 from base64 import b64decode, b64encode
 from collections.abc import Callable
 from functools import cached_property, lru_cache
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from flownb.values import scientific
@@ -172,12 +173,9 @@ def _from_base64(cls: Any, text: str) -> Any:
     return cls(b64decode(text))
 
 
-def _value(member: Any) -> Any:
-    return member.value
-
-
 _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _FACTORIES = {cls.__name__: cls for cls in (list, dict, set, int, float, str)}
+_value = attrgetter("value")
 
 ENUM = Kind(
     "enum", "enum:Enum", _value, _call, _value, state=lambda member: (type(member), member._name_, member._value_)

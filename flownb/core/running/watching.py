@@ -7,11 +7,9 @@ If the caller cancels or leaves its loop, a flag stops the run before its next s
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextvars import copy_context
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 from threading import Event as Flag
-from threading import Thread
 from typing import Any, TypeVar
 
 from flownb.core.context import context_of
@@ -65,22 +63,15 @@ async def without_blocking(work: Callable[[Watch], T], listener: Listener | None
 
 def events_of(work: Callable[[Watch], Any]) -> Iterator[Event]:
     """Run `work` on a thread and yield its events as they happen. If it fails, raise its error after them."""
-    events: SimpleQueue[Event | BaseException | None] = SimpleQueue()
+    from flownb.core.system.pool import in_background
+
+    events: SimpleQueue[Event | None] = SimpleQueue()
     watcher = Watcher(events.put)
-
-    def run() -> None:
-        try:
-            work(watcher)
-        except BaseException as error:
-            events.put(error)
-        events.put(None)
-
-    Thread(target=copy_context().run, args=(run,), daemon=True).start()
+    running = in_background(lambda: work(watcher))
+    running.add_done_callback(lambda _: events.put(None))
     try:
-        while (event := blocking(events.get)()) is not None:
-            if isinstance(event, BaseException):
-                raise event
-            yield event
+        yield from iter(blocking(events.get), None)
+        running.result()
     except BaseException:
         watcher.cancelled.set()
         raise

@@ -105,15 +105,15 @@ async def in_thread(function: Callable[[], T]) -> T:
 
     done: Future[T] = Future()
     done.set_running_or_notify_cancel()
-
-    def work() -> None:
-        try:
-            done.set_result(function())
-        except BaseException as error:
-            done.set_exception(error)
-
-    start_thread(work, done)
+    start_thread(partial(fulfil, done, function), done)
     return await asyncio.wrap_future(done)
+
+
+def fulfil(future: Future[T], function: Callable[[], T]) -> None:
+    try:
+        future.set_result(function())
+    except BaseException as error:
+        future.set_exception(error)
 
 
 def start_thread(work: Callable[[], None], done: Future[Any]) -> None:

@@ -16,6 +16,8 @@ from queue import SimpleQueue
 from threading import Event, Lock, Thread
 from typing import TypeVar
 
+from flownb.core.system.awaiting import fulfil
+
 T = TypeVar("T")
 
 
@@ -129,12 +131,5 @@ class Pool:
 def in_background(function: Callable[[], T]) -> Future[T]:
     """Call a function on a thread of its own, with the caller's context variables."""
     outcome: Future[T] = Future()
-
-    def call() -> None:
-        try:
-            outcome.set_result(function())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    Thread(target=copy_context().run, args=(call,), daemon=True).start()
+    Thread(target=copy_context().run, args=(fulfil, outcome, function), daemon=True).start()
     return outcome
