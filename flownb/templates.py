@@ -22,6 +22,7 @@ from flownb.core.running.left_out import note_lost_index
 from flownb.core.step import RESERVED
 from flownb.core.trail import NOTHING
 from flownb.values.kinds import is_instance, kind_of
+from flownb.values.tables import loaded
 from flownb.values.text import NotData, as_data, as_text, own_text, set_order, text_or_type
 
 # These would turn None into "None", and a dict into Python's spelling of it, before the result is inserted.
@@ -200,6 +201,7 @@ def _checked(context: jinja2.runtime.Context, value: Any, source: str) -> Any:
         raise _CannotInsert(f"inserts {source}, which is a function or a class. Call it, or insert a value.")
     if isinstance(value, Iterator):
         return list(value)
+    value = loaded(value)
     if not isinstance(value, (str, list, dict)) and as_data(value, repr) is None and not _is_dry(context["_ctx"]):
         raise _CannotInsert(
             f"inserts {source}, which is None or empty. Give it a value, or a default: {{{{ x or '' }}}}."
@@ -230,7 +232,7 @@ def _each_inserted(context: jinja2.runtime.Context, values: Any, source: str) ->
 def _to_json(context: jinja2.runtime.Context, value: Any, indent: int | None = None) -> str:
     note_lost_index(scope_of(context["_ctx"]), value, "tojson")
     return json.dumps(
-        None if isinstance(value, _DryAnswer) else as_data(value, own_text), ensure_ascii=False, indent=indent
+        None if isinstance(value, _DryAnswer) else as_data(loaded(value), own_text), ensure_ascii=False, indent=indent
     )
 
 

@@ -41,7 +41,8 @@ class Table:
         data = _rows_of_documents(data)
         rows = loaded(data)
         if rows is not data:  # another library's table
-            data = frame_of_records(rows) if isinstance(rows, list) and rows else rows
+            are_records = isinstance(rows, list) and rows and all(isinstance(row, dict) for row in rows)
+            data = frame_of_records(rows) if are_records else rows
         _check_is_table(data)
         if is_instance(data, "pandas", "DataFrame"):
             source = data.copy()  # in pandas 2, a shallow copy would show the caller's later edits

@@ -13,6 +13,7 @@ from typing import Any
 from flownb.core.errors import UsageError
 from flownb.core.running.left_out import note_left_out, note_lost_index
 from flownb.core.scope import Scope
+from flownb.values.tables import loaded
 from flownb.values.text import as_data, as_text, text_or_type
 
 MAX_BYTES = 50_000_000
@@ -60,6 +61,7 @@ def content_of(value: Any, scope: Scope, source: str) -> str | list[dict[str, An
             return f"<a file of {len(part):,} bytes, left out>"
         return text_or_type(part)
 
+    value = loaded(value)
     text = as_text(value, text_for, compact=True)
     note_lost_index(scope, value, source)
     return [{"type": "text", "text": text}, *parts_of(files)] if files else text

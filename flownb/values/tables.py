@@ -10,12 +10,12 @@ from flownb.values.scientific import is_labelled
 
 
 def loaded(data: Any) -> Any:
-    """A Dask table as a pandas table, a Polars or Arrow table as a list of dicts, and anything else as it is."""
+    """A Dask table as a pandas table, a Polars or Arrow table or an Arrow column as a list, and the rest as it is."""
     if is_instance(data, "dask.dataframe", "DataFrame", "Series"):
         return data.compute()
     if is_instance(data, "polars", "DataFrame", "LazyFrame"):
         return data.lazy().collect().to_dicts()
-    return data.to_pylist() if is_instance(data, "pyarrow", "Table", "RecordBatch") else data
+    return data.to_pylist() if is_instance(data, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray") else data
 
 
 def has_own_index(table: Any) -> bool:

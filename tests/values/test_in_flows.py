@@ -255,6 +255,25 @@ def test_another_librarys_table_goes_by_rows(table):
     assert flow.run().result == [1, 2, 3]
 
 
+@pytest.mark.parametrize("make", [pl.DataFrame, pa.Table.from_pylist])
+def test_another_librarys_table_reaches_a_model_with_its_column_names(server, make):
+    def table():
+        return make(ROWS)
+
+    server.answer = lambda request: "ok" if request.messages[-1]["role"] == "tool" else tool_call("table")
+    flow = Flow(provider=server.provider())
+    flow.prompt("ask", "{{ input }}\n{{ input | tojson }}", tools=table)
+    flow.run(table())
+    prompt, _, result = (message["content"] for message in server.requests[-1].messages)
+    assert list(map(json.loads, [*prompt.split("\n"), result])) == [ROWS] * 3
+
+
+def test_an_arrow_column_gives_plain_values():
+    flow = Flow()
+    flow.step(lambda ctx: repr(ctx.input), name="seen")
+    assert list(flow.map(pa.Table.from_pylist(ROWS)["text"]).frame["seen"]) == ["'a'", "None", "'c'"]
+
+
 @dataclass
 class Counted:
     """Counts how often its part is looked at, as a copy or a digest does."""
