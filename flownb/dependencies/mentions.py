@@ -18,6 +18,7 @@ from typing import Any
 from flownb.core.reach import code_digest, names_read
 from flownb.dependencies.ownership import is_installed, is_own_module
 from flownb.dependencies.packages import UNTRACKED_MEMBERS, package_of
+from flownb.values.text import digest
 
 IMPORTED = "import "  # the prefix of a name that is imported inside a function
 UNDEFINED: Any = type("Undefined", (), {})()
@@ -102,6 +103,8 @@ def mentions_of(code: CodeType) -> Mentions:
             if instruction.opname == "IMPORT_NAME":
                 level, members = instructions[position - 2].argval, instructions[position - 1].argval
                 found.imports.update(("." * level + name, member) for member in members or [""])
+            elif instruction.opname == "KW_NAMES":  # on Python 3.11, `code_digest` misses which call has which names
+                found.digest = digest([found.digest, part.co_consts[instruction.arg or 0]])
             elif instruction.opname.startswith(_LOADS):
                 following = instructions[position + 1 : position + 9]
                 if _only_adds(name, following):

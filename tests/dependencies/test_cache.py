@@ -149,6 +149,12 @@ def test_a_change_within_one_process_counts_and_a_log_of_its_runs_does_not():
     assert note_of(flow.run(recording=Recording("calls.db", mode="fresh"))) == ""
 
 
+def test_an_edit_to_a_keyword_counts_even_if_another_call_has_that_keyword(nb):
+    for keyword in "ab":
+        nb.run(f"%%flowstep it --cache\n[dict(a=1), dict(b=1), dict({keyword}=1)]")
+        assert nb.values["it"][-1] == {keyword: 1}
+
+
 def test_what_it_made_and_then_read_counts_as_it_was_left():
     def slow(ctx):
         os.makedirs("inbox", exist_ok=True)
