@@ -198,3 +198,8 @@ def test_a_tool_that_yaml_names_is_kept_whatever_its_name(export, name):
     tools = f"from flownb import tool\n\n@tool(name={name!r})\ndef count():\n    return 6"
     export(tools, f"%%flowstep counted --yaml\ntool: {name}")
     assert export.results() == {"counted": 6}
+
+
+def test_a_step_keeps_a_name_that_python_would_normalise(export):
+    export("%%flowstep คำตอบ\n3")
+    assert export.results() == {"คำตอบ": 3}

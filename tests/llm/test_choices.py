@@ -110,3 +110,12 @@ def test_a_cell_is_scored_goes_stale_with_its_choices_and_exports(nb, server):
     nb.run("TOPICS.append('fees')")
     assert nb.statuses["about"] == "stale" and "Checked" in nb.run("%flow export out.py --tests").text
     assert server.requests[-1].schema["properties"]["value"]["enum"] == ["cards", "loans", "fees"]
+
+
+def test_an_enum_on_a_cell_offers_its_members(nb, server):
+    server.answer = {"value": "loans"}
+    nb.run(
+        "%flow provider openai:gpt-4o-mini", "from enum import Enum\nTeam = Enum('Team', {'A': 'cards', 'B': 'loans'})"
+    )
+    nb.run("%%flowstep about --prompt --choices Team\nWhich?")
+    assert nb.values["about"].name == "B"

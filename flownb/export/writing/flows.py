@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import is_dataclass
 from types import ModuleType
 from typing import Any
+from unicodedata import normalize
 
 from flownb.core.trail import NOTHING
 from flownb.export.refusal import ExportRefused
@@ -111,7 +112,7 @@ class FlowWriter:
             signature = f"async {signature}"
         returns = self._return_type(step, parse(f"{signature}:\n{body}").body[0])
         options = _flags(step)
-        if name != step.name:
+        if normalize("NFKC", name) != step.name:  # as Python does with the name of a function
             options = {"name": quoted(step.name)} | options
         decorator = f"@{self.flow.variable}.step"
         if options:

@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from enum import EnumType
 from typing import Any
 
 from flownb.core.errors import UsageError, suggest
@@ -159,7 +160,8 @@ def _is_function(flag: str, tree: ast.expr, code: str, namespace: Mapping[str, A
         if name == "input" and name not in namespace:  # the built-in would wait for the keyboard
             raise UsageError(f"For the flow's input, write --{flag} {meant}.")
         remedy = f" Run the cell that defines it or, for a value of the flow, write --{flag} {meant}."
-        return callable(evaluate(code, namespace, f"--{flag}", remedy))
+        value = evaluate(code, namespace, f"--{flag}", remedy)
+        return callable(value) and not isinstance(value, EnumType)  # an enum stands for its members
     return isinstance(tree, ast.Lambda)
 
 
