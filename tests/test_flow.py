@@ -229,3 +229,8 @@ class TestFlowsThatCallFlows:
         for name in ("Ada", "Ada", "Bo"):
             outer.run(name)
         assert sent == ["Ada", "Bo"]
+
+
+def test_a_chat_step_cannot_be_an_effect():
+    with pytest.raises(ValueError, match="Give it an effect tool"):
+        Flow().chat("talk", "Help", effect=True)

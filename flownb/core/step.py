@@ -63,6 +63,8 @@ class Step:
             )
         if self.parallel and self.kind == "chat":
             raise UsageError(f"Step {self.name!r} waits for a person, so it cannot be parallel. Take that off.")
+        if self.effect and self.kind == "chat":
+            raise UsageError(f"Step {self.name!r} takes many turns, so it cannot be an effect. Give it an effect tool.")
         if self.cache and self.kind != "python":
             raise UsageError(f"Step {self.name!r} is no Python step, so it takes no `cache`. Its calls are recorded.")
         if self.cache and self.effect:
