@@ -50,11 +50,17 @@ def by_schema(value: Any, schema: Schema, definitions: dict[str, Schema]) -> Any
         return _convert(str(value), allowed)
     if value is not None and not isinstance(value, (str, bytes)) and allowed - {"null"} == {"string"}:
         return as_text(value) if not any("format" in option or "enum" in option for option in options) else value
-    if type(value) is dict:  # a subclass from a template, such as a Counter, keeps its class
-        return {key: by_schema(part, member_of(options, key), definitions) for key, part in value.items()}
-    if type(value) is list:
-        return [by_schema(part, element_of(options, at), definitions) for at, part in enumerate(value)]
-    return as_choice(value, options)
+    converted: Any
+    if isinstance(value, dict):
+        converted = {key: by_schema(part, member_of(options, key), definitions) for key, part in value.items()}
+        members = zip(converted.values(), value.values(), strict=True)
+    elif isinstance(value, list):
+        converted = [by_schema(part, element_of(options, at), definitions) for at, part in enumerate(value)]
+        members = zip(converted, value, strict=True)
+    else:
+        return as_choice(value, options)
+    keeps_its_class = type(value) not in (dict, list) and all(new is old for new, old in members)  # such as a Counter
+    return value if keeps_its_class else converted
 
 
 def as_choice(value: Any, options: list[Schema], plain: Callable[[str], str] = str) -> Any:

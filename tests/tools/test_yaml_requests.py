@@ -188,3 +188,10 @@ def test_a_bare_template_keeps_the_class_of_a_dict():
         return counts.most_common(1)
 
     assert step_value("tool: commonest\nparams: {counts: {{ input }} }", Counter("aab"), tools=commonest) == [("a", 2)]
+
+
+def test_the_members_of_any_dict_are_converted_to_their_declared_type():
+    def joined(parts: dict[str, str]):
+        return "".join(parts.values())
+
+    assert step_value("tool: joined\nparams: {parts: {{ input }} }", Counter("aab"), tools=joined) == "21"
