@@ -18,6 +18,7 @@ from flownb.core.trail import NOTHING
 from flownb.values.equality import identity_of
 from flownb.values.kinds import is_instance
 from flownb.values.tables import loaded, with_lists
+from flownb.versions import copies_on_write
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,11 +46,12 @@ class Table:
             data = frame_of_records(rows) if are_records else rows
         _check_is_table(data)
         if is_instance(data, "pandas", "DataFrame"):
-            source = data.copy()  # in pandas 2, a shallow copy would show the caller's later edits
+            source = data.copy(deep=not copies_on_write())
         elif column is not None or hidden:
             source = _from_records(data, hidden[0] if column is None else column)
         elif is_instance(data, "pandas", "Series"):
-            return cls(cells(data), data.copy().to_frame("input" if data.name is None else data.name))
+            source = data.copy(deep=not copies_on_write()).to_frame("input" if data.name is None else data.name)
+            return cls(cells(data), source)
         else:
             return cls(list(map(_none_if_missing, data)))
         shown = _input_columns(source, column, hidden)
