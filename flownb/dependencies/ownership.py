@@ -19,7 +19,7 @@ _ROOTS = tuple(
         os.path.dirname(os.path.dirname(__file__)),
         os.path.dirname(os.__file__),
         sysconfig.get_path("platstdlib"),
-        *("/proc", "/sys", "/dev", "/usr/lib", "/usr/share"),
+        *("/proc", "/sys", "/usr/lib", "/usr/share"),
         "/etc/os-release",  # which SDKs read for their headers
     )
 )
@@ -44,9 +44,11 @@ def claim_package(namespace: Mapping[str, Any]) -> None:
 
 @lru_cache(maxsize=4096)
 def is_installed(path: str) -> bool:
-    if os.path.join(path, "").startswith(tuple(_claimed)):
+    folder = os.path.join(path, "")
+    if folder.startswith(tuple(_claimed)):
         return False
-    return os.path.join(path, "").startswith(_ROOTS) or not _PACKAGES.isdisjoint(path.split(os.sep))
+    is_device = folder.startswith("/dev/") and not folder.startswith("/dev/shm/")  # which holds ordinary files
+    return is_device or folder.startswith(_ROOTS) or not _PACKAGES.isdisjoint(path.split(os.sep))
 
 
 def is_own_file(path: str) -> bool:

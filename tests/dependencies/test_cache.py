@@ -11,6 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import numpy as np
@@ -153,6 +154,16 @@ def test_an_edit_to_a_keyword_counts_even_if_another_call_has_that_keyword(nb):
     for keyword in "ab":
         nb.run(f"%%flowstep it --cache\n[dict(a=1), dict(b=1), dict({keyword}=1)]")
         assert nb.values["it"][-1] == {keyword: 1}
+
+
+@pytest.mark.skipif(not Path("/dev/shm").is_dir(), reason="Only Linux has /dev/shm")
+def test_a_file_in_shared_memory_counts():
+    with TemporaryDirectory(dir="/dev/shm") as folder:
+        file = Path(folder, "n.txt")
+        flow = cached_flow(lambda ctx: file.read_text())
+        for text in "12":
+            file.write_text(text)
+            assert flow.run().result == text
 
 
 def test_what_it_made_and_then_read_counts_as_it_was_left():
