@@ -96,7 +96,7 @@ def test_a_newer_recording_is_refused_and_left_as_it_was(flow, path):
 
 
 def test_a_folder_or_a_value_is_no_recording(flow):
-    for wrong, message in [(".", "is a folder"), (True, "takes a Recording, a path or False")]:
+    for wrong, message in [(".", "is a folder"), (":memory:", "is a file"), (True, "takes a Recording, a path or")]:
         with pytest.raises(ValueError, match=message):
             flow.run("a", recording=wrong)
 

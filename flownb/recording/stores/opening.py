@@ -19,6 +19,8 @@ _lock = Lock()
 
 
 def store_at(given: str | os.PathLike[str]) -> Store:
+    if given == ":memory:":  # a session store takes this, so it is an easy slip
+        raise UsageError('A recording is a file, so it cannot be ":memory:". Give a path, or `recording=False`.')
     path = Path(given).expanduser().resolve()
     if path.is_dir():
         raise UsageError(f"{given} is a folder. A recording is a file, such as {Path(given) / 'recording.db'}.")
