@@ -8,7 +8,8 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
 
 from flownb.core.errors import InvalidInput, UsageError, WrongType, describe
-from flownb.values.text import NotData, as_data, unfit_part
+from flownb.values.kinds import is_instance
+from flownb.values.text import NotData, as_data, refuse, unfit_part
 from flownb.values.types import has_annotations, is_typed_dict, matches, name_of
 
 if TYPE_CHECKING:
@@ -18,12 +19,18 @@ if TYPE_CHECKING:
 def to_stored(value: Any, owner: str) -> Any:
     """The value as JSON data. `owner` begins the error: "Step 'pay'"."""
     try:
-        return as_data(value)
+        return as_data(value, _address_text)
     except (NotData, RecursionError) as error:
         raise WrongType(
             f"{owner} gave a value that cannot be stored as JSON: it holds {unfit_part(error)}. "
             "Return data: text, numbers, lists, dicts, dataclasses or Pydantic models."
         ) from None
+
+
+def _address_text(part: Any) -> Any:
+    """A URL, an email address or an IP address as its text, from which Pydantic rebuilds it."""
+    is_address = is_instance(part, "pydantic", "AnyUrl", "NameEmail") or type(part).__module__ == "ipaddress"
+    return str(part) if is_address else refuse(part)
 
 
 def revive(data: Any, expected: Any, *, strict: bool = False) -> Any:

@@ -119,13 +119,13 @@ def _contradicts(one: Label, other: Label) -> bool:
 def _typed_or_plain(exact: Any, data: Any) -> Any:
     """The unpacked input if it agrees with the plain data, or else that data. User classes are not rebuilt here."""
     with suppress(Unreadable):
-        if exact and as_data(value := unpack(exact, lambda *_: None)) == data:
+        if exact and as_data(value := unpack(exact, lambda *_: None), for_key=True) == data:
             return value
     return data
 
 
 def key_of(input: Any) -> str:
-    return digest(as_data(input, text_or_type))
+    return digest(as_data(input, text_or_type, for_key=True))
 
 
 class Labels:
@@ -165,7 +165,7 @@ class Labels:
     def add(self, target: Target, input: Any, **fields: Any) -> Line | None:
         """Append a line with any of `right`, `wrong` and `note`, and return it. Does nothing if it is not new."""
         try:
-            line = as_data({"version": VERSION, "step": str(target), "input": input, **fields})
+            line = {"version": VERSION, "step": str(target), "input": as_data(input, for_key=True), **as_data(fields)}
         except NotData as error:
             raise UsageError(f"A label is kept as JSON, so its input and value must be data, not a {error}.") from None
         exact = stored_form(input, line["input"]).get("exact")

@@ -9,7 +9,18 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
-from flownb.values.kinds import ATOMS, DATACLASS, MODEL, OBJECT, attributes_of, fields_of, kind_of, state_of
+from flownb.values.kinds import (
+    ARROW_DATA,
+    ATOMS,
+    DATACLASS,
+    MODEL,
+    OBJECT,
+    POLARS_TABLE,
+    attributes_of,
+    fields_of,
+    kind_of,
+    state_of,
+)
 from flownb.values.text import Convert, as_data, digest, text_or_type
 
 
@@ -54,14 +65,15 @@ def dumped(value: Any, other: Convert = text_or_type) -> tuple[Any, str | None]:
         lossy_parts.append(part)
         return part.model_dump() if kind_of(type(part)) is MODEL else other(part)
 
-    dump = as_data(value, dump_of, dump_of)
-    whole = as_data(value, _revealed, _fields) if lossy_parts else dump
+    dump = as_data(value, dump_of, dump_of, for_key=True)
+    whole = as_data(value, _revealed, _fields, for_key=True) if lossy_parts else dump
     return dump, None if whole is dump or _covers(dump, whole) else digest(whole)
 
 
 def _revealed(part: Any) -> Any:
-    is_secret = kind_of(type(part)).name == "secret"
-    return as_data(part.get_secret_value(), _revealed, _fields) if is_secret else text_or_type(part)
+    if kind_of(type(part)).name == "secret":
+        return as_data(part.get_secret_value(), _revealed, _fields, for_key=True)
+    return text_or_type(part)
 
 
 def _fields(model: Any) -> Any:
@@ -78,12 +90,17 @@ def _covers(dump: Any, whole: Any) -> bool:
 
 
 def objects_in(value: Any) -> Iterator[str]:
-    """What the value's JSON leaves out: for each object in it, its class name, or a digest with its private state."""
+    """What the value's dump leaves out: for each object in it, its class name, or a digest with its private state.
+
+    A Polars or Arrow table counts as such an object. Its dump lacks the names of its columns, or its middle rows.
+    """
     cls = type(value)
     kind = kind_of(cls)
+    if kind in (POLARS_TABLE, ARROW_DATA):
+        yield digest(as_data(value, text_or_type))
     if kind in (MODEL, DATACLASS, OBJECT):
         private = state_of(value) if kind is OBJECT else getattr(value, "__pydantic_private__", None)
-        yield digest([cls.__name__, as_data(private, text_or_type)]) if private else cls.__name__
+        yield digest([cls.__name__, as_data(private, text_or_type, for_key=True)]) if private else cls.__name__
     if kind.name == "mapping":
         parts = value.values()
     elif kind.name in ("sequence", "set"):

@@ -11,7 +11,7 @@ import sys
 from base64 import b64decode, b64encode
 from collections.abc import Callable
 from functools import cached_property, lru_cache
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from typing import Any, Literal, NamedTuple
 
 from flownb.values import scientific
@@ -30,7 +30,8 @@ class Kind(NamedTuple):
     parts: Callable[[Any], Any] | None = None
     # `rebuild(cls, parts, **settings)`. It skips the user's constructors and validators, which have already run.
     rebuild: Callable[..., Any] | None = None
-    # One step towards JSON's types, which may lose what a reader does not need. Stored keys depend on it.
+    # One step towards JSON's types, which may lose what a reader does not need. Stored keys depend on it: to
+    # change it, put the present form in `text.KEY_FORMS`.
     data: Callable[[Any], Any] | None = None
     # Extra arguments for `rebuild` that equality ignores, such as a deque's `maxlen`.
     settings: Callable[[Any], dict[str, Any]] = lambda value: {}
@@ -199,6 +200,10 @@ NAMED_TUPLE = Kind(
     list,
     copying="tuple",
 )
+POLARS_TABLE = Kind("polars table", "polars:DataFrame", data=methodcaller("to_dicts"))
+ARROW_DATA = Kind(
+    "arrow data", "pyarrow:Table pyarrow:RecordBatch pyarrow:Array pyarrow:ChunkedArray", data=methodcaller("to_pylist")
+)
 # An object of a class written in Python. It can be compared, but is shared rather than copied, and is never stored.
 OBJECT = Kind("object", "types:SimpleNamespace", attributes_of)
 # An object whose contents cannot be inspected, such as a connection, a function or a lock.
@@ -234,7 +239,9 @@ KINDS = (
     Kind("table", "pandas:DataFrame", scientific.frame_parts, scientific.frame, scientific.table_data, copying="table"),
     Kind("table", "pandas:Series", scientific.series_parts, scientific.series, scientific.table_data, copying="table"),
     Kind("index", scientific.INDEXES, scientific.index_parts, scientific.index, list),
-    Kind("array", "numpy:ndarray", scientific.array_parts, scientific.array, lambda v: v.tolist(), copying="array"),
+    Kind("array", "numpy:ndarray", scientific.array_parts, scientific.array, scientific.array_data, copying="array"),
+    POLARS_TABLE,
+    ARROW_DATA,
     Kind(
         "moment",
         "datetime:date datetime:datetime datetime:time pandas:Timestamp",

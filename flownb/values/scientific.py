@@ -26,11 +26,24 @@ def array(cls: type, parts: dict[str, Any]) -> Any:
     return flat.reshape(parts["shape"])
 
 
+def array_data(value: Any) -> Any:
+    if value.dtype not in ("datetime64[ns]", "timedelta64[ns]"):  # of these, `tolist` gives bare integers
+        return value.tolist()
+    return list(value) if value.ndim else value[()]
+
+
 def scalar(cls: type, parts: dict[str, Any]) -> Any:
     return array(cls, parts)[()]
 
 
 def scalar_data(value: Any) -> Any:
+    """A duration is in seconds, whatever its unit."""
+    if value.dtype == "timedelta64[ns]":
+        return value / type(value)(1, "s")
+    return plain_scalar(value)
+
+
+def plain_scalar(value: Any) -> Any:
     if value.dtype.kind == "M":
         return None if str(value) == "NaT" else str(value)
     return float(value) if value.dtype.kind == "f" else value.tolist()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from flownb.values.kinds import ATOMS, fields_of, is_instance
+from flownb.values.kinds import ARROW_DATA, ATOMS, POLARS_TABLE, fields_of, is_instance, kind_of
 from flownb.values.scientific import is_labelled
 
 
@@ -13,9 +13,10 @@ def loaded(data: Any) -> Any:
     """A Dask table as a pandas table, a Polars or Arrow table or an Arrow column as a list, and the rest as it is."""
     if is_instance(data, "dask.dataframe", "DataFrame", "Series"):
         return data.compute()
-    if is_instance(data, "polars", "DataFrame", "LazyFrame"):
-        return data.lazy().collect().to_dicts()
-    return data.to_pylist() if is_instance(data, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray") else data
+    if is_instance(data, "polars", "LazyFrame"):
+        data = data.collect()
+    kind = kind_of(type(data))
+    return kind.data(data) if kind.data and kind in (POLARS_TABLE, ARROW_DATA) else data
 
 
 def has_own_index(table: Any) -> bool:

@@ -4,12 +4,23 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
+from operator import methodcaller
 from typing import Any
 
 from flownb.values.kinds import MODEL, kind_of
+from flownb.values.scientific import plain_scalar
 
 Convert = Callable[[Any], Any]
+
+# The kinds that stored keys hold in another form than their `data`. `None` means that keys treat one as not data.
+KEY_FORMS: Mapping[str, Convert | None] = {
+    "array": methodcaller("tolist"),
+    "numpy scalar": plain_scalar,
+    "polars table": list,
+    "arrow data": None,
+}
 
 
 class NotData(TypeError):
@@ -41,10 +52,11 @@ def text_or_type(value: object) -> str:
         return f"<{type(value).__name__}>"
 
 
-def as_data(value: Any, other: Convert = refuse, model: Convert | None = None) -> Any:
+def as_data(value: Any, other: Convert = refuse, model: Convert | None = None, for_key: bool = False) -> Any:
     """The value in JSON's types. A missing value (NaN, NA, NaT) is `None`.
 
     `other` converts any part that is not data. `model` converts any Pydantic model, in place of `model_dump`.
+    `for_key` gives the form of which stored keys are made.
     """
     cls = type(value)
     if value is None or cls is str or cls is int or cls is bool:
@@ -52,17 +64,25 @@ def as_data(value: Any, other: Convert = refuse, model: Convert | None = None) -
     if cls is float:
         return None if math.isnan(value) else value
     if cls is list:
-        return [as_data(part, other, model) for part in value]
+        return [as_data(part, other, model, for_key) for part in value]
     if cls is dict:
         return {
-            key if type(key) is str else as_text(key, other): as_data(part, other, model) for key, part in value.items()
+            key if type(key) is str else _as_name(key, other, for_key): as_data(part, other, model, for_key)
+            for key, part in value.items()
         }
     kind = kind_of(cls)
     simplify = model if model and kind is MODEL else kind.data
+    if for_key:
+        simplify = KEY_FORMS.get(kind.name, simplify)
     if simplify is None:
         return other(value)
-    data = as_data(simplify(value), other, model)
+    data = as_data(simplify(value), other, model, for_key)
     return sorted(data, key=set_order) if kind.name == "set" else data
+
+
+def _as_name(key: Any, other: Convert, for_key: bool) -> str:
+    """A dict's key as the text that JSON needs."""
+    return as_text(as_data(key, other, for_key=for_key), other)
 
 
 def finite(data: Any) -> Any:
@@ -87,7 +107,7 @@ def as_text(value: Any, other: Convert = own_text, *, compact: bool = False) -> 
     return json.dumps(data, ensure_ascii=False, separators=(",", ":") if compact else None)
 
 
-canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=as_data).encode
+canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=partial(as_data, for_key=True)).encode
 
 
 def digest(data: Any) -> str:

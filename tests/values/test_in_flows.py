@@ -1,7 +1,10 @@
 """Values that are easy to lose, to mistake for one another, or to copy too often."""
 
 import json
+import shutil
 from dataclasses import dataclass, field
+from ipaddress import IPv4Address
+from pathlib import Path
 from typing import Any
 
 import dask.dataframe as dd
@@ -11,11 +14,12 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import yaml
-from pydantic import BaseModel, Field, SecretStr, computed_field, field_validator
+from pydantic import BaseModel, Field, HttpUrl, SecretStr, computed_field, field_validator
 
 from flownb import Done, EffectError, Flow, FlowEngine, StepError
 from flownb.values.text import digest
 from tests.recording.test_effects import follow
+from tests.recording.version1 import tables
 from tests.support.server import tool_call
 from tests.test_templates import filled
 
@@ -60,6 +64,11 @@ class Strict(BaseModel, extra="forbid"):
 @dataclass
 class Job:
     id: int = field(init=False, default=0)
+
+
+class Site(BaseModel):
+    url: HttpUrl
+    address: IPv4Address
 
 
 class Plain:
@@ -130,7 +139,15 @@ def test_an_earlier_record_that_may_be_of_this_effect_stops_it_until_it_is_settl
     assert done == [Card(number="2")]
 
 
-@pytest.mark.parametrize(("first", "second"), [(Masked(1), Masked(2)), (Pet(), type("Cat", (Pet,), {})())])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (Masked(1), Masked(2)),
+        (Pet(), type("Cat", (Pet,), {})()),
+        ({"lines": pl.DataFrame({"paid": [1]})}, {"lines": pl.DataFrame({"owed": [1]})}),
+        tuple({"lines": pa.table({"n": [*range(20), middle, *range(20)]})} for middle in (1, 2)),
+    ],
+)
 def test_an_input_with_the_same_data_in_another_object_is_not_taken_for_the_first(first, second):
     flow, done = performing()
     assert [flow.run(first).result for _ in range(2)] == ["txn"] * 2
@@ -162,6 +179,7 @@ RESULTS = [
     (Home(pet=Dog(breed="collie")), Home),
     ({("a", 1): 2}, dict[tuple[str, int], int]),
     ({("a", 1): 2}, None),
+    (Site(url="https://example.com/a?b=1", address="192.0.2.1"), Site),
 ]
 
 
@@ -199,7 +217,16 @@ def test_a_later_turn_gets_a_result_as_it_was_returned(server, value, declared):
         assert engine.run("flow", "Bye", session_id="a").reply == "True"
 
 
-@pytest.mark.parametrize("make", [Plain, Masked, lambda part: Order(code=str(part)), lambda part: SecretStr(str(part))])
+@pytest.mark.parametrize(
+    "make",
+    [
+        Plain,
+        Masked,
+        lambda part: Order(code=str(part)),
+        lambda part: SecretStr(str(part)),
+        lambda part: pl.DataFrame({f"column {part}": [0]}),
+    ],
+)
 def test_diff_sees_into_a_result(make):
     def batch(parts):
         flow = Flow()
@@ -266,6 +293,34 @@ def test_another_librarys_table_reaches_a_model_with_its_column_names(server, ma
     flow.run(table())
     prompt, _, result = (message["content"] for message in server.requests[-1].messages)
     assert list(map(json.loads, [*prompt.split("\n"), result])) == [ROWS] * 3
+
+
+@pytest.mark.parametrize("make", [pl.DataFrame, pa.Table.from_pylist, pa.RecordBatch.from_pylist])
+def test_so_does_all_of_a_long_one_inside_a_dict(server, make):
+    rows = [{"n": n, "text": str(n)} for n in range(50)]
+    flow = Flow(provider=server.provider())
+    flow.prompt("ask", "{{ input }}")
+    flow.run({"orders": make(rows)})
+    assert json.loads(server.requests[-1].messages[0]["content"]) == {"orders": rows}
+
+
+@pytest.mark.parametrize("unit", ["s", "us", "ns"])
+def test_a_model_reads_times_as_dates_and_seconds_in_any_unit(server, unit):
+    days = np.array([["2024-01-15", "2024-01-16", "NaT"]], f"datetime64[{unit}]")
+    waits = np.diff(days[0])
+    flow = Flow(provider=server.provider())
+    flow.prompt("ask", "{{ input }}")
+    flow.run([days, waits, waits[0], np.array(waits[0])])
+    [dates], *seconds = json.loads(server.requests[-1].messages[0]["content"])
+    assert [date and date[:19] for date in dates] == ["2024-01-15T00:00:00", "2024-01-16T00:00:00", None]
+    assert seconds == [[86400, None], 86400, 86400]
+
+
+def test_effects_that_were_recorded_for_such_values_are_not_repeated():
+    shutil.copy(Path(tables.__file__).with_suffix(".jsonl"), "calls.jsonl")
+    flow, done = performing()
+    assert [flow.run(input).result for input in tables.INPUTS] == ["recorded"] * len(tables.INPUTS)
+    assert not done
 
 
 def test_an_arrow_column_gives_plain_values():

@@ -93,8 +93,8 @@ def reason_to_refuse(answer: Answer, now: Answer) -> str | None:
         return "was started before and its outcome is unknown, so it did not run. Find out whether it happened."
     if answer.get("objects") and now["objects"] not in (None, answer["objects"]):
         return (
-            "has already happened for the same data, but in an object of another class or with other private "
-            "attributes, so it did not run. Put what tells the two apart in their fields."
+            "has already happened for the same data, apart from an object's class, its private attributes, or a "
+            "Polars or Arrow table, so it did not run. Put what tells the two apart in a plain field."
         )
     if changed := [name for name in changed_reads(answer, now) if name != "config"]:
         return (
